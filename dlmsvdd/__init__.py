@@ -1,0 +1,1 @@
+"""Image anomaly detection with a deep large-margin lp-SVDD boundary."""

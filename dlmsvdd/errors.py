@@ -1,0 +1,21 @@
+"""Refusals. Each message names its cause and can be shown to a user as it is."""
+
+
+class DlmsvddError(ValueError):
+    """Input or settings that cannot be used."""
+
+
+class ConfigError(DlmsvddError):
+    """An unknown, impossible or inapplicable setting."""
+
+
+class DataError(DlmsvddError):
+    """A folder, manifest or archive that cannot be trained or evaluated on."""
+
+
+class ImageError(DlmsvddError):
+    """One image that cannot be read."""
+
+
+class ModelError(DlmsvddError):
+    """A model folder that is missing, damaged or cannot be written."""
