@@ -1,0 +1,1 @@
+"""Reading images, folders, manifests and archives. Nothing here imports torch."""

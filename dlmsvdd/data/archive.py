@@ -1,0 +1,140 @@
+"""Expand a ZIP without letting it write outside its folder or fill the disk."""
+
+import errno
+import lzma
+import re
+import shutil
+import stat
+import struct
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from dlmsvdd.data import limits
+from dlmsvdd.data.encodings import guess_name_encoding
+from dlmsvdd.data.listing import Entry, litter
+from dlmsvdd.errors import DataError
+
+_ENCRYPTED, _UTF8_NAME = 0x1, 0x800  # flag bits
+_UNICODE_PATH = 0x7075  # the extra field in which WinRAR and Info-ZIP repeat a legacy name in UTF-8
+
+# Bytes to read at a time. zipfile bounds the output of Deflate only: LZMA can grow 7,000-fold in one read, and bzip2,
+# which is left out, a millionfold.
+_READ_SIZES = {zipfile.ZIP_STORED: limits.MIB, zipfile.ZIP_DEFLATED: limits.MIB, zipfile.ZIP_LZMA: 4096}
+_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error, EOFError, ValueError, OverflowError)
+
+
+def expand(archive: Path, target: Path) -> list[Entry]:
+    """Write the archive's files under the empty folder ``target``, and return those that were left out."""
+    size = archive.stat().st_size
+    if size > limits.MAX_ARCHIVE_BYTES:
+        raise DataError(
+            f"the ZIP is too large: {limits.format_bytes(size)}, "
+            f"and the limit is {limits.format_bytes(limits.MAX_ARCHIVE_BYTES)}"
+        )
+    try:
+        with zipfile.ZipFile(archive) as source:
+            wanted, left_out = _plan(source.infolist(), target)
+            _check_total(sum(member.file_size for member, _ in wanted), size, target)
+            for member, parts in wanted:
+                if problem := _write(source, member, target.joinpath(*parts)):
+                    left_out.append(Entry(target, parts, problem=problem))
+            return left_out
+    except DataError:
+        raise
+    except NotImplementedError as error:
+        raise DataError(f"the ZIP uses a feature that is not supported: {error}") from error
+    except _DAMAGE as error:
+        raise DataError(f"the ZIP is damaged or incomplete: {error}") from error
+    except OSError as error:
+        cause = "is damaged or incomplete" if error.errno == errno.EINVAL else "cannot be expanded"
+        raise DataError(f"the ZIP {cause}: {error.strerror or error}") from error
+
+
+def _plan(
+    members: Sequence[zipfile.ZipInfo], target: Path
+) -> tuple[list[tuple[zipfile.ZipInfo, tuple[str, ...]]], list[Entry]]:
+    if len(members) > limits.MAX_ARCHIVE_FILES:
+        raise DataError(f"the ZIP has {len(members):,} entries, and the limit is {limits.MAX_ARCHIVE_FILES:,}")
+    wanted, left_out = [], []
+    for member, name in zip(members, _names(members), strict=True):
+        parts = _safe_parts(name)
+        if not parts or name.endswith(("/", "\\")) or stat.S_ISDIR(member.external_attr >> 16):
+            continue
+        if problem := litter(parts) or _unusable(member):
+            left_out.append(Entry(target, parts, problem=problem))
+        elif member.flag_bits & _ENCRYPTED:
+            raise DataError("the ZIP is encrypted; make it again without a password")
+        elif member.compress_type not in _READ_SIZES:
+            method = zipfile.compressor_names.get(member.compress_type, f"method {member.compress_type}")  # type: ignore[attr-defined]
+            raise DataError(f"the ZIP is compressed with {method}, which is not supported; make it again with Deflate")
+        else:
+            wanted.append((member, parts))
+    return wanted, left_out
+
+
+def _unusable(member: zipfile.ZipInfo) -> str | None:
+    if stat.S_ISLNK(member.external_attr >> 16):
+        return "a link, which is not followed in a ZIP"
+    if member.file_size > limits.MAX_IMAGE_BYTES:
+        return f"too large: over the limit of {limits.format_bytes(limits.MAX_IMAGE_BYTES)} for one file"
+    return None
+
+
+def _safe_parts(name: str) -> tuple[str, ...]:
+    parts = tuple(part for part in re.split(r"[/\\]", name) if part not in ("", "."))
+    if parts and (".." in parts or re.match(r"[/\\]|[A-Za-z]:", name) or any(Path(part).drive for part in parts)):
+        raise DataError(f"the ZIP entry {name!r} would land outside the archive's folder")
+    if len(parts) > limits.MAX_ARCHIVE_DEPTH:
+        raise DataError(f"the ZIP has folders nested more than {limits.MAX_ARCHIVE_DEPTH} deep")
+    return parts
+
+
+def _check_total(total: int, archive_size: int, target: Path) -> None:
+    by_ratio = max(limits.RATIO_EXEMPT_BYTES, limits.MAX_EXPANSION_RATIO * archive_size)
+    allowed = min(limits.MAX_EXPANDED_BYTES, by_ratio)
+    expands = f"the ZIP expands to {limits.format_bytes(total)}"
+    if total > allowed:
+        raise DataError(f"{expands}, and the limit for an archive of its size is {limits.format_bytes(allowed)}")
+    if total > (free := shutil.disk_usage(target).free):
+        raise DataError(f"{expands}, but the temporary folder has room for {limits.format_bytes(free)}; set TMPDIR")
+
+
+def _write(source: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> str | None:
+    """zipfile stops at an entry's declared size and checks its CRC, so the total that was checked is binding."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("xb")
+    except (FileExistsError, NotADirectoryError, IsADirectoryError):
+        return "an earlier entry of the ZIP has the same name"
+    except OSError as error:
+        if error.errno in (errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ):
+            return "its name is too long or not allowed on this system"
+        raise
+    with file, source.open(member) as stream:
+        shutil.copyfileobj(stream, file, _READ_SIZES[member.compress_type])
+    return None
+
+
+def _names(members: Sequence[zipfile.ZipInfo]) -> list[str]:
+    """Windows writes names in its own code page, macOS in UTF-8, and neither says which."""
+    names = [_certain_name(member) for member in members]
+    encoding = guess_name_encoding([name for name in names if isinstance(name, bytes)])
+    return [name.decode(encoding) if isinstance(name, bytes) else name for name in names]
+
+
+def _certain_name(member: zipfile.ZipInfo) -> str | bytes:
+    if member.flag_bits & _UTF8_NAME:
+        return member.filename
+    raw = member.orig_filename.encode("cp437").partition(b"\0")[0]  # undoes zipfile's own guess
+    extra = member.extra
+    while len(extra) >= 4:
+        kind, size = struct.unpack_from("<HH", extra)
+        if kind == _UNICODE_PATH and extra[5:9] == struct.pack("<I", zlib.crc32(raw)):
+            return extra[9 : 4 + size].decode("utf-8", "replace")
+        extra = extra[4 + size :]
+    try:
+        return raw.decode("utf-8")
+    except UnicodeDecodeError:
+        return raw

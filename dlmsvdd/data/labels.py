@@ -1,0 +1,99 @@
+"""Decide which folder names and manifest labels are normal, and refuse those that could be either."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from dlmsvdd.errors import DataError
+
+NORMAL_NAMES = ("good", "normal", "ok", "pass")
+
+_NORMAL_WORDS = {*NORMAL_NAMES, "goods", "normals", "okay", "passed", "passes", "nominal", "healthy", "flawless"}
+_DEFECT_WORDS = {
+    *("bad", "ng", "nok", "abnormal", "anomaly", "anomalies", "anomalous", "defect", "defects", "defective"),
+    *("fail", "failed", "fault", "faults", "faulty", "reject", "rejects", "rejected", "damage", "damaged"),
+}
+_NEGATIONS = {"no", "not", "non", "without"}
+_MASK_NAMES = {"mask", "masks", "gt", "groundtruth", "label", "labels", "annotation", "annotations", "segmentation"}
+_NO_CLASS_NAMES = {
+    *("train", "training", "test", "testing", "val", "valid", "validation"),
+    *("unlabeled", "unlabelled", "unsorted", "none"),
+}
+
+
+def fold(name: str) -> str:
+    """The form in which names are compared."""
+    return unicodedata.normalize("NFKC", name).strip().casefold()
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
+
+
+def looks_normal(name: str) -> bool:
+    """True of `good_batch2`, `no_defect` and `defect-free`, but not of `not_ok`."""
+    words = _words(name)
+    if _NORMAL_WORDS.intersection(words):
+        return not any(word in _NORMAL_WORDS and _NEGATIONS.intersection(words[:i]) for i, word in enumerate(words))
+    if re.fullmatch(r"(non?|un)(defect|damage|anomal|fault|crack)\w*|\w+free", "".join(words)):
+        return True
+    return bool(_DEFECT_WORDS.intersection(words) and _NEGATIONS.intersection(words[:1]))
+
+
+def looks_defective(name: str) -> bool:
+    words = set(_words(name))
+    return not looks_normal(name) and bool(words & _DEFECT_WORDS or (words & _NORMAL_WORDS and words & _NEGATIONS))
+
+
+def looks_like_masks(name: str) -> bool:
+    """True of `masks` and `crack_masks`, but not of `solder_mask`, which is a kind of defect."""
+    words = _words(name)
+    return "".join(words) in _MASK_NAMES or bool({"masks", "gt", "annotations"}.intersection(words))
+
+
+def listed(names: Iterable[str], most: int = 8) -> str:
+    """Names for a message."""
+    quoted = [f"'{name}'" for name in names]
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """The user's word on what is normal, which adds to the built-in names."""
+
+    normal: tuple[str, ...] = ()
+    all_normal: bool = False
+
+    def __post_init__(self) -> None:
+        if self.normal and self.all_normal:
+            raise DataError("give either --normal or --all-normal, not both")
+
+    def named(self, name: str) -> bool:
+        return fold(name) in {fold(given).rstrip("/\\") for given in self.normal}
+
+    def is_normal(self, name: str) -> bool:
+        return self.all_normal or fold(name) in NORMAL_NAMES or self.named(name)
+
+    def check_names_exist(self, names: Collection[str], noun: str) -> None:
+        """Refuse a ``--normal`` that matches none of ``names``."""
+        for given in self.normal:
+            if not any(Labelling((given,)).named(name) for name in names):
+                there = f"the {noun}s are {listed(names)}" if names else f"the data has no class {noun}s"
+                raise DataError(f"--normal '{given}' matches no {noun}; {there}")
+
+    def check_classes(self, names: Collection[str], noun: str) -> None:
+        """Refuse class names unless some are normal and the others can only be kinds of anomaly."""
+        self.check_names_exist(names, noun)
+        others = [name for name in names if not self.is_normal(name)]
+        if len(others) == len(names):
+            raise DataError(
+                f"no {noun} is recognised as normal among {listed(names)}. Call the normal ones good, normal, ok or "
+                "pass, name them with --normal NAME, or take every image as normal with --all-normal"
+            )
+        for name in others:
+            if looks_normal(name) or "".join(_words(name)) in _NO_CLASS_NAMES:
+                raise DataError(
+                    f"the {noun} '{name}' is ambiguous: it would be read as a kind of anomaly. If its images are "
+                    f"normal, add --normal '{name}'; otherwise rename it or leave it out"
+                )

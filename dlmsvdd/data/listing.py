@@ -1,0 +1,97 @@
+"""List a folder in a fixed order, with a reason for every file that is passed over."""
+
+import os
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from dlmsvdd.data.formats import signatures
+from dlmsvdd.data.samples import Skipped
+
+_IMAGE_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".tif", ".tiff", ".bmp", ".webp", ".gif"),
+    *(".pbm", ".pgm", ".ppm", ".pnm", ".pfm", ".jp2", ".j2k", ".j2c", ".jpc", ".jpf", ".jpx"),
+    *(".avif", ".avifs", ".heic", ".heif", ".hif"),
+}
+_SYSTEM_FILES = {"thumbs.db", "ehthumbs.db", "desktop.ini", ".ds_store", "icon\r"}
+_SYSTEM_FOLDERS = {"__macosx", "$recycle.bin", "system volume information", "@eadir", "lost+found", "__pycache__"}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A file under the listed folder."""
+
+    path: Path
+    parts: tuple[str, ...]  # of its name, relative to that folder
+    is_image: bool = False
+    problem: str | None = None  # why it cannot be used for anything
+
+    @property
+    def name(self) -> str:
+        return "/".join(self.parts)
+
+    def skip(self, reason: str | None = None) -> Skipped:
+        """This file as skipped. ``reason`` applies if it is a usable image."""
+        own = self.problem or (None if self.is_image else "not an image in a supported format")
+        return Skipped(self.name, own or reason or "not used")
+
+    def without_first_folder(self) -> Self:
+        return replace(self, parts=self.parts[1:])
+
+
+def printable(name: str | os.PathLike) -> str:
+    """The name with any bytes that are not UTF-8 escaped, and with accents composed as most systems store them."""
+    return unicodedata.normalize("NFC", os.fsencode(name).decode("utf-8", "backslashreplace"))
+
+
+def litter(parts: Sequence[str]) -> str | None:
+    """Why a file with this relative path is no part of the data, if it is not."""
+    *folders, file = (part.lower() for part in parts)
+    if file in _SYSTEM_FILES or file.startswith("._") or _SYSTEM_FOLDERS.intersection(folders):
+        return "made by the operating system"
+    if any(folder.startswith(".") for folder in folders):
+        return "in a hidden folder"
+    return "a hidden file" if file.startswith((".", "~$")) else None
+
+
+def list_files(root: Path, *, confine: bool = False) -> list[Entry]:
+    """Every file under ``root``, sorted by name. Links are followed, with ``confine`` only as far as the root."""
+    real_root = Path(os.path.realpath(root))
+    entries = []
+    pending: list[tuple[Path, tuple[str, ...], tuple[Path, ...]]] = [(root, (), (real_root,))]
+    while pending:
+        folder, prefix, ancestors = pending.pop()
+        try:
+            children = list(folder.iterdir())
+        except OSError as error:
+            entries.append(Entry(folder, prefix or (".",), problem=f"the folder cannot be read: {error.strerror}"))
+            continue
+        for path in children:
+            parts = (*prefix, printable(path.name))
+            try:
+                linked = path.is_symlink()
+                real = Path(os.path.realpath(path)) if linked else ancestors[-1] / path.name
+                if confine and not real.is_relative_to(real_root):
+                    entries.append(Entry(path, parts, problem="a link that leads outside the data"))
+                elif not path.is_dir():
+                    entries.append(_file_entry(path, parts))
+                elif linked and any(ancestor.is_relative_to(real) for ancestor in ancestors):
+                    entries.append(Entry(path, parts, problem="a link to a folder that holds it"))
+                else:
+                    pending.append((path, parts, (*ancestors, real)))
+            except OSError as error:
+                entries.append(Entry(path, parts, problem=litter(parts) or f"it cannot be read: {error.strerror}"))
+    return sorted(entries, key=lambda entry: (entry.parts, entry.path))
+
+
+def _file_entry(path: Path, parts: tuple[str, ...]) -> Entry:
+    if reason := litter(parts):
+        return Entry(path, parts, problem=reason)
+    if not path.is_file():
+        return Entry(path, parts, problem="not a regular file" if path.exists() else "a broken link")
+    if path.suffix.lower() in _IMAGE_SUFFIXES:  # even if damaged: the decoder then says what is wrong with it
+        return Entry(path, parts, is_image=True)
+    with path.open("rb") as file:
+        return Entry(path, parts, is_image=signatures.identify(file.read(signatures.HEAD_BYTES)) is not None)

@@ -1,0 +1,67 @@
+"""Find the file that a manifest cell names."""
+
+import os
+import posixpath
+import re
+from pathlib import Path
+
+from dlmsvdd.data.labels import fold
+from dlmsvdd.data.listing import printable
+
+
+class NotLocatedError(Exception):
+    """The message says why, as a predicate: "does not exist"."""
+
+
+class Locator:
+    """Resolves paths against ``root``. If ``boundary`` is given, nothing outside it is returned or probed."""
+
+    def __init__(self, root: Path, boundary: Path | None) -> None:
+        self._root = root
+        self._boundary = Path(os.path.realpath(boundary)) if boundary else None
+        self._listings: dict[Path, dict[str, list[str]]] = {}
+
+    def find(self, cell: str) -> Path:
+        written = posixpath.normpath(cell.replace("\\", "/"))
+        try:
+            path = self._root / written
+            self._check_inside(path)
+            if not path.exists():
+                path = self._ignoring_case(written)
+                self._check_inside(path)
+            if path.is_file():
+                return path
+        except (OSError, ValueError) as error:
+            raise NotLocatedError(f"cannot be opened ({getattr(error, 'strerror', error)})") from error
+        if path.exists():
+            raise NotLocatedError("is a folder" if path.is_dir() else "is not a regular file")
+        hint = "; write paths relative to the manifest" if re.match(r"[A-Za-z]:|/", written) else ""
+        raise NotLocatedError(f"does not exist{hint}")
+
+    def name(self, path: Path) -> str:
+        """The path relative to the root."""
+        try:
+            return printable(Path(os.path.relpath(path, self._root)).as_posix())
+        except ValueError:  # on another drive
+            return printable(path.as_posix())
+
+    def _check_inside(self, path: Path) -> None:
+        if self._boundary and not Path(os.path.realpath(path)).is_relative_to(self._boundary):
+            raise NotLocatedError("lies outside the data")
+
+    def _ignoring_case(self, written: str) -> Path:
+        """Manifests made on Windows or macOS need not match a name's letter case or the form of its accents."""
+        path = self._root
+        for part in Path(written).parts:
+            if not (path / part).exists() and path.is_dir():
+                matches = self._listing(path).get(fold(part), [])
+                part = matches[0] if len(matches) == 1 else part
+            path /= part
+        return path
+
+    def _listing(self, folder: Path) -> dict[str, list[str]]:
+        if folder not in self._listings:
+            names = self._listings[folder] = {}
+            for child in folder.iterdir():
+                names.setdefault(fold(child.name), []).append(child.name)
+        return self._listings[folder]

@@ -1,0 +1,148 @@
+"""Parse a manifest's text, CSV or JSON Lines, into numbered rows."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+
+from dlmsvdd.data.labels import fold, listed
+from dlmsvdd.errors import DataError
+
+_COLUMNS = {  # each column's own name first: it wins over the others
+    "path": ("path", "filepath", "imagepath", "file", "filename", "image"),
+    "label": ("label", "class"),
+    "mask": ("mask", "maskpath"),
+    "group": ("group",),
+    "variant": ("variant",),
+}
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN = 50  # rows
+_END = "\ue000"  # a last line that only an unclosed quote can swallow
+
+
+class NoHeaderError(DataError):
+    """The text is not a manifest at all."""
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int
+    cells: dict[str, str] = field(default_factory=dict)  # by the names in _COLUMNS; blank cells are absent
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: list[Row]
+    columns: set[str]
+    ignored: list[str]  # headers that mean nothing here
+
+
+def parse_table(text: str) -> Table:
+    """Tell the two formats apart by content, since uploads and exports are often misnamed."""
+    text = text.replace("\ufeff", "").replace("\0", "").rstrip("\x1a")
+    if re.search(r'(?m)^\s{0,80}\{\s*"', text[:10_000]) and re.match(r"\s*[{#/]", text):
+        return _parse_json_lines(text)
+    if re.match(r"\s*\[\s*\{", text):
+        raise NoHeaderError("it is one JSON array; a manifest has one JSON object on each line")
+    try:
+        return _parse_csv(text)
+    except csv.Error as error:
+        raise DataError(f"it cannot be read as CSV ({error}); look for a quote that is not closed") from error
+
+
+def _clean(cell: str) -> str:
+    cell = cell.replace("\u200b", "").strip()
+    return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell  # how exports keep leading zeros
+
+
+def _positions(headers: list[str]) -> dict[str, list[int]]:
+    keys = [re.sub(r"[\W_]", "", fold(header)) for header in headers]
+    best = {column: next((name for name in names if name in keys), None) for column, names in _COLUMNS.items()}
+    return {column: [i for i, key in enumerate(keys) if key == name] for column, name in best.items() if name}
+
+
+def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """(first line, cells) of each row that is not blank."""
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    line = 1
+    for record in reader:
+        cells = [_clean(cell) for cell in record]
+        if any(cells):
+            yield line, cells
+        line = reader.line_num + 1
+
+
+def _find_header(text: str) -> tuple[str, int, list[str]]:
+    """The delimiter, line and cells of the first row that names the most known columns."""
+    head = text[:100_000]
+    declared = re.match(r'\s*"?sep=(.)', head, re.IGNORECASE)
+    candidates = [
+        (delimiter, line, cells)
+        for delimiter in (declared[1].strip('"') if declared else "") + _DELIMITERS
+        for line, cells in islice(_records(head, delimiter), _HEADER_WITHIN)
+        if "path" in _positions(cells)
+    ]
+    if not candidates:
+        first = head.strip().partition("\n")[0].strip()[:80]
+        found = f"its first line is {first!r}" if first else "it is empty"
+        raise NoHeaderError(f"it has no header row with the columns 'path' and 'label'; {found}")
+    return max(candidates, key=lambda candidate: (len(_positions(candidate[2])), -candidate[1]))
+
+
+def _parse_csv(text: str) -> Table:
+    delimiter, header_line, headers = _find_header(text)
+    positions = _positions(headers)
+    for column, places in positions.items():
+        if len(places) > 1:
+            raise DataError(f"line {header_line} has {len(places)} columns named '{column}'")
+    width = max(i for i, header in enumerate(headers) if header) + 1
+
+    rows = []
+    for line, record in _records(f"{text}\n{_END}", delimiter):
+        if line <= header_line or record in (headers, [_END]):  # joined files repeat their header
+            continue
+        cells = {column: record[i] for column, (i,) in positions.items() if i < len(record) and record[i]}
+        if record[-1].endswith(_END) or "\n" in cells.get("path", "") + cells.get("label", "") + cells.get("mask", ""):
+            raise DataError(f"line {line} has a quote that is not closed")
+        shifted = any(record[max(width, len(headers)) :])
+        problem = f"it has more cells than the header; put quotes round any that holds {delimiter!r}"
+        rows.append(Row(line, cells, problem if shifted else None))
+    known = {i for (i,) in positions.values()}
+    return Table(rows, set(positions), [header for i, header in enumerate(headers) if header and i not in known])
+
+
+def _parse_json_lines(text: str) -> Table:
+    rows = []
+    columns: set[str] = set()
+    ignored: dict[str, None] = {}  # an ordered set
+    for line, source in enumerate(io.StringIO(text, newline=None), start=1):
+        if not source.strip():
+            continue
+        try:
+            record = json.loads(source.strip().removesuffix(","))
+        except (ValueError, RecursionError) as error:
+            rows.append(Row(line, problem=f"it is not valid JSON ({getattr(error, 'msg', 'too long or too deep')})"))
+            continue
+        if not isinstance(record, dict):
+            rows.append(Row(line, problem="it is not a JSON object"))
+            continue
+        keys = list(record)
+        chosen = {column: keys[places[0]] for column, places in _positions(keys).items()}
+        columns.update(chosen)
+        ignored.update(dict.fromkeys(_encodable(key) for key in keys if key not in chosen.values()))
+        values = {column: record[key] for column, key in chosen.items() if record[key] is not None}
+        nested = [column for column, value in values.items() if isinstance(value, list | dict)]
+        cells = {column: cell for column, value in values.items() if (cell := _clean(_encodable(str(value))))}
+        rows.append(Row(line, cells, f"{listed(nested)} must be text or a number" if nested else None))
+    if "path" not in columns:
+        raise NoHeaderError("none of its lines is a JSON object with the keys 'path' and 'label'")
+    return Table(rows, columns, list(ignored))
+
+
+def _encodable(text: str) -> str:
+    """JSON can spell half a surrogate pair, which UTF-8 cannot."""
+    return text.encode("utf-8", "backslashreplace").decode("utf-8")
