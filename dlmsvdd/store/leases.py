@@ -1,0 +1,116 @@
+"""Jobs as workers see them.
+
+A claim raises the job's attempt number and takes a lease. Every later write names that number, and raises
+LeaseLostError without changing anything if the job has since been cancelled, ended or claimed again.
+"""
+
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, select, update
+
+from dlmsvdd.store.database import Database, Now
+from dlmsvdd.store.jobs import EventType, Job, change
+from dlmsvdd.store.registry import SavedModel, register
+from dlmsvdd.store.schema import jobs
+
+_EXPIRED = (jobs.c.state == "running") & (jobs.c.lease_expires_at < Now())
+_CLAIMABLE = ((jobs.c.state == "queued") | _EXPIRED) & (jobs.c.attempts_left > 0)
+
+
+class LeaseLostError(Exception):
+    """The attempt no longer holds its job."""
+
+
+class Leases:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def claim(self, seconds: float) -> Job | None:
+        """Take the oldest job that is queued or whose lease has run out."""
+        oldest = (
+            select(jobs.c.id)
+            .where(_CLAIMABLE)
+            .order_by(jobs.c.created_at, jobs.c.id)
+            .limit(1)
+            .with_for_update(skip_locked=True)
+            .correlate(None)
+            .scalar_subquery()
+        )
+        with self._database.write() as connection:
+            error = "the last attempt allowed was lost: its worker died or stopped answering"
+            change(connection, _EXPIRED & (jobs.c.attempts_left == 0), "state", **_ended("failed"), error=error)
+            claimed = change(
+                connection,
+                (jobs.c.id == oldest) & _CLAIMABLE,
+                "state",
+                state="running",
+                attempt=jobs.c.attempt + 1,
+                attempts_left=jobs.c.attempts_left - 1,
+                lease_expires_at=Now() + seconds,
+                progress=None,
+            )
+        return claimed[0] if claimed else None
+
+    def renew(self, job: Job, seconds: float) -> None:
+        with self._database.write() as connection:
+            if not connection.execute(update(jobs).where(_held(job)).values(lease_expires_at=Now() + seconds)).rowcount:
+                raise LeaseLostError
+
+    def report(self, job: Job, phase: str, done: int, total: int) -> None:
+        with self._database.write() as connection:
+            _write(connection, job, "progress", progress={"phase": phase, "done": done, "total": total})
+
+    def succeed(self, job: Job, saved: SavedModel) -> int:
+        """Register the version and end the job, both or neither. Returns the version's number."""
+        with self._database.write() as connection:
+            _lock(connection, job)
+            version = register(connection, job.model, saved, job.id)
+            _write(connection, job, "state", **_ended("succeeded"), version=version)
+        return version
+
+    def fail(self, job: Job, error: str) -> None:
+        """End the job, because another attempt would meet the same error."""
+        with self._database.write() as connection:
+            _write(connection, job, "state", **_ended("failed"), error=error)
+
+    def retry(self, job: Job, cause: str) -> None:
+        """Queue the job again after a crash, or fail it if that was its last attempt."""
+        with self._database.write() as connection:
+            if _lock(connection, job) > 0:
+                _write(connection, job, "state", state="queued", lease_expires_at=None, progress=None)
+            else:
+                error = f"gave up after attempt {job.attempt}: {cause}"
+                _write(connection, job, "state", **_ended("failed"), error=error)
+
+    def release(self, job: Job) -> None:
+        """Queue the job again because its worker is stopping. That is not the job's fault, so it costs no attempt."""
+        with self._database.write() as connection:
+            left = jobs.c.attempts_left + 1
+            _write(connection, job, "state", state="queued", lease_expires_at=None, progress=None, attempts_left=left)
+
+    def running(self) -> set[tuple[str, int]]:
+        """The job id and attempt number of each attempt that can still write."""
+        with self._database.read() as connection:
+            rows = connection.execute(select(jobs.c.id, jobs.c.attempt).where(jobs.c.state == "running"))
+            return {(row.id, row.attempt) for row in rows}
+
+
+def _held(job: Job) -> ColumnElement[bool]:
+    return (jobs.c.id == job.id) & (jobs.c.attempt == job.attempt) & (jobs.c.state == "running")
+
+
+def _ended(state: str) -> dict[str, Any]:
+    return {"state": state, "lease_expires_at": None, "finished_at": Now()}
+
+
+def _lock(connection: Connection, job: Job) -> int:
+    """Hold the job's row until the transaction ends, and return how many attempts it has left."""
+    left: int | None = connection.scalar(select(jobs.c.attempts_left).where(_held(job)).with_for_update())
+    if left is None:
+        raise LeaseLostError
+    return left
+
+
+def _write(connection: Connection, job: Job, event: EventType, **values: Any) -> None:
+    if not change(connection, _held(job), event, **values):
+        raise LeaseLostError
