@@ -1,0 +1,90 @@
+"""The process that runs one attempt. It reads a task from stdin and writes messages to stdout.
+
+It writes blobs but no rows, so the worker's fenced writes are the only way for its work to count.
+"""
+
+import math
+import os
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+
+from dlmsvdd.config import Config
+from dlmsvdd.errors import DlmsvddError
+from dlmsvdd.progress import Progress
+from dlmsvdd.store import Store
+from dlmsvdd.store.registry import SavedModel
+from workers.messages import Crashed, Message, Progressed, Refused, Task, Trained, to_line
+
+REPORT_SECONDS = 0.5
+
+
+def train(task: Task, progress: Progress) -> SavedModel:
+    config = Config.parse(task.config)
+    store = Store.open(task.home)
+    dataset = store.datasets.fetch(task.dataset, task.folder / "images", progress)
+
+    # Importing torch takes seconds, so it waits until the process can be cancelled and has reported.
+    progress("starting", 0, 1)
+    from dlmsvdd.detector import Detector
+
+    progress("starting", 1, 1)
+    detector = Detector(config).fit(dataset, progress=progress)
+    progress("saving", 0, 1)
+    detector.save(task.folder / "model")
+    files = store.registry.put_files(task.folder / "model")
+    progress("saving", 1, 1)
+    return SavedModel(
+        files=files,
+        config=detector.config.model_dump(mode="json"),
+        threshold=detector.threshold,
+        record=detector.record.model_dump(mode="json"),
+    )
+
+
+def throttled(send: Callable[[Message], None]) -> Progress:
+    """Pass on the start and end of each phase, and a few steps between: each report becomes a row."""
+    last_phase, last_time = "", -math.inf
+
+    def progress(phase: str, done: int, total: int) -> None:
+        nonlocal last_phase, last_time
+        if phase != last_phase or done == total or time.monotonic() - last_time >= REPORT_SECONDS:
+            last_phase, last_time = phase, time.monotonic()
+            send(Progressed(phase=phase, done=done, total=total))
+
+    return progress
+
+
+def _exit_when_stdin_closes() -> None:
+    while os.read(sys.stdin.fileno(), 1024):
+        pass
+    os._exit(1)
+
+
+def main() -> None:
+    # Messages keep the pipe to themselves; whatever a library prints goes to stderr.
+    pipe = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+
+    def send(message: Message) -> None:
+        try:
+            pipe.write(to_line(message))
+            pipe.flush()
+        except BrokenPipeError:
+            os._exit(1)
+
+    task = Task.model_validate_json(sys.stdin.buffer.readline())
+    threading.Thread(target=_exit_when_stdin_closes, daemon=True).start()
+    try:
+        send(Trained(saved=train(task, throttled(send))))
+    except DlmsvddError as error:
+        send(Refused(error=str(error)))
+    except Exception as error:
+        traceback.print_exc()
+        send(Crashed(cause=f"{type(error).__name__}: {error}"))
+
+
+if __name__ == "__main__":
+    main()
