@@ -1,0 +1,13 @@
+"""How much one request may carry or ask for."""
+
+from dlmsvdd.data.limits import MAX_ARCHIVE_BYTES, MAX_IMAGE_BYTES
+
+_FORM_OVERHEAD = 2**20  # room for multipart boundaries and headers around a file of the largest size
+
+MAX_JSON_BODY = 2**20
+MAX_SCORE_BODY = MAX_IMAGE_BYTES + _FORM_OVERHEAD
+MAX_DATASET_BODY = MAX_ARCHIVE_BYTES + _FORM_OVERHEAD
+# The form parser keeps up to 1 MiB of each file in memory, and an open file for each larger one.
+MAX_FILES = 1000
+MAX_PAGE = 200
+MAX_INTEGER = 2**31 - 1  # PostgreSQL's INTEGER

@@ -1,0 +1,96 @@
+"""Running the API and its worker in this process."""
+
+import errno
+import logging
+import socket
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import uvicorn
+
+from dlmsvdd.errors import ConfigError
+from dlmsvdd.store import Store
+from service.api.app import create_app
+from service.api.guards import is_loopback
+from service.api.limits import MAX_FILES
+from service.settings import Settings
+from workers.embedded import embedded_worker
+
+GRACE_SECONDS = 10
+
+
+class PortInUseError(ConfigError):
+    """Another program listens on the port."""
+
+
+@dataclass(frozen=True)
+class Running:
+    url: str
+    home: Path
+    thread: threading.Thread
+
+    def wait(self) -> None:
+        """Block until the process is interrupted."""
+        while self.thread.is_alive():
+            # Not join(): a KeyboardInterrupt inside it can mark the thread as ended while it still runs.
+            time.sleep(0.5)
+        raise RuntimeError("the HTTP server stopped by itself")
+
+
+@contextmanager
+def serving(settings: Settings) -> Iterator[Running]:
+    """Serve from background threads. Leaving the block finishes open requests and puts a running job back."""
+    with ExitStack() as stack:
+        listener = stack.enter_context(_listen(settings.host, settings.port))
+        store = stack.enter_context(closing(Store.open(settings.home)))
+        _allow_open_files(4 * MAX_FILES)
+        stopping = threading.Event()
+        stack.enter_context(embedded_worker(store, lease_seconds=settings.lease_seconds, stop=stopping))
+
+        app = create_app(settings, store, stopping)
+        config = uvicorn.Config(app, log_config=None, proxy_headers=False, timeout_graceful_shutdown=GRACE_SECONDS)
+        logging.getLogger("uvicorn.error").setLevel(logging.WARNING)
+        server = uvicorn.Server(config)
+        thread = threading.Thread(target=server.run, args=([listener],), name="api", daemon=True)
+        host, port = listener.getsockname()[:2]
+        thread.start()
+        try:
+            # The socket already listens, so a request made before uvicorn is up just waits for it.
+            yield Running(f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}", store.home, thread)
+        finally:
+            stopping.set()
+            server.should_exit = True
+            thread.join()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    if not is_loopback(host):
+        raise ConfigError(
+            f"will not listen on {host!r}: the service has no authentication, so --host must be a loopback address "
+            "such as 127.0.0.1. Reach it from another machine through an SSH tunnel"
+        )
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise PortInUseError(f"port {port} on {host} is in use. Choose another with --port") from None
+        raise ConfigError(f"cannot listen on {host} port {port}: {error.strerror}") from None
+    # Connections inherit this. Without it, each answer on a kept-alive connection waits 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _allow_open_files(wanted: int) -> None:
+    """A full form needs more open files than the usual soft limits, 1,024 on Linux and 256 on macOS."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < wanted:
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))

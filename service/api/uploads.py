@@ -1,0 +1,96 @@
+"""Turning an upload form into a dataset, by the readers and labelling rules that the command line uses."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Self, TypeVar
+
+from fastapi import UploadFile
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from dlmsvdd.data.dataset import Dataset, open_dataset
+from dlmsvdd.errors import DataError
+
+T = TypeVar("T")
+
+
+def _drop_if_unfilled(values: Any) -> Any:
+    """A browser sends a field that was left blank as one empty string."""
+    return [] if values == [""] else values
+
+
+Repeated = Annotated[list[T], BeforeValidator(_drop_if_unfilled)]
+
+
+class DatasetForm(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    file: Repeated[UploadFile] = Field(default=[], description="One ZIP, laid out as for `dlmsvdd train`.")
+    files: Repeated[UploadFile] = Field(default=[], description="Images, in place of a ZIP.")
+    labels: Repeated[str] = Field(default=[], description="One for each of `files`, or one for all. Default: normal.")
+    normal: Repeated[str] = Field(default=[], description="Further folder names or labels that mean normal.")
+    all_normal: bool = Field(default=False, description="Take every image as normal.")
+
+    @model_validator(mode="after")
+    def _check_combination(self) -> Self:
+        if self.file and self.files:
+            raise ValueError("send a ZIP as `file` or images as `files`, not both")
+        if not self.file and not self.files:
+            raise ValueError("send a multipart form with a ZIP as `file`, or with images as `files`")
+        if len(self.file) > 1:
+            raise ValueError("`file` takes one ZIP; images go in `files`")
+        if self.file and self.labels:
+            raise ValueError("`labels` goes with `files`; a ZIP is labelled by its folders or its manifest")
+        if len(self.labels) not in (0, 1, len(self.files)):
+            raise ValueError(
+                f"there are {len(self.labels)} labels for {len(self.files)} files; give one each, or one for all"
+            )
+        return self
+
+
+@contextmanager
+def open_upload(form: DatasetForm) -> Iterator[Dataset]:
+    """The form's dataset, whose files last as long as the context. No uploaded name is used as a path."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dlmsvdd-")))
+        names: dict[str, str] = {}
+        if form.file:
+            data = _save(form.file[0], folder / "upload.zip")
+        else:
+            data, names = _save_with_manifest(form, folder)
+        try:
+            dataset = stack.enter_context(
+                open_dataset(data, normal=form.normal, all_normal=form.all_normal, confine=True)
+            )
+        except DataError as error:
+            message = str(error).replace("--all-normal", "the field `all_normal=true`")
+            raise DataError(message.replace("--normal", "the field `normal`")) from None
+        yield Dataset(
+            [replace(sample, name=names.get(sample.name, sample.name)) for sample in dataset.samples],
+            [replace(skip, file=names.get(skip.file, skip.file)) for skip in dataset.skipped],
+            dataset.readings,
+        )
+
+
+def _save_with_manifest(form: DatasetForm, folder: Path) -> tuple[Path, dict[str, str]]:
+    """Returns the manifest, and the uploaded name of each file in it."""
+    labels = form.labels if len(form.labels) > 1 else (form.labels or ["normal"]) * len(form.files)
+    names, rows = {}, []
+    for number, (upload, label) in enumerate(zip(form.files, labels, strict=True), 1):
+        path = _save(upload, folder / f"file-{number}")
+        names[path.name] = upload.filename or path.name
+        rows.append(json.dumps({"path": path.name, "label": label}) + "\n")
+    manifest = folder / "labels"
+    manifest.write_text("".join(rows))
+    return manifest, names
+
+
+def _save(upload: UploadFile, path: Path) -> Path:
+    # Closing the upload frees its own copy on disk.
+    with upload.file as source, path.open("wb") as target:
+        shutil.copyfileobj(source, target)
+    return path
