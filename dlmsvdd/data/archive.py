@@ -13,10 +13,11 @@ from pathlib import Path
 
 from dlmsvdd.data import limits
 from dlmsvdd.data.encodings import guess_name_encoding
-from dlmsvdd.data.listing import Entry, litter
+from dlmsvdd.data.listing import Entry, litter, native
 from dlmsvdd.errors import DataError
 
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800  # flag bits
+_INDEX_BYTES_PER_ENTRY = 512
 _UNICODE_PATH = 0x7075  # the extra field in which WinRAR and Info-ZIP repeat a legacy name in UTF-8
 
 # Bytes to read at a time. zipfile bounds the output of Deflate only: LZMA can grow 7,000-fold in one read, and bzip2,
@@ -34,11 +35,13 @@ def expand(archive: Path, target: Path) -> list[Entry]:
             f"and the limit is {limits.format_bytes(limits.MAX_ARCHIVE_BYTES)}"
         )
     try:
+        if _index_bytes(archive, size) > _INDEX_BYTES_PER_ENTRY * limits.MAX_ARCHIVE_FILES:
+            raise _too_many_entries()
         with zipfile.ZipFile(archive) as source:
             wanted, left_out = _plan(source.infolist(), target)
             _check_total(sum(member.file_size for member, _ in wanted), size, target)
             for member, parts in wanted:
-                if problem := _write(source, member, target.joinpath(*parts)):
+                if problem := _write(source, member, target.joinpath(*map(native, parts))):
                     left_out.append(Entry(target, parts, problem=problem))
             return left_out
     except DataError:
@@ -52,11 +55,27 @@ def expand(archive: Path, target: Path) -> list[Entry]:
         raise DataError(f"the ZIP {cause}: {error.strerror or error}") from error
 
 
+def _index_bytes(archive: Path, size: int) -> int:
+    """The size of the list of entries, all of which zipfile parses into memory on opening."""
+    with archive.open("rb") as file:
+        file.seek(max(0, size - 66_000))  # the end record, and a comment of up to 64 KiB
+        tail = file.read()
+    end = tail.rfind(b"PK\x05\x06")
+    if end >= 76 and tail.startswith(b"PK\x06\x06", end - 76):  # ZIP64
+        return int.from_bytes(tail[end - 36 : end - 28], "little")
+    return int.from_bytes(tail[end + 12 : end + 16], "little") if end >= 0 else 0
+
+
+def _too_many_entries() -> DataError:
+    return DataError(f"the ZIP has more than {limits.MAX_ARCHIVE_FILES:,} files and folders")
+
+
 def _plan(
     members: Sequence[zipfile.ZipInfo], target: Path
 ) -> tuple[list[tuple[zipfile.ZipInfo, tuple[str, ...]]], list[Entry]]:
     if len(members) > limits.MAX_ARCHIVE_FILES:
-        raise DataError(f"the ZIP has {len(members):,} entries, and the limit is {limits.MAX_ARCHIVE_FILES:,}")
+        raise _too_many_entries()
+    folders: set[tuple[str, ...]] = set()  # a name can imply folders that have no entry
     wanted, left_out = [], []
     for member, name in zip(members, _names(members), strict=True):
         parts = _safe_parts(name)
@@ -71,6 +90,9 @@ def _plan(
             raise DataError(f"the ZIP is compressed with {method}, which is not supported; make it again with Deflate")
         else:
             wanted.append((member, parts))
+            folders.update(parts[:depth] for depth in range(1, len(parts)))
+            if len(wanted) + len(folders) > limits.MAX_ARCHIVE_FILES:
+                raise _too_many_entries()
     return wanted, left_out
 
 

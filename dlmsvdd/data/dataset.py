@@ -22,6 +22,7 @@ __all__ = ["Dataset", "Sample", "Skipped", "find_images", "open_dataset"]
 
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 _OTHER_ARCHIVE_SUFFIXES = (".tar", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar")
+_MANIFEST_STEMS = ("manifest", "labels")
 _FORMS = "a folder, a CSV or JSON Lines manifest, or a ZIP"
 
 
@@ -57,7 +58,8 @@ def open_dataset(
                 left_out = expand(path, root)
                 dataset = _read_tree(list_files(root) + left_out, labelling, split, root, zipped=True)
             else:
-                dataset = read_manifest(path, labelling, boundary=path.parent if confine else None)
+                boundary = path.parent if confine else None
+                dataset = read_manifest(path, labelling, boundary=boundary, needs_labels=not all_normal)
         except OSError as error:
             raise DataError(f"the data cannot be read: {error.strerror}") from error
         if not dataset.samples:
@@ -102,6 +104,7 @@ def _read_tree(
     entries: list[Entry], labelling: Labelling, split: str, boundary: Path | None, *, zipped: bool = False
 ) -> Dataset:
     outside: list[Skipped] = []
+    supplied = entries
     while True:
         dataset, entries = _from_manifest_among(entries, labelling, boundary)
         wrapper = None if dataset else _wrapper(entries, labelling, zipped)
@@ -112,7 +115,20 @@ def _read_tree(
     if dataset is None:
         dataset = read_folders(entries, labelling, split)
         dataset.skipped.sort(key=lambda skipped: skipped.file)
+        if not labelling.all_normal and dataset.samples and not any("/" in sample.name for sample in dataset.samples):
+            _refuse_unread_labels(supplied)
     return replace(dataset, skipped=dataset.skipped + outside)
+
+
+def _refuse_unread_labels(entries: Sequence[Entry]) -> None:
+    """Images are not all taken as normal while a file that may say otherwise lies unread."""
+    for entry in entries:
+        is_table = entry.path.suffix.lower() in (*MANIFEST_SUFFIXES, *_WORKBOOK_SUFFIXES, ".json", ".txt")
+        if is_table and not entry.problem and fold(entry.path.stem) in _MANIFEST_STEMS:
+            raise DataError(
+                f"'{entry.name}' seems to hold labels, but only a CSV or JSON Lines manifest at the top of the data "
+                "is read. Save it as one, or take every image as normal with --all-normal"
+            )
 
 
 def _wrapper(entries: Sequence[Entry], labelling: Labelling, zipped: bool) -> str | None:
@@ -121,9 +137,10 @@ def _wrapper(entries: Sequence[Entry], labelling: Labelling, zipped: bool) -> st
     if not images or any(len(parts) == 1 or parts[0] != images[0][0] for parts in images):
         return None
     name = images[0][0]
-    if fold(name) in SPLITS or replace(labelling, all_normal=False).is_normal(name):
+    has_table = any(_may_be_manifest(entry, depth=1) for entry in entries if entry.parts[0] == name)
+    if labelling.names_normal(name) or (fold(name) in SPLITS and not (zipped and has_table)):
         return None
-    if all(len(parts) > 2 for parts in images) or any(_may_be_manifest(entry, depth=1) for entry in entries):
+    if has_table or all(len(parts) > 2 for parts in images):
         return name
     if len({parts[1] for parts in images if len(parts) > 2}) > 1:  # class folders with a stray image beside them
         return name
@@ -141,10 +158,12 @@ def _from_manifest_among(
     """What the folder's own manifest says, if it has one, and the entries with other tables marked as unused."""
     found, others = {}, {}
     for entry in filter(_may_be_manifest, entries):
+        meant = fold(entry.path.stem) in _MANIFEST_STEMS
         try:
-            found[entry] = read_manifest(entry.path, labelling, boundary=boundary)
+            needs_labels = not (meant and labelling.all_normal)  # a table of scores has paths too
+            found[entry] = read_manifest(entry.path, labelling, boundary=boundary, needs_labels=needs_labels)
         except NoHeaderError as error:
-            if fold(entry.path.stem) in ("manifest", "labels"):  # passing over it would make defects normal
+            if meant and not labelling.all_normal:  # passing over it would make defects normal
                 raise
             others[entry] = replace(entry, problem=f"not a manifest: {str(error).partition(': ')[2]}")
     entries = [others.get(entry, entry) for entry in entries if entry not in found]

@@ -56,4 +56,7 @@ def _ranked(data: bytes, pages: list[str]) -> list[str]:
     if all(len(run) <= 2 and re.fullmatch("[À-ÿŒœŠšŽž°µ€\u2013\u2019]+", run) for run in runs):
         return pages
     guesses = [match.encoding for match in charset_normalizer.from_bytes(foreign, cp_isolation=pages)]
-    return list(dict.fromkeys([*guesses, *pages]))
+    ranked = list(dict.fromkeys([*guesses, *pages]))
+    if re.search("[\u4e00-\u9fff]", foreign.decode("cp949", "replace")):  # Chinese read as Korean; names avoid hanja
+        ranked.sort(key=lambda page: page == "cp949")
+    return ranked

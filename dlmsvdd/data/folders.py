@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import PurePosixPath
 
 from dlmsvdd.data.labels import Labelling, fold, listed, looks_defective, looks_like_masks, looks_normal
@@ -16,9 +15,7 @@ _GROUND_TRUTH = "ground_truth"
 
 def read_folders(entries: Sequence[Entry], labelling: Labelling, split: str) -> Dataset:
     tops = {entry.parts[0] for entry in entries if entry.is_image and len(entry.parts) > 1}
-    if any(fold(top) in SPLITS for top in tops) and not any(
-        replace(labelling, all_normal=False).is_normal(top) for top in tops
-    ):
+    if any(fold(top) in SPLITS for top in tops) and not any(labelling.names_normal(top) for top in tops):
         return _read_split(entries, labelling, split)
     return _read_classes(entries, labelling, depth=0, ground_truth={})
 

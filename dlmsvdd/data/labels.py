@@ -1,5 +1,6 @@
 """Decide which folder names and manifest labels are normal, and refuse those that could be either."""
 
+import difflib
 import re
 import unicodedata
 from collections.abc import Collection, Iterable
@@ -13,9 +14,10 @@ _NORMAL_WORDS = {*NORMAL_NAMES, "goods", "normals", "okay", "passed", "passes", 
 _DEFECT_WORDS = {
     *("bad", "ng", "nok", "abnormal", "anomaly", "anomalies", "anomalous", "defect", "defects", "defective"),
     *("fail", "failed", "fault", "faults", "faulty", "reject", "rejects", "rejected", "damage", "damaged"),
+    *("anormal", "nogood", "notgood", "notok", "nonnormal"),
 }
 _NEGATIONS = {"no", "not", "non", "without"}
-_MASK_NAMES = {"mask", "masks", "gt", "groundtruth", "label", "labels", "annotation", "annotations", "segmentation"}
+_MASK_NAMES = {"mask", "masks", "gt", "groundtruth", "labels", "annotation", "annotations", "segmentation"}
 _NO_CLASS_NAMES = {
     *("train", "training", "test", "testing", "val", "valid", "validation"),
     *("unlabeled", "unlabelled", "unsorted", "none"),
@@ -32,13 +34,20 @@ def _words(name: str) -> list[str]:
 
 
 def looks_normal(name: str) -> bool:
-    """True of `good_batch2`, `no_defect` and `defect-free`, but not of `not_ok`."""
+    """True of `good_batch2`, `no_defect`, `defect-free` and `nromal`, but not of `not_ok`."""
     words = _words(name)
     if _NORMAL_WORDS.intersection(words):
         return not any(word in _NORMAL_WORDS and _NEGATIONS.intersection(words[:i]) for i, word in enumerate(words))
     if re.fullmatch(r"(non?|un)(defect|damage|anomal|fault|crack)\w*|\w+free", "".join(words)):
         return True
-    return bool(_DEFECT_WORDS.intersection(words) and _NEGATIONS.intersection(words[:1]))
+    if _DEFECT_WORDS.intersection(words):
+        return words[0] in _NEGATIONS
+    return len(words) == 1 and _mistypes_normal(words[0])
+
+
+def _mistypes_normal(word: str) -> bool:
+    swapped = any(sorted(word) == sorted(name) for name in NORMAL_NAMES if len(name) > 2)
+    return swapped or bool(difflib.get_close_matches(word, NORMAL_NAMES, cutoff=0.82))
 
 
 def looks_defective(name: str) -> bool:
@@ -72,8 +81,12 @@ class Labelling:
     def named(self, name: str) -> bool:
         return fold(name) in {fold(given).rstrip("/\\") for given in self.normal}
 
+    def names_normal(self, name: str) -> bool:
+        """Whether the name itself says normal, whatever ``all_normal`` is."""
+        return fold(name) in NORMAL_NAMES or self.named(name)
+
     def is_normal(self, name: str) -> bool:
-        return self.all_normal or fold(name) in NORMAL_NAMES or self.named(name)
+        return self.all_normal or self.names_normal(name)
 
     def check_names_exist(self, names: Collection[str], noun: str) -> None:
         """Refuse a ``--normal`` that matches none of ``names``."""

@@ -46,6 +46,11 @@ def printable(name: str | os.PathLike) -> str:
     return unicodedata.normalize("NFC", os.fsencode(name).decode("utf-8", "backslashreplace"))
 
 
+def native(name: str) -> str:
+    """The name that opens a file stored under these UTF-8 bytes, whatever the locale."""
+    return os.fsdecode(name.encode("utf-8"))
+
+
 def litter(parts: Sequence[str]) -> str | None:
     """Why a file with this relative path is no part of the data, if it is not."""
     *folders, file = (part.lower() for part in parts)

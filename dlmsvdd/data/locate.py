@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from dlmsvdd.data.labels import fold
-from dlmsvdd.data.listing import printable
+from dlmsvdd.data.listing import native, printable
 
 
 class NotLocatedError(Exception):
@@ -22,7 +22,7 @@ class Locator:
         self._listings: dict[Path, dict[str, list[str]]] = {}
 
     def find(self, cell: str) -> Path:
-        written = posixpath.normpath(cell.replace("\\", "/"))
+        written = posixpath.normpath(native(cell).replace("\\", "/"))
         try:
             path = self._root / written
             self._check_inside(path)
@@ -54,7 +54,7 @@ class Locator:
         path = self._root
         for part in Path(written).parts:
             if not (path / part).exists() and path.is_dir():
-                matches = self._listing(path).get(fold(part), [])
+                matches = self._listing(path).get(fold(printable(part)), [])
                 part = matches[0] if len(matches) == 1 else part
             path /= part
         return path
@@ -63,5 +63,5 @@ class Locator:
         if folder not in self._listings:
             names = self._listings[folder] = {}
             for child in folder.iterdir():
-                names.setdefault(fold(child.name), []).append(child.name)
+                names.setdefault(fold(printable(child.name)), []).append(child.name)
         return self._listings[folder]

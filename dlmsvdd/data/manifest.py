@@ -18,24 +18,16 @@ from dlmsvdd.errors import DataError
 
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 
-_MISSING = {
-    "na",
-    "n/a",
-    "nan",
-    "null",
-    "-",
-    "--",
-    "?",
-    "\u2013",
-    "\u2014",
-    "\\n",
-}  # what exports write in an empty cell
+# What exports write where they have no value.
+_MISSING = {"na", "n/a", "nan", "null", "inf", "infinity", "-", "--", "?", "\u2013", "\u2014", "\\n"}
 _SPREADSHEET_ERROR = re.compile(r"#(n/a|[\w/]+[!?]|#+)")
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f\x7f]")
 _YES_OR_NO = {"true", "false", "yes", "no", "y", "n"}
+_STRAY_ZERO = re.compile(r"^o$|(?<![\w.,-])0(?![\w.,])")  # "0?" or "about 0", or the letter typed for the digit
 _NUMBER = re.compile(r"'?([-+]?\d+(?:[.,]\d*)?(?:e[-+]?\d+)?)")
 
 
-def read_manifest(path: Path, labelling: Labelling, *, boundary: Path | None = None) -> Dataset:
+def read_manifest(path: Path, labelling: Labelling, *, boundary: Path | None, needs_labels: bool) -> Dataset:
     """Paths are relative to the manifest's folder, and may not leave ``boundary`` if it is given.
 
     Raises ``NoHeaderError`` if the file is not a manifest, and ``DataError`` if it is one that cannot be used.
@@ -44,9 +36,9 @@ def read_manifest(path: Path, labelling: Labelling, *, boundary: Path | None = N
     locator = Locator(path.parent, boundary)
     try:
         table = _load(path, locator)
-        if "label" not in table.columns and not labelling.all_normal:
+        if "label" not in table.columns and needs_labels:
             others = f" (its other columns are {listed(table.ignored)})" if table.ignored else ""
-            raise NoHeaderError(f"it has no 'label' column{others}; add one, or use --all-normal")
+            raise NoHeaderError(f"it has no 'label' column{others}")
         return _read_rows(table, title, locator, labelling)
     except DataError as error:
         raise type(error)(f"{title}: {error}") from error
@@ -104,6 +96,9 @@ def _kinds(first_lines: Mapping[str, int], labelling: Labelling) -> dict[str, st
                 "Use 0 for normal and 1 for anomalous, or name the normal label with --normal"
             )
     by_convention = not any(map(_NUMBER.fullmatch, named))
+    for label, line in first_lines.items():
+        if "0" in first_lines and label not in ("0", *named) and _STRAY_ZERO.search(label):
+            raise DataError(f"line {line} has the label '{label}', which is ambiguous; write 0 if the image is normal")
     Labelling(named).check_names_exist(first_lines, "label")
     labelling = Labelling((*named, "0") if by_convention and "0" in first_lines else named)
     labelling.check_classes(first_lines, "label")
@@ -127,6 +122,8 @@ def _read_rows(table: Table, title: str, locator: Locator, labelling: Labelling)
             skip(row, row.problem or "it has no path")
         elif label is None and not labelling.all_normal:
             skip(row, "it has no label")
+        elif label and _CONTROL.search(label):
+            skip(row, f"its label, {label!r}, holds control characters")
         else:
             try:
                 path = locator.find(row.cells["path"])

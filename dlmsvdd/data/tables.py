@@ -44,10 +44,10 @@ class Table:
 def parse_table(text: str) -> Table:
     """Tell the two formats apart by content, since uploads and exports are often misnamed."""
     text = text.replace("\ufeff", "").replace("\0", "").rstrip("\x1a")
-    if re.search(r'(?m)^\s{0,80}\{\s*"', text[:10_000]) and re.match(r"\s*[{#/]", text):
-        return _parse_json_lines(text)
     if re.match(r"\s*\[\s*\{", text):
         raise NoHeaderError("it is one JSON array; a manifest has one JSON object on each line")
+    if re.search(r'(?m)^[ \t]*\{\s*"[^"]', text[:10_000]):
+        return _parse_json_lines(text)
     try:
         return _parse_csv(text)
     except csv.Error as error:

@@ -31,7 +31,8 @@ def read_with(plugin: type[ImageFile.ImageFile], data: bytes) -> Raster:
     stream = _StrictStream(data)
     with plugin(stream) as image:
         check_size(*image.size)
-        stream.armed = ImageFile.LOAD_TRUNCATED_IMAGES  # other code in the process may have switched this on
+        # Other code in the process may have switched this on. OpenJPEG reads to the end of a whole file too.
+        stream.armed = ImageFile.LOAD_TRUNCATED_IMAGES and image.format != "JPEG2000"
         return from_pillow(image)
 
 

@@ -22,6 +22,8 @@ def read_pnm(data: bytes) -> Raster:
     shape = (height, width, 3 if magic in b"36F" else 1)
     check_size(width, height)
     body = memoryview(data)[header.end() :]
+    if b"\r\n" in header[0] and data.startswith(b"\r\n", header.end() - 1):  # a header written as Windows text
+        body = body[1:]
 
     if magic in b"Ff":  # the sign of the scale gives the byte order, and rows run from the bottom
         return Raster(_binary(body, "<f4" if float(header[4]) < 0 else ">f4", shape)[::-1])
@@ -36,8 +38,6 @@ def read_pnm(data: bytes) -> Raster:
 
 def _binary(body: memoryview, dtype: str, shape: tuple[int, int, int]) -> np.ndarray:
     size = shape[0] * shape[1] * shape[2] * np.dtype(dtype).itemsize
-    if len(body) == size + 1 and body[:1] == b"\n" and body[-1:] != b"\n":  # the header's lines end in CR LF
-        body = body[1:]
     if len(body) < size:
         raise EOFError(f"it holds {len(body):,} of {size:,} bytes of pixels")
     return np.frombuffer(body[:size], dtype).reshape(shape)

@@ -38,13 +38,17 @@ _COMPRESSIONS = {
     COMPRESSION.ZSTD,
 }
 
+# These have at most 8 bits. libtiff, in Pillow, converts their colours and holds a JPEG strip to the page's size.
+_PILLOW_COLOURS = {PHOTOMETRIC.YCBCR, PHOTOMETRIC.CIELAB}
+_PILLOW_COMPRESSIONS = {COMPRESSION.OJPEG, COMPRESSION.JPEG}
+
 
 def read_tiff(data: bytes) -> Raster:
     with tifffile.TiffFile(io.BytesIO(data)) as tiff:
         page = _first_full_page(tiff)
         photometric = page.photometric if "PhotometricInterpretation" in page.tags else PHOTOMETRIC.MINISBLACK
         _check(page, photometric, len(data))
-        if photometric == PHOTOMETRIC.CIELAB or _stays_ycbcr(page):
+        if photometric in _PILLOW_COLOURS or page.compression in _PILLOW_COMPRESSIONS:
             return read_with(TiffImageFile, data)
 
         stored = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # (planes, H, W, interleaved samples)
@@ -92,12 +96,6 @@ def _check(page: tifffile.TiffPage, photometric: int, file_size: int) -> None:
     spans = list(zip(page.dataoffsets, page.databytecounts, strict=False))
     if len(spans) < np.prod(page.chunked) or any(start + size > file_size for start, size in spans):
         raise EOFError("part of its pixel data is missing")
-
-
-def _stays_ycbcr(page: tifffile.TiffPage) -> bool:
-    """Only the JPEG codec turns YCbCr into RGB for tifffile."""
-    converted = page.compression == COMPRESSION.JPEG and page.planarconfig == tifffile.PLANARCONFIG.CONTIG
-    return page.compression == COMPRESSION.OJPEG or (page.photometric == PHOTOMETRIC.YCBCR and not converted)
 
 
 def _colour_planes(page: tifffile.TiffPage, photometric: int) -> int:
