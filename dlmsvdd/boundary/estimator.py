@@ -1,0 +1,208 @@
+"""The boundary as a scikit-learn outlier detector."""
+
+import warnings
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, OutlierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
+from torch import Tensor
+
+from dlmsvdd.boundary.fit import EXACT_POINTS, Settings, fit_boundary, seeded
+from dlmsvdd.boundary.frank_wolfe import MAX_STEPS
+from dlmsvdd.boundary.selection import NARROW, candidates, choose
+from dlmsvdd.calibration import calibrate
+from dlmsvdd.data.splits import FOLDS, assign_folds
+from dlmsvdd.devices import resolve_device
+from dlmsvdd.errors import DataError
+from dlmsvdd.kernels import BACKENDS
+from dlmsvdd.kernels.gaussian import median_gamma
+
+NEAREST_TO_FAR = 1e-9  # the threshold stays this far under the d(x) of an infinitely distant point
+
+_POSITIVE = Interval(Real, 0, None, closed="neither")
+_AUTO = StrOptions({"auto"})
+
+
+class LpSVDD(OutlierMixin, BaseEstimator):
+    """Large-margin lp-SVDD with a Gaussian kernel: a sphere around the normal points, pushed off known anomalies.
+
+    >>> X = np.random.default_rng(0).normal(size=(200, 4))
+    >>> LpSVDD(random_state=0).fit(X).predict([[0, 0, 0, 0], [9, 9, 9, 9]])
+    array([ 1, -1])
+
+    Parameters
+    ----------
+    p : the power of the slack penalty, above 1.
+    margin_weight : the weight nu of the margin, above 1. It has no effect without known anomalies.
+    c1, c2 : the slack costs of normal points and of anomalies. "auto" is 100 over the size of the class.
+    gamma : the kernel is exp(-gamma |a - b|^2). "median" is one over the median squared distance of normal points.
+        "auto" is 16 times that without anomalies; with them it is cross-validated, as is `margin_weight`.
+    backend : "exact", or a low-rank kernel of size `rank`. "auto" is exact up to 6,000 points.
+    tol, max_iter : the solver stops at this gap, or warns after this many steps.
+    false_alarm_rate : the share of new normal points that `predict` should call -1.
+    device : "auto", "cpu", "cuda" or "cuda:N".
+
+    Attributes
+    ----------
+    alpha_ : (n_samples,) dual weights.
+    radius2_, margin2_ : R and M. M is negative when the classes overlap.
+    offset_ : the threshold on `score_samples`, set from points held out of the fit.
+    gamma_, margin_weight_, backend_ : the settings that were used.
+    gap_, n_iter_ : the final Frank-Wolfe gap, which bounds the objective's error, and the steps taken.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "p": [Interval(Real, 1, None, closed="neither")],
+        "margin_weight": [_POSITIVE, _AUTO],
+        "c1": [_POSITIVE, _AUTO],
+        "c2": [_POSITIVE, _AUTO],
+        "gamma": [_POSITIVE, StrOptions({"auto", "median"})],
+        "backend": [StrOptions({"auto", *BACKENDS})],
+        "rank": [Interval(Integral, 1, None, closed="left")],
+        "tol": [_POSITIVE],
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "false_alarm_rate": [Interval(Real, 0, 1, closed="neither")],
+        "device": [str, torch.device],
+        "random_state": ["random_state"],
+    }
+
+    def __init__(
+        self,
+        p: float = 2,
+        *,
+        margin_weight: float | str = "auto",
+        c1: float | str = "auto",
+        c2: float | str = "auto",
+        gamma: float | str = "auto",
+        backend: str = "auto",
+        rank: int = 512,
+        tol: float = 1e-6,
+        max_iter: int = MAX_STEPS,
+        false_alarm_rate: float = 0.05,
+        device: str | torch.device = "auto",
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.p = p
+        self.margin_weight = margin_weight
+        self.c1 = c1
+        self.c2 = c2
+        self.gamma = gamma
+        self.backend = backend
+        self.rank = rank
+        self.tol = tol
+        self.max_iter = max_iter
+        self.false_alarm_rate = false_alarm_rate
+        self.device = device
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
+        """Fit on X, (n_samples, n_features). `y` is -1 for a known anomaly and 1 for a normal point."""
+        self._validate_params()
+        data = validate_data(self, X, dtype=np.float64, order="C")
+        anomalous = _known_anomalies(y, data)
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        # Copies of a point share a fold. Equal rows have equal sums, which are far cheaper to sort than rows.
+        groups = np.einsum("ij,j->i", data, np.random.default_rng(seed).normal(size=data.shape[1]))
+        if len(np.unique(groups[~anomalous])) < 2:
+            raise DataError(f"at least 2 distinct normal points are needed; X has {(~anomalous).sum()} sample(s)")
+
+        self._origin = data[~anomalous].mean(0)  # distances lose their digits far from the origin
+        points = self._points(data)
+        options = self._candidates(points[~anomalous], int(anomalous.sum()), seed)
+        settings, threshold = self._calibrate(points, anomalous, assign_folds(groups, anomalous, seed), options)
+        boundary = fit_boundary(points[~anomalous], points[anomalous], settings)
+
+        self._centre = type(boundary.centre)(**{name: t.cpu() for name, t in boundary.centre.tensors().items()})
+        self._far = 1 + boundary.norm2
+        self.alpha_ = np.empty(len(data))
+        self.alpha_[np.argsort(anomalous, kind="stable")] = boundary.alpha.cpu().numpy()
+        self.radius2_, self.margin2_ = boundary.radius2, boundary.margin2
+        self.gap_, self.n_iter_ = boundary.gap, boundary.steps
+        self.gamma_, self.margin_weight_, self.backend_ = settings.gamma, settings.nu, boundary.backend
+        self.offset_ = -(self._far + threshold)
+        return self
+
+    def score_samples(self, X: ArrayLike) -> np.ndarray:
+        """-d(x), minus the squared distance to the centre in the kernel's space. Lower is more anomalous."""
+        check_is_fitted(self)
+        points = self._points(validate_data(self, X, dtype=np.float64, order="C", reset=False))
+        centre = type(self._centre)(**{name: t.to(points.device) for name, t in self._centre.tensors().items()})
+        return 2 * centre(points).cpu().numpy() - self._far
+
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
+        """`score_samples` less `offset_`: negative for an anomaly."""
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """-1 for an anomaly and 1 for a normal point."""
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+    def fit_predict(self, X: ArrayLike, y: ArrayLike | None = None) -> np.ndarray:
+        """`fit(X, y).predict(X)`. Points that were fitted on raise fewer alarms than new ones."""
+        return self.fit(X, y).predict(X)
+
+    def _points(self, data: np.ndarray) -> Tensor:
+        return torch.from_numpy(data - self._origin).to(resolve_device(self.device))
+
+    def _candidates(self, normal: Tensor, anomalies: int, seed: int) -> list[Settings]:
+        c1, c2 = (None if isinstance(cost, str) else float(cost) for cost in (self.c1, self.c2))
+        median = median_gamma(normal, seeded(seed))
+        base = Settings(median, 1.0, float(self.p), c1, c2, self.backend, self.rank, self.tol, self.max_iter, seed)
+        options = candidates(base, anomalies, self.gamma, self.margin_weight)
+        if anomalies and self.margin_weight == "auto":
+            # Close to the label-free boundary, for data on which every bolder one lets far points in.
+            options.append(replace(options[0], nu=1.02, gamma=NARROW * median if self.gamma == "auto" else options[0].gamma))
+        return options
+
+    def _calibrate(
+        self, points: Tensor, anomalous: np.ndarray, folds: np.ndarray, options: list[Settings]
+    ) -> tuple[Settings, float]:
+        """The settings to use, and their threshold on d(x) less its value infinitely far away."""
+        # Large data has enough points in one fold.
+        used = folds < (FOLDS if len(points) <= EXACT_POINTS else 1)
+        held_out = [_held_out(points, anomalous, folds, used, settings) for settings in options]
+        calibrations = [calibrate(scores[~anomalous[used]]) for scores in held_out]
+        thresholds = [calibration.threshold(self.false_alarm_rate) for calibration in calibrations]
+        sound = [index for index, value in enumerate(thresholds) if value < -NEAREST_TO_FAR]
+        sound = sound or [int(np.argmin(thresholds))]
+        best = sound[choose([held_out[index] for index in sound], anomalous[used])]
+
+        if shortfall := calibrations[best].shortfall(self.false_alarm_rate):
+            warnings.warn(shortfall, stacklevel=3)
+        elif thresholds[best] > -NEAREST_TO_FAR:
+            warnings.warn(
+                f"About {np.mean(calibrations[best].scores > -NEAREST_TO_FAR):.0%} of normal points score like a point "
+                "far from all data, and so will raise alarms. Lower gamma or margin_weight, or raise rank.",
+                stacklevel=3,
+            )
+        return options[best], min(thresholds[best], -NEAREST_TO_FAR)
+
+
+def _held_out(
+    points: Tensor, anomalous: np.ndarray, folds: np.ndarray, used: np.ndarray, settings: Settings
+) -> np.ndarray:
+    """d(x) - d(infinity) for the `used` points, each by a boundary fitted without its fold."""
+    scores = np.empty(len(points))
+    for fold in np.unique(folds[used]):
+        fitted = folds != fold
+        boundary = fit_boundary(points[fitted & ~anomalous], points[fitted & anomalous], settings)
+        scores[~fitted] = -2 * boundary.centre(points[~fitted]).cpu().numpy()
+    return scores[used]
+
+
+def _known_anomalies(y: ArrayLike | None, data: np.ndarray) -> np.ndarray:
+    if y is None:
+        return np.zeros(len(data), dtype=bool)
+    labels = column_or_1d(y)
+    check_consistent_length(data, labels)
+    anomalous = np.asarray(labels == -1, dtype=bool)
+    if not (anomalous | (labels == 1)).all():
+        warnings.warn("y has values other than 1 (normal) and -1 (known anomaly); they count as normal.", stacklevel=3)
+    return anomalous

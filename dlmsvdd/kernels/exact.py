@@ -1,0 +1,34 @@
+"""The kernel matrix itself."""
+
+from dataclasses import dataclass
+
+from torch import Generator, Tensor
+
+from dlmsvdd.kernels.gaussian import KernelSum, by_blocks, gaussian, kernel_sum
+
+STORED_BYTES = 2**30  # a larger matrix is recomputed block by block at each use
+
+
+@dataclass(frozen=True)
+class ExactGram:
+    points: Tensor
+    gamma: float
+    matrix: Tensor | None
+
+    def product(self, weights: Tensor) -> Tensor:
+        return self.centre(weights)(self.points) if self.matrix is None else self.matrix @ weights
+
+    def row(self, index: int) -> Tensor:
+        if self.matrix is None:
+            return gaussian(self.points[index : index + 1], self.points, self.gamma)[0]
+        return self.matrix[index]
+
+    def centre(self, weights: Tensor) -> KernelSum:
+        return kernel_sum(self.points, weights, self.gamma)
+
+
+def exact(points: Tensor, gamma: float, rank: int, generator: Generator) -> ExactGram:
+    if len(points) ** 2 * points.element_size() > STORED_BYTES:
+        return ExactGram(points, gamma, None)
+    matrix = by_blocks(lambda block: gaussian(block, points, gamma), points, len(points))
+    return ExactGram(points, gamma, matrix.fill_diagonal_(1))

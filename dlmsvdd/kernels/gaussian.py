@@ -1,0 +1,83 @@
+"""The Gaussian kernel k(a, b) = exp(-gamma |a - b|^2), and sums of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Generator, Tensor
+
+BLOCK_ENTRIES = 2**22  # entries of a kernel matrix held at once
+LOWEST_EXPONENT = -60.0  # keeps float32 clear of denormals, which are slow
+MEDIAN_SAMPLE = 1024
+
+
+def squared_distances(a: Tensor, b: Tensor) -> Tensor:
+    """(m, d), (n, d) -> (m, n)."""
+    return torch.addmm(a.square().sum(1, keepdim=True) + b.square().sum(1), a, b.T, alpha=-2).clamp_min(0)
+
+
+def gaussian(a: Tensor, b: Tensor, gamma: float) -> Tensor:
+    """(m, d), (n, d) -> (m, n)."""
+    return (squared_distances(a, b) * -gamma).clamp_min(LOWEST_EXPONENT).exp()
+
+
+def by_blocks(function: Callable[[Tensor], Tensor], rows: Tensor, width: int) -> Tensor:
+    """Apply `function` to as many rows at a time as keep a (rows, width) buffer small."""
+    step = max(1, BLOCK_ENTRIES // max(1, width))
+    first = function(rows[:step])
+    if len(rows) <= step:
+        return first
+    result = first.new_empty(len(rows), *first.shape[1:])
+    result[:step] = first
+    for start in range(step, len(rows), step):
+        result[start : start + step] = function(rows[start : start + step])
+    return result
+
+
+def sample_rows(points: Tensor, count: int, generator: Generator) -> Tensor:
+    """At most `count` distinct rows, chosen uniformly."""
+    if len(points) <= count:
+        return points
+    return points[torch.randperm(len(points), generator=generator, device="cpu")[:count].to(points.device)]
+
+
+def median_gamma(points: Tensor, generator: Generator) -> float:
+    """One over the median squared distance between distinct points; 1 when all are the same."""
+    distances = torch.pdist(sample_rows(points, MEDIAN_SAMPLE, generator).double()).square()
+    distances = distances[distances > 0]
+    return 1 / float(distances.quantile(0.5)) if len(distances) else 1.0
+
+
+@dataclass(frozen=True)
+class KernelSum:
+    """x -> sum_i weights_i k(points_i, x)."""
+
+    points: Tensor
+    weights: Tensor
+    gamma: Tensor
+
+    def __call__(self, x: Tensor) -> Tensor:
+        points, weights, gamma = self.points.to(x.dtype), self.weights.to(x.dtype), float(self.gamma)
+        return by_blocks(lambda block: gaussian(block, points, gamma) @ weights, x, len(points))
+
+    def log(self, x: Tensor) -> Tensor:
+        """The logarithm of the sum, which does not underflow however far x is. Needs positive weights."""
+        points, gamma = self.points.to(x.dtype), float(self.gamma)
+        bias = self.weights.log().to(x.dtype) - gamma * points.square().sum(1)
+
+        def log_sum(block: Tensor) -> Tensor:
+            exponents = torch.addmm(bias, block, points.T, alpha=2 * gamma)  # lacks -gamma |x|^2, added below
+            top = exponents.detach().amax(1, keepdim=True)
+            total = exponents.sub_(top).clamp_min_(LOWEST_EXPONENT).exp_().sum(1)
+            return total.log() + top[:, 0] - gamma * block.square().sum(1)
+
+        return by_blocks(log_sum, x, len(points))
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {"points": self.points, "weights": self.weights, "gamma": self.gamma}
+
+
+def kernel_sum(points: Tensor, weights: Tensor, gamma: float) -> KernelSum:
+    """The sum over the points whose weight is not zero."""
+    used = weights != 0
+    return KernelSum(points[used], weights[used], torch.tensor(gamma, dtype=torch.float64, device=points.device))
