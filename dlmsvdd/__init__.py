@@ -1,1 +1,42 @@
-"""Image anomaly detection with a deep large-margin lp-SVDD boundary."""
+"""Image anomaly detection with a deep large-margin lp-SVDD boundary.
+
+The names in `__all__` are the public interface; every module under this package is internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from dlmsvdd.errors import ConfigError, DataError, DlmsvddError, ImageError, ModelError, TrainingWarning
+
+if TYPE_CHECKING:
+    from dlmsvdd.boundary.estimator import LpSVDD
+    from dlmsvdd.config import Config
+    from dlmsvdd.detector import Detector
+    from dlmsvdd.results import Region, Result
+
+__all__ = [
+    "Config",
+    "ConfigError",
+    "DataError",
+    "Detector",
+    "DlmsvddError",
+    "ImageError",
+    "LpSVDD",
+    "ModelError",
+    "Region",
+    "Result",
+    "TrainingWarning",
+]
+
+# Imported on first use, because torch takes seconds to load.
+_LAZY = {"Config": "config", "Detector": "detector", "LpSVDD": "boundary.estimator", "Region": "results", "Result": "results"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'dlmsvdd' has no attribute {name!r}")
+    return getattr(import_module(f"dlmsvdd.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

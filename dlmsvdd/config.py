@@ -1,6 +1,8 @@
 """The one configuration that Python, the command line and HTTP share. Importing it does not import torch."""
 
+import os
 from collections.abc import Mapping
+from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -14,16 +16,31 @@ def _not_bool(value: Any) -> Any:
     return value
 
 
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
 Auto = Literal["auto"]
 Integer = Annotated[int, BeforeValidator(_not_bool)]
 Number = Annotated[float, BeforeValidator(_not_bool)]
-Positive = Annotated[Number, Field(gt=0)]
+Positive = Annotated[Number, Field(ge=1e-12, le=1e12)]
 Rate = Annotated[Number, Field(gt=0, lt=1)]
+Share = Annotated[Number, Field(ge=0, le=1)]
 Side = Annotated[Integer, Field(ge=32, le=2048)]
+Name = Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)]
+View = Literal["image", "patch"]
 
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": {},
-    "paper": {"backbone": "resnet50.a1_in1k"},
+    "accurate": {"backbone": "facebook/dinov2-small", "image_size": 280},
+    "paper": {
+        "backbone": "resnet50.a1_in1k",
+        "image_size": 224,
+        "epochs": 10,
+        "training": {"stages": "all", "learning_rate": 1e-5},
+        "boundary": {"margin_weight": 1.2, "gamma": "median", "label_free_weight": 0},
+        "views": {"patch": {"weight": 0}},
+    },
 }
 
 
@@ -31,25 +48,59 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class Config(Section):
-    """Training settings. A key that is not given takes its value from `preset`."""
+class KernelConfig(Section):
+    backend: Literal["auto", "exact", "nystrom", "rff", "rpcholesky"] = "auto"
+    rank: Annotated[Integer, Field(ge=2, le=8192)] = 512
 
-    preset: Literal["fast", "paper"] = "fast"
-    backbone: str = "resnet18.a1_in1k"
-    weights: str | None = None
+
+class BoundaryConfig(Section):
+    p: Annotated[Number, Field(gt=1, le=16)] = 2.0
+    margin_weight: Annotated[Number, Field(gt=0, le=1000)] | Auto = "auto"
+    c1: Positive | Auto = "auto"
+    c2: Positive | Auto = "auto"
+    gamma: Positive | Literal["auto", "median"] = "auto"
+    tol: Positive = 1e-6
+    label_free_weight: Share | Auto = "auto"
+
+
+class TrainingConfig(Section):
+    stages: Annotated[Integer, Field(ge=0)] | Literal["all"] = 1
+    learning_rate: Annotated[Number, Field(gt=0, le=1)] = 1e-4
+    batch_size: Annotated[Integer, Field(ge=1, le=4096)] = 32
+    temperature: Positive = 1.0
+    cache_mb: Annotated[Integer, Field(ge=0)] = 2048
+
+
+class ViewConfig(Section):
+    weight: Share | Auto = "auto"
+    bank_size: Annotated[Integer, Field(ge=16, le=20_000)] = 2000
+    kernel: KernelConfig | None = None
+
+
+class ViewsConfig(Section):
+    image: ViewConfig = ViewConfig()
+    patch: ViewConfig = ViewConfig()
+
+
+class Config(Section):
+    """Training settings, described in docs/configuration.md. A key that is not given takes its value from `preset`."""
+
+    preset: Literal["fast", "accurate", "paper"] = "fast"
+    backbone: Name = "resnet18.a1_in1k"
+    weights: Name | None = None
     image_size: Side | tuple[Side, Side] = 256
+    tiles: Annotated[Integer, Field(ge=1, le=16)] = 1
+    ignore_mask: Name | None = None
+    min_defect_area: Annotated[Integer, Field(ge=0, le=10**9)] = 0
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     seed: Annotated[Integer, Field(ge=0, lt=2**32)] = 0
     false_alarm_rate: Rate = 0.05
+    review_rate: Rate | None = None
     epochs: Annotated[Integer, Field(ge=0, le=1000)] | Auto = "auto"
-
-    @model_validator(mode="before")
-    @classmethod
-    def _fill_from_preset(cls, given: Any) -> Any:
-        if not isinstance(given, Mapping):
-            return given
-        preset = given.get("preset", "fast")
-        return merge(PRESETS.get(preset, {}), given) if isinstance(preset, str) else given
+    training: TrainingConfig = TrainingConfig()
+    boundary: BoundaryConfig = BoundaryConfig()
+    kernel: KernelConfig = KernelConfig()
+    views: ViewsConfig = ViewsConfig()
 
     @classmethod
     def parse(cls, settings: "Self | Mapping[str, Any] | None") -> Self:
@@ -59,13 +110,79 @@ class Config(Section):
         try:
             return cls.model_validate({} if settings is None else settings)
         except ValidationError as error:
-            raise ConfigError(str(error)) from None
+            raise ConfigError(_explain(error)) from None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_from_preset(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        preset = given.get("preset", "fast")
+        return merge(PRESETS.get(preset, {}) if isinstance(preset, str) else {}, given)
+
+    @model_validator(mode="after")
+    def _refuse_contradictions(self) -> Self:
+        if self.review_rate is not None and self.review_rate <= self.false_alarm_rate:
+            raise ValueError(f"review_rate must be above false_alarm_rate, which is {self.false_alarm_rate:g}")
+        weights = self.views.image.weight, self.views.patch.weight
+        if weights == (0, 0):
+            raise ValueError("views.image.weight and views.patch.weight cannot both be 0")
+        idle = {
+            "training.": "epochs is 0" if self.epochs == 0 else None,
+            "epochs": "training.stages is 0" if self.training.stages == 0 and self.epochs != 0 else None,
+            "kernel.rank": "kernel.backend is exact" if self.kernel.backend == "exact" else None,
+        }
+        if weights[1] == 0 or weights == (1, "auto"):
+            keys = ("tiles", "min_defect_area", "views.patch.bank_size", "views.patch.kernel")
+            idle |= dict.fromkeys(keys, "the patch view has no weight")
+        if weights[0] == 0 or weights == ("auto", 1):
+            idle |= dict.fromkeys(("views.image.bank_size", "views.image.kernel"), "the image view has no weight")
+        for key in changed_keys(self):
+            for prefix, reason in idle.items():
+                if reason and key.startswith(prefix) and (key, self.training.stages) != ("training.stages", 0):
+                    raise ValueError(f"{key} would have no effect, because {reason}")
+        return self
+
+
+def changed_keys(config: Config) -> list[str]:
+    """The dotted keys whose values are not the preset's."""
+    usual = _flat(merge(Config.model_construct().model_dump(), PRESETS[config.preset]))
+    return [key for key, value in _flat(config.model_dump()).items() if key != "preset" and value != usual.get(key)]
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Lay `changes` over `base`, section by section."""
+    """Lay `changes` over `base`, section by section. A dotted key, such as `kernel.rank`, reaches into a section."""
     merged = dict(base)
     for key, value in changes.items():
+        if isinstance(key, str) and "." in key:
+            key, rest = key.split(".", 1)
+            value = {rest: value}
         below = merged.get(key)
-        merged[key] = merge(below, value) if isinstance(below, Mapping) and isinstance(value, Mapping) else value
+        merged[key] = merge(below if isinstance(below, Mapping) else {}, value) if isinstance(value, Mapping) else value
     return merged
+
+
+def _flat(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in section.items():
+        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
+    return flat
+
+
+def _explain(error: ValidationError) -> str:
+    """One sentence a key. pydantic reports each branch of a union apart, under a name that is no key."""
+    views = {view: {"kernel": KernelConfig().model_dump()} for view in ViewsConfig.model_fields}
+    keys = list(_flat(merge(Config.model_construct().model_dump(), {"views": views})))
+    faults: dict[str, list[str]] = {}
+    for fault in error.errors():
+        key, message = ".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")
+        if fault["type"] == "extra_forbidden":
+            near = [known for known in keys if known.endswith(f".{key}")] or get_close_matches(key, keys, 1, 0.7)
+            faults[f"unknown setting {key!r}"] = [f"did you mean {near[0]}?"] if near else []
+        elif not key:
+            faults[message if fault["type"] == "value_error" else "the settings must be keys with values"] = []
+        else:
+            key = next((known for known in keys if key.startswith(f"{known}.")), key)
+            message = "expected a section of keys" if fault["type"] == "model_type" else message
+            faults.setdefault(f"{key} cannot be {fault['input']!r:.60}", []).append(message.replace("Input", "it"))
+    return "; ".join(": ".join(filter(None, [what, ", or ".join(dict.fromkeys(why))])) for what, why in faults.items())

@@ -19,3 +19,7 @@ class ImageError(DlmsvddError):
 
 class ModelError(DlmsvddError):
     """A model folder that is missing, damaged or cannot be written."""
+
+
+class TrainingWarning(UserWarning):
+    """Something about the data or the settings that makes a model less good than it could be."""

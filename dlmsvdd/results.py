@@ -1,8 +1,11 @@
 """What scoring returns: the same record in Python, on the command line and over HTTP."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
+
+if TYPE_CHECKING:
+    import numpy as np
 
 Verdict = Literal["normal", "review", "anomalous"]
 
@@ -10,17 +13,37 @@ Verdict = Literal["normal", "review", "anomalous"]
 class Region(BaseModel):
     """A suspect area. `box` is (x0, y0, x1, y1) in pixels of the upright original, ends exclusive."""
 
-    model_config = ConfigDict(frozen=True)
-
     box: tuple[int, int, int, int]
     area: int
     score: float
+
+
+class Heatmap(BaseModel):
+    """Local scores, as rows of a grid that is spread evenly over the upright original of this width and height."""
+
+    width: int
+    height: int
+    values: list[list[float]]
+
+    def array(self) -> "np.ndarray":
+        """A score for each pixel of the original: float32, (height, width)."""
+        from dlmsvdd.heat import resample
+
+        return resample(self.values, (self.height, self.width))
+
+
+class Neighbour(BaseModel):
+    """A good training image, by its name in the training data."""
+
+    file: str
+    distance: float
 
 
 class Result(BaseModel):
     """The outcome for one image. Higher scores are more anomalous.
 
     An image that could not be read has `error` set and None in every other field but `file`.
+    `heatmap` and `nearest` are None unless they were asked for.
     """
 
     file: str
@@ -30,4 +53,6 @@ class Result(BaseModel):
     verdict: Verdict | None = None
     regions: list[Region] | None = None
     warnings: list[str] | None = None
+    heatmap: Heatmap | None = None
+    nearest: list[Neighbour] | None = None
     error: str | None = None

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from dlmsvdd.boundary.fit import EXACT_POINTS, Settings, fit_boundary, seeded
 from dlmsvdd.boundary.frank_wolfe import MAX_STEPS
-from dlmsvdd.boundary.selection import NARROW, candidates, choose
+from dlmsvdd.boundary.selection import NARROW, candidates, choose, usual_settings
 from dlmsvdd.calibration import calibrate
 from dlmsvdd.data.splits import FOLDS, assign_folds
 from dlmsvdd.devices import resolve_device
@@ -155,7 +155,7 @@ class LpSVDD(OutlierMixin, BaseEstimator):
         c1, c2 = (None if isinstance(cost, str) else float(cost) for cost in (self.c1, self.c2))
         median = median_gamma(normal, seeded(seed))
         base = Settings(median, 1.0, float(self.p), c1, c2, self.backend, self.rank, self.tol, self.max_iter, seed)
-        options = candidates(base, anomalies, self.gamma, self.margin_weight)
+        options = candidates(base, usual_settings(anomalies), self.gamma, self.margin_weight)
         if anomalies and self.margin_weight == "auto":
             # Close to the label-free boundary, for data on which every bolder one lets far points in.
             options.append(replace(options[0], nu=1.02, gamma=NARROW * median if self.gamma == "auto" else options[0].gamma))

@@ -14,28 +14,24 @@ MAX_NU = 30.0
 FEWEST_TO_COMPARE = 4  # anomalies; with fewer, cross-validation is noise
 
 
-def usual_margin_weight(anomalies: int) -> float:
-    """The more anomalies are known, the more weight they can bear."""
-    return min(MAX_NU, 1 + 0.6 * anomalies)
+def usual_settings(anomalies: int) -> tuple[float, float]:
+    """Gamma, as a multiple of the median heuristic, and nu. The more anomalies are known, the more weight they bear."""
+    return WIDE if anomalies else NARROW, min(MAX_NU, 1 + 0.6 * anomalies)
 
 
-def candidates(
-    base: Settings, anomalies: int, gamma: float | str, nu: float | str, *, width: float = WIDE
-) -> list[Settings]:
-    """The usual settings first, then their neighbours. `base.gamma` is the median heuristic.
+def candidates(base: Settings, usual: tuple[float, float], gamma: float | str, nu: float | str) -> list[Settings]:
+    """The `usual` settings first, then their neighbours. `base.gamma` is the median heuristic.
 
-    `gamma` is a number, "median" or "auto"; `nu` is a number or "auto". Only "auto" is varied.
+    `gamma` is a number, "median" or "auto"; `nu` is a number or "auto". Only "auto" is varied, and nothing is when
+    the usual nu is 1, which means that there are no anomalies to compare on.
     """
-    factors = [width, width / 2, width * 2] if anomalies else [NARROW]
-    if gamma == "auto":
-        gammas = [base.gamma * factor for factor in factors]
-    else:
-        gammas = [base.gamma if gamma == "median" else float(gamma)]
-    if not anomalies:
-        return [replace(base, gamma=gammas[0], nu=1.0)]
-    usual = usual_margin_weight(anomalies)
-    nus = [usual, 1 + (usual - 1) / 4] if nu == "auto" else [float(nu)]
-    return [replace(base, gamma=value, nu=weight) for weight in nus for value in gammas]
+    width = base.gamma * usual[0] if gamma == "auto" else base.gamma if gamma == "median" else float(gamma)
+    if usual[1] == 1:
+        return [replace(base, gamma=width, nu=1.0)]
+    first = replace(base, gamma=width, nu=usual[1] if nu == "auto" else float(nu))
+    gammas = [replace(first, gamma=width * factor) for factor in (0.5, 2)] if gamma == "auto" else []
+    nus = [replace(first, nu=1 + (first.nu - 1) / 4)] if nu == "auto" else []
+    return [first, *gammas, *nus]
 
 
 def choose(held_out: Sequence[np.ndarray], anomalous: np.ndarray) -> int:

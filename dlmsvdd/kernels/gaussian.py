@@ -60,19 +60,6 @@ class KernelSum:
         points, weights, gamma = self.points.to(x.dtype), self.weights.to(x.dtype), float(self.gamma)
         return by_blocks(lambda block: gaussian(block, points, gamma) @ weights, x, len(points))
 
-    def log(self, x: Tensor) -> Tensor:
-        """The logarithm of the sum, which does not underflow however far x is. Needs positive weights."""
-        points, gamma = self.points.to(x.dtype), float(self.gamma)
-        bias = self.weights.log().to(x.dtype) - gamma * points.square().sum(1)
-
-        def log_sum(block: Tensor) -> Tensor:
-            exponents = torch.addmm(bias, block, points.T, alpha=2 * gamma)  # lacks -gamma |x|^2, added below
-            top = exponents.detach().amax(1, keepdim=True)
-            total = exponents.sub_(top).clamp_min_(LOWEST_EXPONENT).exp_().sum(1)
-            return total.log() + top[:, 0] - gamma * block.square().sum(1)
-
-        return by_blocks(log_sum, x, len(points))
-
     def tensors(self) -> dict[str, Tensor]:
         return {"points": self.points, "weights": self.weights, "gamma": self.gamma}
 

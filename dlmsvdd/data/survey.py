@@ -1,0 +1,97 @@
+"""One pass over the training images: which can be used, which belong together, and how bright they can be."""
+
+import hashlib
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dlmsvdd.data.decode import decode, decode_mask
+from dlmsvdd.data.intensity import IntensityScale, value_range
+from dlmsvdd.data.samples import Dataset, Sample, Skipped
+from dlmsvdd.errors import DataError, ImageError
+from dlmsvdd.progress import Progress, track
+
+FEWEST_GOOD = 5
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The usable samples, in an order that depends on their pixels and not on their names."""
+
+    samples: list[Sample]
+    sizes: np.ndarray  # (n, 2): height, width
+    groups: np.ndarray  # equal for samples that must stay on one side of a split
+    anomalous: np.ndarray
+    intensity: IntensityScale
+    skipped: list[Skipped]
+    data_hash: str
+
+
+@dataclass(frozen=True)
+class _Seen:
+    sample: Sample
+    size: tuple[int, int]
+    values: tuple[str, float, float]
+    mask_digest: str
+
+
+def survey(dataset: Dataset, progress: Progress) -> Survey:
+    copies: dict[str, list[_Seen]] = defaultdict(list)
+    skipped = list(dataset.skipped)
+    for sample in track(dataset.samples, len(dataset.samples), "reading", progress):
+        try:
+            pixels = decode(sample.source)
+        except ImageError as error:
+            skipped.append(Skipped(sample.name, str(error)))
+            continue
+        size, mask_digest = (pixels.shape[0], pixels.shape[1]), ""
+        if sample.mask is not None:
+            try:
+                mask_digest = _digest(decode_mask(sample.mask, size))
+            except ImageError as error:
+                skipped.append(Skipped(f"the mask of {sample.name}", f"{error}; the image is used without it"))
+                sample = replace(sample, mask=None)
+        copies[_digest(pixels)].append(_Seen(sample, size, value_range(pixels), mask_digest))
+
+    used: list[_Seen] = []
+    whole = hashlib.sha256()
+    for digest, same in sorted(copies.items()):
+        first, *others = sorted(same, key=lambda seen: seen.sample.mask is None)
+        if any(other.sample.anomalous != first.sample.anomalous for other in others):
+            skipped += [Skipped(seen.sample.name, "the same picture is labelled both good and defective") for seen in same]
+            continue
+        skipped += [Skipped(other.sample.name, f"a copy of {first.sample.name}") for other in others]
+        used.append(first)
+        whole.update(repr((digest, first.sample.kind, first.mask_digest, first.sample.group)).encode())
+
+    samples = [seen.sample for seen in used]
+    firsts: dict[str, int] = {}
+    groups = np.array([i if s.group is None else firsts.setdefault(s.group, i) for i, s in enumerate(samples)])
+    anomalous = np.array([sample.anomalous for sample in samples], dtype=bool)
+    _check_enough(groups[~anomalous], skipped)
+    intensity = IntensityScale.fit(seen.values for seen in used)
+    sizes = np.array([seen.size for seen in used])
+    return Survey(samples, sizes, groups, anomalous, intensity, skipped, whole.hexdigest())
+
+
+def _digest(pixels: np.ndarray) -> str:
+    if pixels.ndim == 3 and all(np.array_equal(pixels[..., 0], plane) for plane in np.moveaxis(pixels, 2, 0)[1:]):
+        pixels = pixels[..., :1]  # grey, however it was saved
+    digest = hashlib.sha256(repr((pixels.shape, pixels.dtype.name)).encode())
+    digest.update(np.ascontiguousarray(pixels).data)
+    return digest.hexdigest()
+
+
+def _check_enough(good_groups: np.ndarray, skipped: list[Skipped]) -> None:
+    if len(good_groups) < FEWEST_GOOD:
+        examples = "; ".join(f"{item.file} ({item.reason})" for item in skipped[:3])
+        raise DataError(
+            f"training needs at least {FEWEST_GOOD} different good images, and the data has {len(good_groups)}"
+            + (f". {len(skipped)} skipped, such as: {examples}" if skipped else "")
+        )
+    if len(set(good_groups)) < 2:
+        raise DataError(
+            "every good image has the same `group`, so none can be held out to set the threshold. "
+            "Give each physical part its own group, or leave the column out"
+        )

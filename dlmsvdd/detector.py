@@ -1,0 +1,154 @@
+"""Train on images, save, load and score."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+from PIL import Image
+
+from dlmsvdd.config import Config
+from dlmsvdd.data.decode import ImageSource, decode
+from dlmsvdd.data.supplied import Data, Images, name_images, open_data
+from dlmsvdd.devices import resolve_device
+from dlmsvdd.errors import ConfigError, ModelError, TrainingWarning
+from dlmsvdd.evaluation import Evaluation, evaluate
+from dlmsvdd.model.model import Model
+from dlmsvdd.model.saved import load_model, save_model
+from dlmsvdd.progress import Progress, silent, track
+from dlmsvdd.record import Record
+from dlmsvdd.results import Result
+from dlmsvdd.training.pipeline import train
+
+MOST_NEIGHBOURS = 100
+
+
+class Detector:
+    """An image anomaly detector. Once trained or loaded, it may score from several threads at once.
+
+    >>> Detector({"false_alarm_rate": 0.01}).fit("plates/").save("plates-model")  # doctest: +SKIP
+    >>> Detector.load("plates-model").score("new.png")[0].verdict  # doctest: +SKIP
+    'normal'
+    """
+
+    def __init__(self, config: Config | Mapping[str, Any] | None = None) -> None:
+        self._config = Config.parse(config)
+        self._model: Model | None = None
+
+    @classmethod
+    def load(cls, path: str | os.PathLike, *, device: str = "auto") -> Self:
+        """Open a saved model, on any device and with no network. Raises ModelError if it is damaged."""
+        return cls._of(load_model(Path(path), resolve_device(device)))
+
+    @property
+    def config(self) -> Config:
+        return self._config
+
+    @property
+    def threshold(self) -> float:
+        """Scores above this are anomalous."""
+        return self._trained.threshold
+
+    @property
+    def record(self) -> Record:
+        """The training data, what was chosen and on what evidence, and any warnings."""
+        model = self._trained
+        record, defects = model.record.model_copy(deep=True), model.defect_scores
+        record.metrics["recall"] = float(np.mean(defects > model.threshold)) if len(defects) else None
+        if shortfall := model.calibration.shortfall(model.config.false_alarm_rate):
+            trained = " A trained network calibrates on a fifth of the good images; with epochs 0 all of them count."
+            record.warnings.insert(0, shortfall + trained * any(each.tuned for each in record.boundaries))
+        return record
+
+    def fit(
+        self, data: Data, *, normal: Sequence[str] = (), all_normal: bool = False, progress: Progress = silent
+    ) -> Self:
+        """Train on a folder, manifest or ZIP, on a list of good images, or on a mapping from label to images.
+
+        `normal` names further folders or labels that are good. `progress(phase, done, total)` may raise to cancel.
+        Unreadable images are listed in `record.skipped`, and each of `record.warnings` is also a TrainingWarning.
+        """
+        with open_data(data, "train", normal, all_normal) as dataset:
+            self._model = train(dataset, self._config, progress)
+        for message in self.record.warnings:
+            warnings.warn(message, TrainingWarning, stacklevel=2)
+        return self
+
+    def save(self, path: str | os.PathLike) -> Self:
+        """Write a model folder. One that is already there stays whole until the new one is complete."""
+        save_model(self._trained, Path(path))
+        return self
+
+    def score(
+        self,
+        images: Images,
+        *,
+        names: Sequence[str] | None = None,
+        heatmaps: bool = False,
+        why: int = 0,
+        progress: Progress = silent,
+    ) -> list[Result]:
+        """A result for each path, file's bytes, Pillow image or array, in order. A folder stands for its images.
+
+        `why` is how many of the nearest good training images to name. An unreadable image gets a result with `error`.
+        """
+        model, named = self._trained, name_images(images, names)
+        if heatmaps and not model.locates:
+            raise ConfigError("this model has no heat maps, because it was trained without the patch view")
+        if not isinstance(why, int | np.integer) or not 0 <= why <= MOST_NEIGHBOURS:
+            raise ConfigError(f"why must be a whole number from 0 to {MOST_NEIGHBOURS}, not {why!r}")
+        return list(track(model.score(named, heatmaps, int(why)), len(named), "scoring", progress))
+
+    def overlay(self, image: ImageSource, result: Result | None = None) -> Image.Image:
+        """The upright image under its heat map and regions. A `result` scored with `heatmaps` saves scoring again."""
+        from dlmsvdd.overlay import draw_overlay, to_picture
+
+        pixels = decode(image)
+        if result is None or result.heatmap is None:
+            (result,) = self.score([pixels], heatmaps=True)
+        return draw_overlay(to_picture(pixels, self._trained.extractor.preprocessing.intensity), result)
+
+    def evaluate(
+        self,
+        data: Data,
+        *,
+        report: str | os.PathLike | None = None,
+        normal: Sequence[str] = (),
+        all_normal: bool = False,
+        progress: Progress = silent,
+    ) -> Evaluation:
+        """Measure the model on labelled images that it was not trained on. `report` is an HTML file to write."""
+        with open_data(data, "test", normal, all_normal) as dataset:
+            evaluation, outcomes = evaluate(self._trained, dataset, progress)
+            if report is not None:
+                from dlmsvdd.report.page import write_report
+
+                write_report(Path(report), self._trained, evaluation, outcomes)
+        return evaluation
+
+    def with_rates(
+        self, *, false_alarm_rate: float | None = None, review_rate: float | Literal["keep"] | None = "keep"
+    ) -> Self:
+        """The same model with another threshold or review band; scores do not change. None removes the band."""
+        changes: dict[str, float | None] = {} if review_rate == "keep" else {"review_rate": review_rate}
+        if false_alarm_rate is not None:
+            changes["false_alarm_rate"] = false_alarm_rate
+        changed = self._of(replace(self._trained, config=Config.parse(self._config.model_dump() | changes)))
+        if false_alarm_rate is not None and (shortfall := self._trained.calibration.shortfall(changed.config.false_alarm_rate)):
+            warnings.warn(shortfall, TrainingWarning, stacklevel=2)
+        return changed
+
+    @classmethod
+    def _of(cls, model: Model) -> Self:
+        detector = cls(model.config)
+        detector._model = model
+        return detector
+
+    @property
+    def _trained(self) -> Model:
+        if self._model is None:
+            raise ModelError("this Detector is not trained: call fit, or use Detector.load")
+        return self._model

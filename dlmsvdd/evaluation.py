@@ -1,0 +1,119 @@
+"""How well a model does on labelled images."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import BaseModel
+from sklearn.metrics import average_precision_score
+
+from dlmsvdd.data.decode import decode_mask
+from dlmsvdd.data.samples import Dataset, Sample, Skipped
+from dlmsvdd.errors import DataError, ImageError
+from dlmsvdd.heat import resample
+from dlmsvdd.model.model import Model
+from dlmsvdd.progress import Progress, track
+from dlmsvdd.ranking import auroc, auroc_interval
+from dlmsvdd.results import Heatmap, Result
+
+PIXEL_GRID = 256  # every image counts as this many pixels a side, so a large one weighs no more than a small one
+BINS = 2**16
+
+
+class KindResult(BaseModel):
+    count: int
+    recall: float
+    auroc: float | None
+
+
+class Evaluation(BaseModel):
+    """Fractions. One is None when the data cannot give it, as AUROC without both good and defective images."""
+
+    auroc: float | None
+    auroc_interval: tuple[float, float] | None
+    average_precision: float | None
+    pixel_auroc: float | None
+    false_alarm_rate: float | None
+    recall: float | None
+    threshold: float
+    counts: dict[str, int]
+    kinds: dict[str, KindResult]
+    readings: list[str]
+    skipped: list[Skipped]
+    unscored: list[Skipped]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    sample: Sample
+    score: float
+
+
+class PixelTally:
+    """Counts of good and faulty pixels by score, in bins fine enough to rank by, so that memory does not grow."""
+
+    def __init__(self) -> None:
+        self.counts = np.zeros((2, BINS))
+
+    def add(self, heatmap: Heatmap, mask: np.ndarray | None) -> None:
+        size = PIXEL_GRID, PIXEL_GRID
+        bins = ((np.arcsinh(resample(heatmap.values, size)) + 16) * (BINS / 32)).clip(0, BINS - 1).astype(int)
+        faulty = np.zeros(size, bool) if mask is None else resample(mask, size) >= 0.5
+        self.counts += [np.bincount(bins[chosen], minlength=BINS) for chosen in (~faulty, faulty)]
+
+    def auroc(self) -> float | None:
+        good, bad = self.counts
+        return float(bad @ (good.cumsum() - good / 2) / good.sum() / bad.sum()) if good.any() and bad.any() else None
+
+
+def evaluate(model: Model, dataset: Dataset, progress: Progress) -> tuple[Evaluation, list[Outcome]]:
+    samples, skipped = dataset.samples, list(dataset.skipped)
+    with_masks = model.locates and any(sample.mask is not None for sample in samples)
+    results = model.score([(sample.name, sample.source) for sample in samples], with_masks, why=1)
+    outcomes, unscored, pixels, familiar = [], [], PixelTally(), 0
+    for sample, result in track(zip(samples, results, strict=True), len(samples), "scoring", progress):
+        if result.score is None:
+            unscored.append(Skipped(sample.name, result.error or ""))
+            continue
+        outcomes.append(Outcome(sample, result.score))
+        familiar += any(neighbour.distance < 1e-5 for neighbour in result.nearest or [])
+        try:
+            _tally(pixels, sample, result)
+        except ImageError as error:
+            skipped.append(Skipped(f"the mask of {sample.name}", str(error)))
+    if not outcomes:
+        causes = "; ".join(f"{item.file} ({item.reason})" for item in unscored[:3])
+        raise DataError(f"no image could be scored: {causes or 'the data holds none'}")
+
+    scores = np.array([outcome.score for outcome in outcomes])
+    kinds = np.array([outcome.sample.kind for outcome in outcomes])
+    bad = np.array([outcome.sample.anomalous for outcome in outcomes])
+    flagged, both = scores > model.threshold, bad.any() and not bad.all()
+    by_kind = {}
+    for kind in sorted(set(kinds[bad])):
+        members = kinds == kind
+        area = auroc(scores[members | ~bad], bad[members | ~bad]) if both else None
+        by_kind[str(kind)] = KindResult(count=members.sum(), recall=flagged[members].mean(), auroc=area)
+    evaluation = Evaluation(
+        auroc=auroc(scores, bad) if both else None,
+        auroc_interval=auroc_interval(scores, bad) if both else None,
+        average_precision=average_precision_score(bad, scores) if both else None,
+        pixel_auroc=pixels.auroc(),
+        false_alarm_rate=None if bad.all() else flagged[~bad].mean(),
+        recall=flagged[bad].mean() if bad.any() else None,
+        threshold=model.threshold,
+        counts={"normal": int((~bad).sum()), "anomalous": int(bad.sum())},
+        kinds=by_kind,
+        readings=dataset.readings,
+        skipped=skipped,
+        unscored=unscored,
+        warnings=[f"{familiar} of these images were trained on, so the figures are too kind."] if familiar else [],
+    )
+    return evaluation, outcomes
+
+
+def _tally(pixels: PixelTally, sample: Sample, result: Result) -> None:
+    """A defective image without a mask is left out: which of its pixels are good is unknown."""
+    if (heatmap := result.heatmap) is None or (sample.anomalous and sample.mask is None):
+        return
+    pixels.add(heatmap, None if sample.mask is None else decode_mask(sample.mask, (heatmap.height, heatmap.width)))

@@ -1,0 +1,1 @@
+"""From decoded pixels to the features that boundaries are drawn around."""

@@ -1,0 +1,111 @@
+"""A pretrained network, and which of its levels each view reads."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from pydantic import BaseModel, ConfigDict
+from torch import Tensor, nn
+
+from dlmsvdd.config import View
+from dlmsvdd.errors import ConfigError
+from dlmsvdd.features import from_timm, from_transformers
+from dlmsvdd.features.network import Levels, Network
+from dlmsvdd.features.origin import Origin
+from dlmsvdd.features.views import Size, image_view, patch_view
+
+PATCH_STRIDES = (4, 8, 16)  # of a pyramid's levels. Deeper ones know ImageNet's classes better than texture
+PATCH_DEPTHS = (5 / 12, 7 / 12, 9 / 12)  # of a plain transformer's blocks
+
+
+class Taps(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    patch: tuple[int, ...]
+    image: int
+    stride: int  # input pixels between patches
+    shift: float  # how far up and left of its cell's centre a patch looks, in cells
+    any_size: bool
+
+
+@dataclass(frozen=True)
+class Source:
+    """A view, as the pretrained network gives it or through a trained copy of its last stages."""
+
+    view: View
+    tail: Network | None = None
+
+
+class Backbone:
+    def __init__(self, network: Network, origin: Origin, taps: Taps, device: torch.device) -> None:
+        self.network = network.eval().requires_grad_(False).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.origin, self.taps, self.device = origin, taps, device
+
+    def reads(self, view: View) -> tuple[int, ...]:
+        return self.taps.patch if view == "patch" else (self.taps.image,)
+
+    def levels(self, pixels: Tensor, upto: int) -> Levels:
+        return self.network({0: pixels.to(self.device).contiguous(memory_format=torch.channels_last)}, upto)
+
+    def view(self, view: View, levels: Levels, size: Size) -> Tensor:
+        """(batch, rows, columns, width), for inputs of this size."""
+        grid = size[0] // self.taps.stride, size[1] // self.taps.stride
+        read = [levels[level] for level in self.reads(view)]
+        return patch_view(read, grid) if view == "patch" else image_view(read[0], grid)
+
+    @torch.no_grad()
+    def describe(self, pixels: Tensor, sources: Collection[Source]) -> dict[Source, Tensor]:
+        """Each source's view of (batch, 3, height, width) pixels, from one pass that stops at the last level needed."""
+        levels = self.levels(pixels, max(s.tail.start if s.tail else self.reads(s.view)[-1] for s in sources))
+        size = pixels.shape[2], pixels.shape[3]
+        return {s: self.view(s.view, s.tail(levels) if s.tail else levels, size) for s in sources}
+
+
+def fetch_backbone(name: str, weights: str | None, device: torch.device) -> Backbone:
+    """From the Hugging Face hub or its cache, a transformers folder, or a timm architecture with a weights file."""
+    architecture = from_timm.timm_name(name)
+    if architecture is None and Path(name).is_file():
+        raise ConfigError(f"backbone: '{name}' is a file. Name its architecture as `backbone`, and the file as `weights`")
+    if architecture is None and "/" not in name and not Path(name).is_dir():
+        raise ConfigError(f"backbone: {name!r} is not a timm model, a transformers model (owner/name) or a folder")
+    if architecture is None and weights is not None:
+        raise ConfigError("weights is for timm backbones; give a transformers model's folder as `backbone`")
+    try:
+        network, origin = from_timm.fetch(architecture, weights) if architecture else from_transformers.fetch(name)
+        taps = _probe(network.eval(), origin)
+    except Exception as error:  # the hub and the two libraries raise many kinds
+        cause = " ".join(str(error).split())[:400]
+        raise ConfigError(f"backbone {name!r} cannot be loaded: {cause}") from error
+    return Backbone(network, origin, taps, device)
+
+
+def rebuild_network(origin: Origin) -> Network:
+    """The architecture, with random weights."""
+    return (from_timm if origin.library == "timm" else from_transformers).rebuild(origin)
+
+
+@torch.no_grad()
+def _probe(network: Network, origin: Origin) -> Taps:
+    convolutions = [module for module in network.modules() if isinstance(module, nn.Conv2d)]
+    unit = convolutions[0].stride[0] if convolutions[0].stride[0] > 8 else 16
+    any_size, height, width = True, 7 * unit, 12 * unit
+    try:
+        levels = network({0: torch.zeros(1, 3, height, width)})
+    except (AssertionError, RuntimeError, ValueError):
+        any_size, (height, width) = False, origin.usual_size
+        levels = network({0: torch.zeros(1, 3, height, width)})
+    last = max(levels)
+    strides = {
+        level: round(width / output.shape[3]) if output.ndim == 4 else convolutions[0].stride[0]
+        for level, output in levels.items()
+        if level
+    }
+    if len(set(strides.values())) == 1:
+        patch = sorted({max(1, round(depth * last)) for depth in PATCH_DEPTHS})
+    else:
+        patch = sorted({min(reversed(strides), key=lambda level: abs(strides[level] - s)) for s in PATCH_STRIDES})
+    # A padded, strided convolution centres each output on the first pixel of its cell, not on the middle one.
+    padded = any(conv.stride[0] > 1 and conv.padding not in ((0, 0), "valid") for conv in convolutions)
+    shift = sum(strides[level] - 1 for level in patch) / (2 * len(patch) * strides[patch[-1]]) if padded else 0.0
+    return Taps(patch=tuple(patch), image=last, stride=strides[patch[-1]], shift=shift, any_size=any_size)

@@ -1,0 +1,77 @@
+"""Backbones from timm."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import timm
+from timm.models import FeatureListNet, load_state_dict
+from torch import Tensor, nn
+
+from dlmsvdd.errors import ConfigError
+from dlmsvdd.features.network import Network, Staged, Unstaged
+from dlmsvdd.features.origin import Origin
+
+
+def timm_name(backbone: str) -> str | None:
+    """The name as timm's registry has it, or None if that has no such architecture."""
+    name = backbone.removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("timm/")
+    return name if timm.is_model(name) else None
+
+
+def fetch(name: str, weights: str | None) -> tuple[Network, Origin]:
+    architecture = name.partition(".")[0]
+    plain: Any = timm.create_model(name, num_classes=0)
+    options: dict[str, Any] = {}
+    if hasattr(plain, "dynamic_img_size"):  # a vision transformer, which can give each block's output at any size
+        options = {"dynamic_img_size": True, "out_indices": list(range(len(plain.blocks)))}
+    overlay = {} if weights is None else {"state_dict": _checked_state(plain, name, Path(weights))}
+    model = timm.create_model(
+        name, pretrained=True, features_only=True, num_classes=0, pretrained_cfg_overlay=overlay, **options
+    )
+    card = plain.pretrained_cfg
+    origin = Origin(
+        library="timm",
+        architecture=architecture,
+        options=options,
+        mean=card["mean"],
+        std=card["std"],
+        usual_size=card["input_size"][1:],
+    )
+    return _network(model), origin
+
+
+def rebuild(origin: Origin) -> Network:
+    if not timm.is_model(origin.architecture):
+        raise ConfigError(f"this release of timm has no architecture {origin.architecture!r}")
+    return _network(timm.create_model(origin.architecture, features_only=True, num_classes=0, **origin.options))
+
+
+def _checked_state(plain: nn.Module, name: str, file: Path) -> dict[str, Tensor]:
+    """timm would leave layers random, without a word, if the file lacked them."""
+    if not file.expanduser().is_file():
+        raise ConfigError(f"weights: '{file}' is not a file")
+    try:
+        missing = plain.load_state_dict(load_state_dict(str(file.expanduser())), strict=False).missing_keys
+    except Exception as error:
+        raise ConfigError(f"weights: '{file}' does not hold weights of {name}: {str(error)[:200]}") from error
+    if missing:
+        raise ConfigError(f"weights: '{file}' lacks {len(missing)} tensors of {name}, such as {missing[0]!r}")
+    return plain.state_dict()
+
+
+def _network(model: Any) -> Network:
+    if not isinstance(model, FeatureListNet) or model.output_fmt != "NCHW":
+        return Unstaged(model, _read)
+    stages, pending = [], []
+    for name, module in model.items():
+        pending.append(module)
+        if name in model.return_layers:
+            stages.append(nn.Sequential(*pending))
+            pending = []
+    return Staged(stages)
+
+
+def _read(model: Any, pixels: Tensor) -> Sequence[Tensor]:
+    maps, widths = model(pixels), model.feature_info.channels()
+    return [grid if grid.shape[1] == width else grid.permute(0, 3, 1, 2) for grid, width in zip(maps, widths, strict=True)]

@@ -1,0 +1,44 @@
+"""Heat maps as pixels: resampled, cut into regions, and drawn over an image."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image
+from scipy import ndimage
+
+from dlmsvdd.results import Region
+
+FINENESS = 4  # regions are traced on a grid this many times finer than the heat map
+CORE = 0.3  # a region's edge lies this far from the threshold to its peak, since a strong defect's halo is wide
+MOST_REGIONS = 50
+
+
+def resample(values: ArrayLike, size: tuple[int, int]) -> np.ndarray:
+    """A grid at another (height, width), as float32."""
+    grid = Image.fromarray(np.asarray(values, dtype=np.float32))
+    return np.array(grid.resize(size[::-1], Image.Resampling.BILINEAR))
+
+
+def find_regions(heat: np.ndarray, size: tuple[int, int], level: float, min_area: int) -> list[Region]:
+    """The areas of an original of this size where `heat` is above `level`, highest first. The highest always counts."""
+    fine = resample(heat, (min(size[0], FINENESS * heat.shape[0]), min(size[1], FINENESS * heat.shape[1])))
+    fine = fine.astype(np.float64) - fine.max() + heat.max()  # resampling rounds the peak off
+    halos, count = ndimage.label(fine > level)
+    peaks = np.array([math.inf, *ndimage.maximum(fine, halos, range(1, count + 1))])
+    cores, _ = ndimage.label(fine >= level + CORE * (peaks[halos] - level))
+
+    down, across = size[0] / fine.shape[0], size[1] / fine.shape[1]
+    regions = []
+    for label, (rows, columns) in enumerate(ndimage.find_objects(cores), 1):
+        inside = cores[rows, columns] == label
+        box = (
+            math.floor(columns.start * across),
+            math.floor(rows.start * down),
+            min(size[1], math.ceil(columns.stop * across)),
+            min(size[0], math.ceil(rows.stop * down)),
+        )
+        area = max(1, round(inside.sum() * down * across))
+        regions.append(Region(box=box, area=area, score=fine[rows, columns][inside].max()))
+    regions.sort(key=lambda region: -region.score)
+    return ([region for region in regions if region.area >= min_area] or regions[:1])[:MOST_REGIONS]

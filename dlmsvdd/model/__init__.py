@@ -1,0 +1,1 @@
+"""A trained model: its boundaries, how their scores are combined, and its saved form."""

@@ -1,0 +1,132 @@
+"""A model as a manifest and named tensors. docs/models.md describes the format."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Literal
+
+import safetensors.torch
+import torch
+from pydantic import BaseModel, ValidationError
+from safetensors import SafetensorError
+from torch import Tensor
+
+from dlmsvdd.calibration import Calibration
+from dlmsvdd.config import Config, View
+from dlmsvdd.errors import ConfigError, ModelError
+from dlmsvdd.features.backbone import Backbone, Source, Taps, rebuild_network
+from dlmsvdd.features.extract import Extractor
+from dlmsvdd.features.looks import UsualLooks
+from dlmsvdd.features.origin import Origin
+from dlmsvdd.features.preprocess import Preprocessing
+from dlmsvdd.kernels.gaussian import KernelSum
+from dlmsvdd.kernels.protocol import Centre
+from dlmsvdd.kernels.rff import FourierSum
+from dlmsvdd.model.folder import MANIFEST, read_folder, write_folder
+from dlmsvdd.model.fusion import Fusion
+from dlmsvdd.model.head import Head, Projection, Remoteness
+from dlmsvdd.model.model import Model
+from dlmsvdd.model.neighbours import Examples
+from dlmsvdd.record import Record
+
+FUNCTIONS: dict[str, Callable[..., Centre]] = {
+    "remoteness": Remoteness,
+    "kernel_sum": KernelSum,
+    "fourier_sum": FourierSum,
+}
+
+
+class SavedHead(BaseModel):
+    view: View
+    function: str
+    tail_start: int | None  # the level that its trained stages read
+
+
+class Manifest(BaseModel):
+    config: Config
+    threshold: float  # for readers; the model works it out from the calibration scores
+    scoring_path: Literal["torch-float32"] = "torch-float32"
+    preprocessing: Preprocessing
+    backbone: Origin
+    taps: Taps
+    heads: list[SavedHead]
+    fusion: Fusion
+    looks: UsualLooks
+    record: Record
+    examples: list[str]
+
+
+def save_model(model: Model, folder: Path) -> None:
+    extractor, backbone = model.extractor, model.extractor.backbone
+    parts: dict[str, Mapping[str, Tensor]] = {
+        "backbone": backbone.network.state_dict(),
+        "scores": {"good": torch.from_numpy(model.calibration.scores), "defects": torch.from_numpy(model.defect_scores)},
+        "examples": {"embeddings": model.examples.embeddings},
+        "masks": {} if extractor.ignored is None else {"ignored": extractor.ignored},
+    }
+    heads = []
+    for number, head in enumerate(model.heads):
+        tail = head.source.tail
+        parts[f"heads.{number}.projection"] = head.projection.tensors()
+        parts[f"heads.{number}.function"] = head.function.tensors()
+        parts[f"heads.{number}.tail"] = tail.state_dict() if tail else {}
+        function = next(name for name, kind in FUNCTIONS.items() if kind is type(head.function))
+        heads.append(SavedHead(view=head.source.view, function=function, tail_start=tail.start if tail else None))
+    manifest = Manifest(
+        config=model.config,
+        threshold=model.threshold,
+        preprocessing=extractor.preprocessing,
+        backbone=backbone.origin,
+        taps=backbone.taps,
+        heads=heads,
+        fusion=model.fusion,
+        looks=model.looks,
+        record=model.record,
+        examples=model.examples.names,
+    )
+    tensors = {
+        f"{prefix}.{name}": tensor.detach().to("cpu", copy=True).contiguous()
+        for prefix, part in parts.items()
+        for name, tensor in part.items()
+    }
+    write_folder(folder, manifest.model_dump(mode="json"), safetensors.torch.save(tensors))
+
+
+def load_model(folder: Path, device: torch.device) -> Model:
+    fields, weights = read_folder(folder)
+    try:
+        return _assemble(Manifest.model_validate(fields), safetensors.torch.load(weights), device)
+    except ConfigError as error:
+        raise ModelError(f"the model's backbone cannot be built: {error}") from error
+    except (ValidationError, SafetensorError, KeyError, TypeError, RuntimeError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise ModelError(f"{MANIFEST} and the weights do not make a model: {cause}") from error
+
+
+def _assemble(manifest: Manifest, tensors: dict[str, Tensor], device: torch.device) -> Model:
+    def part(prefix: str, place: torch.device | str = device) -> dict[str, Tensor]:
+        start = f"{prefix}."
+        # A copy is aligned as a new tensor is, and so takes the same arithmetic.
+        return {name.removeprefix(start): t.to(place, copy=True) for name, t in tensors.items() if name.startswith(start)}
+
+    network = rebuild_network(manifest.backbone)
+    network.load_state_dict(part("backbone", "cpu"))
+    backbone = Backbone(network, manifest.backbone, manifest.taps, device)
+    heads = []
+    for number, saved in enumerate(manifest.heads):
+        tail, last = None, backbone.reads(saved.view)[-1]
+        if saved.tail_start is not None:
+            tail = backbone.network.tail(last, last - saved.tail_start)
+            tail.load_state_dict(part(f"heads.{number}.tail"))
+        projection = Projection(**part(f"heads.{number}.projection"))
+        heads.append(Head(Source(saved.view, tail), projection, FUNCTIONS[saved.function](**part(f"heads.{number}.function"))))
+    return Model(
+        config=manifest.config,
+        extractor=Extractor(backbone, manifest.preprocessing, tensors.get("masks.ignored")),
+        heads=heads,
+        fusion=manifest.fusion,
+        calibration=Calibration(tensors["scores.good"].numpy()),
+        defect_scores=tensors["scores.defects"].numpy(),
+        looks=manifest.looks,
+        examples=Examples(manifest.examples, tensors["examples.embeddings"]),
+        record=manifest.record,
+    )

@@ -1,0 +1,60 @@
+"""What a model remembers of its training: the data, what was chosen, and on what evidence."""
+
+from pydantic import BaseModel
+
+from dlmsvdd.config import View
+from dlmsvdd.data.samples import Skipped
+
+
+class Trial(BaseModel):
+    """Settings that were tried, and their AUROC on held-out images."""
+
+    gamma: float
+    margin_weight: float
+    auroc: float | None
+
+
+class BoundaryRecord(BaseModel):
+    view: View
+    labelled: bool
+    tuned: bool
+    weight: float
+    auroc: float | None
+    backend: str
+    gamma: float
+    margin_weight: float
+    radius2: float
+    margin2: float
+    gap: float
+    trials: list[Trial]
+
+
+class Epoch(BaseModel):
+    """`spread` is the variance of the good images' features over what it was at epoch 0."""
+
+    view: View
+    epoch: int
+    loss: float | None
+    auroc: float
+    spread: float
+
+
+class Suspect(BaseModel):
+    """A training image whose held-out score does not fit its label."""
+
+    file: str
+    labelled: str
+    score: float
+
+
+class Record(BaseModel):
+    data_hash: str
+    counts: dict[str, int]
+    readings: list[str]
+    skipped: list[Skipped]
+    metrics: dict[str, float | None]
+    choices: list[str]
+    boundaries: list[BoundaryRecord]
+    epochs: list[Epoch]
+    suspects: list[Suspect]
+    warnings: list[str]

@@ -1,0 +1,88 @@
+"""The training images, and the frozen features of as many as a fixed amount of memory holds."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dlmsvdd.data.splits import assign_folds
+from dlmsvdd.data.survey import Survey
+from dlmsvdd.errors import DataError, ImageError
+from dlmsvdd.features.backbone import Source
+from dlmsvdd.features.extract import Extractor, chunks
+from dlmsvdd.features.looks import Look
+from dlmsvdd.features.preprocess import Frame
+from dlmsvdd.model.head import Head, Pooling
+from dlmsvdd.progress import Progress, track
+
+MOST_CELLS = 2**18  # of good images in memory; defects get a quarter as many
+FEWEST_KEPT, MOST_KEPT = 10, 4000
+ALWAYS_FITTED = -1  # the fold of defects that are too few to hold any out
+
+
+@dataclass
+class Corpus:
+    """Arrays have an entry for each of the survey's samples. Boundaries are fitted on those that are `kept`."""
+
+    survey: Survey
+    extractor: Extractor
+    pooling: Pooling
+    folds: np.ndarray
+    kept: np.ndarray
+    grids: dict[int, dict[Source, Tensor]] = field(default_factory=dict)
+    looks: dict[int, Look] = field(default_factory=dict)
+
+    @property
+    def anomalous(self) -> np.ndarray:
+        return self.survey.anomalous
+
+    def frame(self, index: int) -> Frame:
+        sample = self.survey.samples[index]
+        try:
+            return self.extractor.frame(sample.source)
+        except ImageError as error:
+            raise DataError(f"{sample.name} changed during training: {error}") from error
+
+    def describe(self, indices: Sequence[int], sources: Collection[Source]) -> Iterator[tuple[int, dict[Source, Tensor]]]:
+        for batch in chunks(indices, self.extractor.batch):
+            frames = [self.frame(index) for index in batch]
+            self.looks.update((index, frame.look) for index, frame in zip(batch, frames, strict=True))
+            yield from zip(batch, self.extractor.describe(frames, sources), strict=True)
+
+    @torch.no_grad()
+    def score(self, head: Head, index: int, grid: Tensor) -> float:
+        return self.pooling(head.cells(grid), int(self.survey.sizes[index].prod()))
+
+
+def gather(
+    survey: Survey, extractor: Extractor, pooling: Pooling, sources: Collection[Source], seed: int, progress: Progress
+) -> Corpus:
+    anomalous = survey.anomalous
+    folds = assign_folds(survey.groups, anomalous, seed)
+    if len(set(folds[anomalous])) < 2:
+        folds[anomalous] = ALWAYS_FITTED
+
+    height, width = extractor.preprocessing.input_size(tuple(survey.sizes[0]))
+    cells = height * width * (pooling.tiles / extractor.preprocessing.stride) ** 2
+    room = int(np.clip(MOST_CELLS / cells, FEWEST_KEPT, MOST_KEPT)) if Source("patch") in sources else MOST_KEPT
+    kept = _spread(~anomalous, folds, room, seed) | _spread(anomalous, folds, max(FEWEST_KEPT, room // 4), seed)
+
+    corpus = Corpus(survey, extractor, pooling, folds, kept)
+    indices = rows(kept)
+    corpus.grids.update(track(corpus.describe(indices, sources), len(indices), "describing images", progress))
+    return corpus
+
+
+def rows(chosen: np.ndarray) -> list[int]:
+    return list(np.flatnonzero(chosen).tolist())
+
+
+def _spread(among: np.ndarray, folds: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """At most `count` of the images, at random, taken from each fold in turn."""
+    turn = np.full(len(among), np.inf)
+    for fold in np.unique(folds[among]):
+        members = among & (folds == fold)
+        turn[members] = np.random.default_rng(seed).permutation(members.sum())
+    return among & np.isin(np.arange(len(among)), np.argsort(turn, kind="stable")[:count])

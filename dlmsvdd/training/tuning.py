@@ -1,0 +1,122 @@
+"""Whether to train the network, for which view, and whether to keep the result."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dlmsvdd.calibration import scores_needed
+from dlmsvdd.config import Config, View
+from dlmsvdd.features.backbone import Source
+from dlmsvdd.features.network import Unstaged
+from dlmsvdd.model.fusion import Fusion
+from dlmsvdd.progress import Progress
+from dlmsvdd.ranking import clear_gain
+from dlmsvdd.record import Epoch
+from dlmsvdd.training.alternation import Alternation, Split
+from dlmsvdd.training.corpus import Corpus, rows
+from dlmsvdd.training.crossfit import Member, held_out_auroc
+from dlmsvdd.training.mining import Fault
+
+# What `epochs: auto` does.
+AUTO_EPOCHS, PATIENCE = 4, 2
+FEWEST_DEFECTS = 20  # a fifth of fewer cannot show a gain
+GOOD_ENOUGH = 0.99
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """`members` has the trained view's boundary in place of the frozen one, if it was kept."""
+
+    members: list[Member]
+    note: str
+    calibration_fold: int | None = None
+    epochs: list[Epoch] = field(default_factory=list)
+
+
+def tune(
+    corpus: Corpus,
+    config: Config,
+    members: list[Member],
+    fusion: Fusion,
+    faults: Mapping[View, Sequence[Fault]],
+    progress: Progress,
+) -> Tuning:
+    folds, anomalous = corpus.folds, corpus.anomalous
+    trainable = [
+        position
+        for position, member in enumerate(members)
+        if member.head.labelled and (member.head.source.view == "image" or config.tiles == 1)
+    ]
+    held = _held_folds(corpus)
+    frozen = fusion(np.stack([member.scores for member in members]))
+    if obstacle := _obstacle(corpus, config, bool(trainable), held, frozen):
+        return Tuning(members, f"The network stays frozen, because {obstacle}.")
+
+    position = max(trainable, key=lambda position: fusion.weights[position])
+    rival, backbone, (validating, calibrating) = members[position], corpus.extractor.backbone, held
+    view, stages = rival.head.source.view, config.training.stages
+    split = Split(
+        good=rows(corpus.kept & ~anomalous & ~np.isin(folds, held)),
+        faults=[fault for fault in faults[view] if _trains(corpus, fault.image, held)],
+        validation=rows(corpus.kept & (folds == validating)),
+    )
+    source = Source(view, backbone.network.tail(backbone.reads(view)[-1], None if stages == "all" else stages))
+    alternation = Alternation(corpus, source, split, config, progress)
+    epochs, patience = (AUTO_EPOCHS, PATIENCE) if config.epochs == "auto" else (config.epochs, config.epochs)
+    best = alternation.run(rival.fitted.settings, epochs, patience)
+
+    history, truth = alternation.history, anomalous[split.validation]
+    figures = f"validation AUROC {history[best.epoch].auroc:.3f}, against {history[0].auroc:.3f} at epoch 0"
+    if not best.epoch:
+        return Tuning(members, f"The network stays frozen: no epoch of the {view} view beat epoch 0.", None, history)
+    # Keeping it costs four fifths of the calibration images, so by default the gain must be more than noise.
+    if config.epochs == "auto" and clear_gain(best.scores, rival.scores[split.validation], truth) <= 0:
+        return Tuning(members, f"The network stays frozen: the {view} view's gain is unclear ({figures}).", None, history)
+
+    scores = np.full(len(folds), np.nan)
+    scores[split.validation] = best.scores
+    tuned = Member(best.fitted, dict.fromkeys(held, best.fitted.head), scores, rival.trials)
+    kept = [tuned if member is rival else member for member in members]
+    return Tuning(kept, f"The {view} view uses the network of epoch {best.epoch} ({figures}).", calibrating, history)
+
+
+def _held_folds(corpus: Corpus) -> list[int]:
+    """A fold to validate on, with both classes, and another whose good images calibrate; none if there are too few."""
+    good = sorted(set(corpus.folds[corpus.kept & ~corpus.anomalous].tolist()))
+    bad = set(corpus.folds[corpus.kept & corpus.anomalous].tolist())
+    for validating in (fold for fold in good if fold in bad and len(good) > 2):
+        for calibrating in (fold for fold in good if fold != validating):
+            held = [validating, calibrating]
+            if any(_trains(corpus, index, held) for index in rows(corpus.kept & corpus.anomalous)):
+                return held
+    return []
+
+
+def _trains(corpus: Corpus, defect: int, held: list[int]) -> bool:
+    """Defects in the calibration fold are of no use there, and train unless a good image shares their group."""
+    groups, fold = corpus.survey.groups, corpus.folds[defect]
+    return fold not in held or (fold == held[1] and bool(corpus.anomalous[groups == groups[defect]].all()))
+
+
+def _obstacle(corpus: Corpus, config: Config, trainable: bool, held: list[int], frozen: np.ndarray) -> str | None:
+    defects = int(corpus.anomalous.sum())
+    if config.epochs == 0 or config.training.stages == 0:
+        return "epochs is 0" if config.epochs == 0 else "training.stages is 0"
+    if not defects:
+        return "training it without known defects shrinks the features and loses accuracy"
+    if not trainable:
+        return "no boundary that uses the defects can be trained: the patch view cannot be with tiles"
+    if isinstance(corpus.extractor.backbone.network, Unstaged) and config.training.stages != "all":
+        return "this backbone can be trained only whole, with training.stages set to all"
+    if not held:
+        return "there are too few separate images to train, validate and calibrate on"
+    if config.epochs != "auto":
+        return None
+    if defects < FEWEST_DEFECTS:
+        return f"it takes {FEWEST_DEFECTS} known defects to tell whether training helps, and there are {defects}"
+    if (~corpus.anomalous & (corpus.folds == held[1])).sum() < scores_needed(config.false_alarm_rate):
+        return "a fifth of the good images would be too few to calibrate the false-alarm rate on"
+    if (area := held_out_auroc(frozen, corpus.anomalous) or 0) >= GOOD_ENOUGH:
+        return f"its held-out AUROC is already {area:.3f}"
+    return None
