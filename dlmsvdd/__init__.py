@@ -29,7 +29,13 @@ __all__ = [
 ]
 
 # Imported on first use, because torch takes seconds to load.
-_LAZY = {"Config": "config", "Detector": "detector", "LpSVDD": "boundary.estimator", "Region": "results", "Result": "results"}
+_LAZY = {
+    "Config": "config",
+    "Detector": "detector",
+    "LpSVDD": "boundary.estimator",
+    "Region": "results",
+    "Result": "results",
+}
 
 
 def __getattr__(name: str) -> Any:

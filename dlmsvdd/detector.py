@@ -20,10 +20,8 @@ from dlmsvdd.model.model import Model
 from dlmsvdd.model.saved import load_model, save_model
 from dlmsvdd.progress import Progress, silent, track
 from dlmsvdd.record import Record
-from dlmsvdd.results import Result
+from dlmsvdd.results import MOST_NEIGHBOURS, Result
 from dlmsvdd.training.pipeline import train
-
-MOST_NEIGHBOURS = 100
 
 
 class Detector:
@@ -121,11 +119,13 @@ class Detector:
         progress: Progress = silent,
     ) -> Evaluation:
         """Measure the model on labelled images that it was not trained on. `report` is an HTML file to write."""
+        from dlmsvdd.report.page import check_report_path, write_report  # matplotlib is slow to import
+
+        if report is not None:
+            check_report_path(Path(report))
         with open_data(data, "test", normal, all_normal) as dataset:
             evaluation, outcomes = evaluate(self._trained, dataset, progress)
             if report is not None:
-                from dlmsvdd.report.page import write_report
-
                 write_report(Path(report), self._trained, evaluation, outcomes)
         return evaluation
 
@@ -136,10 +136,10 @@ class Detector:
         changes: dict[str, float | None] = {} if review_rate == "keep" else {"review_rate": review_rate}
         if false_alarm_rate is not None:
             changes["false_alarm_rate"] = false_alarm_rate
-        changed = self._of(replace(self._trained, config=Config.parse(self._config.model_dump() | changes)))
-        if false_alarm_rate is not None and (shortfall := self._trained.calibration.shortfall(changed.config.false_alarm_rate)):
+        config = Config.parse(self._config.model_dump() | changes)
+        if shortfall := self._trained.calibration.shortfall(config.false_alarm_rate):
             warnings.warn(shortfall, TrainingWarning, stacklevel=2)
-        return changed
+        return self._of(replace(self._trained, config=config))
 
     @classmethod
     def _of(cls, model: Model) -> Self:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from pydantic import BaseModel
+from scipy.stats import betabinom
 from sklearn.metrics import average_precision_score
 
 from dlmsvdd.data.decode import decode_mask
@@ -41,6 +42,19 @@ class Evaluation(BaseModel):
     skipped: list[Skipped]
     unscored: list[Skipped]
     warnings: list[str]
+
+    def figures(self) -> list[tuple[str, str]]:
+        """The figures that the data gives, as names and text."""
+        good, bad = self.counts["normal"], self.counts["anomalous"]
+        interval = " (95% interval {:.3f} to {:.3f})".format(*self.auroc_interval) if self.auroc_interval else ""
+        rows = [
+            ("AUROC", self.auroc, "{:.3f}" + interval),
+            ("Average precision", self.average_precision, "{:.3f}"),
+            ("Pixel AUROC", self.pixel_auroc, "{:.3f}"),
+            ("False alarms", self.false_alarm_rate, f"{{:.1%}} of {good} good images"),
+            ("Recall", self.recall, f"{{:.1%}} of {bad} defects"),
+        ]
+        return [(name, form.format(value)) for name, value, form in rows if value is not None]
 
 
 @dataclass(frozen=True)
@@ -107,7 +121,7 @@ def evaluate(model: Model, dataset: Dataset, progress: Progress) -> tuple[Evalua
         readings=dataset.readings,
         skipped=skipped,
         unscored=unscored,
-        warnings=[f"{familiar} of these images were trained on, so the figures are too kind."] if familiar else [],
+        warnings=_warnings(model, familiar, flagged[~bad]),
     )
     return evaluation, outcomes
 
@@ -117,3 +131,17 @@ def _tally(pixels: PixelTally, sample: Sample, result: Result) -> None:
     if (heatmap := result.heatmap) is None or (sample.anomalous and sample.mask is None):
         return
     pixels.add(heatmap, None if sample.mask is None else decode_mask(sample.mask, (heatmap.height, heatmap.width)))
+
+
+def _warnings(model: Model, familiar: int, alarms: np.ndarray) -> list[str]:
+    found = [f"{familiar} of these images were trained on, so the figures are too kind."] if familiar else []
+    # Given the calibration scores, the true rate has a beta distribution, and so the count a beta-binomial one.
+    calibration = model.calibration.scores
+    rank = int((calibration >= model.threshold).sum())
+    if alarms.any() and betabinom.sf(alarms.sum() - 1, len(alarms), rank, len(calibration) + 1 - rank) < 0.001:
+        found.append(
+            f"{alarms.mean():.0%} of the good images raise an alarm, too many for chance: they differ from the "
+            "training images more than those do from each other. Train on images like these too, and if several "
+            "pictures show one part, give them one `group` in a manifest."
+        )
+    return found

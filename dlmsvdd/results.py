@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 Verdict = Literal["normal", "review", "anomalous"]
+MOST_NEIGHBOURS = 100
 
 
 class Region(BaseModel):

@@ -158,7 +158,9 @@ class LpSVDD(OutlierMixin, BaseEstimator):
         options = candidates(base, usual_settings(anomalies), self.gamma, self.margin_weight)
         if anomalies and self.margin_weight == "auto":
             # Close to the label-free boundary, for data on which every bolder one lets far points in.
-            options.append(replace(options[0], nu=1.02, gamma=NARROW * median if self.gamma == "auto" else options[0].gamma))
+            options.append(
+                replace(options[0], nu=1.02, gamma=NARROW * median if self.gamma == "auto" else options[0].gamma)
+            )
         return options
 
     def _calibrate(

@@ -71,7 +71,9 @@ def _listed(images: Images) -> list[ImageSource]:
         # Grey frames stacked on a first axis cannot be mistaken for one image, unless they are as few as channels.
         stacked = images.ndim == 4 or (images.ndim == 3 and images.shape[0] > 4 and images.shape[2] > 4)
         return list(images) if stacked else [images]
-    if isinstance(images, str | os.PathLike | bytes | bytearray | memoryview | Image.Image):
+    if isinstance(images, bytearray | memoryview):
+        return [bytes(images)]
+    if isinstance(images, str | os.PathLike | bytes | Image.Image):
         return [images]
     if not isinstance(images, Iterable) or hasattr(images, "read") or hasattr(images, "shape"):
         raise DataError(f"expected paths, bytes, Pillow images or NumPy arrays, not {type(images).__name__}")

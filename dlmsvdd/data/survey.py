@@ -59,7 +59,9 @@ def survey(dataset: Dataset, progress: Progress) -> Survey:
     for digest, same in sorted(copies.items()):
         first, *others = sorted(same, key=lambda seen: seen.sample.mask is None)
         if any(other.sample.anomalous != first.sample.anomalous for other in others):
-            skipped += [Skipped(seen.sample.name, "the same picture is labelled both good and defective") for seen in same]
+            skipped += [
+                Skipped(seen.sample.name, "the same picture is labelled both good and defective") for seen in same
+            ]
             continue
         skipped += [Skipped(other.sample.name, f"a copy of {first.sample.name}") for other in others]
         used.append(first)

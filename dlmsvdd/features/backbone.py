@@ -66,7 +66,9 @@ def fetch_backbone(name: str, weights: str | None, device: torch.device) -> Back
     """From the Hugging Face hub or its cache, a transformers folder, or a timm architecture with a weights file."""
     architecture = from_timm.timm_name(name)
     if architecture is None and Path(name).is_file():
-        raise ConfigError(f"backbone: '{name}' is a file. Name its architecture as `backbone`, and the file as `weights`")
+        raise ConfigError(
+            f"backbone: '{name}' is a file. Name its architecture as `backbone`, and the file as `weights`"
+        )
     if architecture is None and "/" not in name and not Path(name).is_dir():
         raise ConfigError(f"backbone: {name!r} is not a timm model, a transformers model (owner/name) or a folder")
     if architecture is None and weights is not None:

@@ -74,4 +74,6 @@ def _network(model: Any) -> Network:
 
 def _read(model: Any, pixels: Tensor) -> Sequence[Tensor]:
     maps, widths = model(pixels), model.feature_info.channels()
-    return [grid if grid.shape[1] == width else grid.permute(0, 3, 1, 2) for grid, width in zip(maps, widths, strict=True)]
+    return [
+        grid if grid.shape[1] == width else grid.permute(0, 3, 1, 2) for grid, width in zip(maps, widths, strict=True)
+    ]

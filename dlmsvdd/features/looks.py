@@ -44,7 +44,9 @@ class UsualLooks(BaseModel):
         low, high, found = self.low, self.high, []
         if any(_side(look[axis], low[axis], high[axis], SIZE_SLACK) for axis in (0, 1)):
             ends = dict.fromkeys(f"{end.width:.0f}x{end.height:.0f}" for end in (low, high))
-            found.append(f"size: it is {look.width:.0f}x{look.height:.0f}, and training images were {' to '.join(ends)}")
+            found.append(
+                f"size: it is {look.width:.0f}x{look.height:.0f}, and training images were {' to '.join(ends)}"
+            )
         for name, slack, words in (
             ("exposure", EXPOSURE_SLACK, ("darker", "brighter")),
             ("sharpness", SHARPNESS_SLACK, ("blurrier", "sharper or noisier")),

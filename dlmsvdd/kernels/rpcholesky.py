@@ -30,5 +30,6 @@ def rpcholesky(points: Tensor, gamma: float, rank: int, generator: Generator) ->
     factor = columns[: len(pivots)].T
     landmarks, upper = points[pivots], factor[pivots].T  # z(x) = k(x, landmarks) @ inverse(upper)
     return LowRankGram(
-        factor, lambda w: kernel_sum(landmarks, torch.linalg.solve_triangular(upper, w[:, None], upper=True)[:, 0], gamma)
+        factor,
+        lambda w: kernel_sum(landmarks, torch.linalg.solve_triangular(upper, w[:, None], upper=True)[:, 0], gamma),
     )

@@ -79,7 +79,9 @@ def read_folder(folder: Path) -> tuple[dict[str, Any], bytes]:
 def _read_manifest(folder: Path) -> dict[str, Any]:
     try:
         if not folder.is_dir():
-            raise ModelError(f"'{folder}' is not a model folder: it {'is a file' if folder.exists() else 'does not exist'}")
+            raise ModelError(
+                f"'{folder}' is not a model folder: it {'is a file' if folder.exists() else 'does not exist'}"
+            )
         manifest = json.loads((folder / MANIFEST).read_bytes())
     except ModelError:
         raise
@@ -90,7 +92,9 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     if not isinstance(manifest, dict) or not isinstance(version := manifest.get("format_version"), int):
         raise ModelError(f"{MANIFEST} has no format_version, so it is damaged or is not a dlmsvdd model's")
     if version > FORMAT_VERSION:
-        raise ModelError(f"{MANIFEST} has format version {version}, and this release reads up to {FORMAT_VERSION}; upgrade dlmsvdd")
+        raise ModelError(
+            f"{MANIFEST} has format version {version}, and this release reads up to {FORMAT_VERSION}; upgrade dlmsvdd"
+        )
     if manifest.pop("manifest_checksum", None) != _checksum(manifest):
         raise ModelError(f"the model is damaged: {MANIFEST} does not match its checksum; it may have been edited")
     files = manifest.get("checksums")

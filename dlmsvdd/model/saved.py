@@ -59,7 +59,10 @@ def save_model(model: Model, folder: Path) -> None:
     extractor, backbone = model.extractor, model.extractor.backbone
     parts: dict[str, Mapping[str, Tensor]] = {
         "backbone": backbone.network.state_dict(),
-        "scores": {"good": torch.from_numpy(model.calibration.scores), "defects": torch.from_numpy(model.defect_scores)},
+        "scores": {
+            "good": torch.from_numpy(model.calibration.scores),
+            "defects": torch.from_numpy(model.defect_scores),
+        },
         "examples": {"embeddings": model.examples.embeddings},
         "masks": {} if extractor.ignored is None else {"ignored": extractor.ignored},
     }
@@ -106,7 +109,9 @@ def _assemble(manifest: Manifest, tensors: dict[str, Tensor], device: torch.devi
     def part(prefix: str, place: torch.device | str = device) -> dict[str, Tensor]:
         start = f"{prefix}."
         # A copy is aligned as a new tensor is, and so takes the same arithmetic.
-        return {name.removeprefix(start): t.to(place, copy=True) for name, t in tensors.items() if name.startswith(start)}
+        return {
+            name.removeprefix(start): t.to(place, copy=True) for name, t in tensors.items() if name.startswith(start)
+        }
 
     network = rebuild_network(manifest.backbone)
     network.load_state_dict(part("backbone", "cpu"))
@@ -118,7 +123,9 @@ def _assemble(manifest: Manifest, tensors: dict[str, Tensor], device: torch.devi
             tail = backbone.network.tail(last, last - saved.tail_start)
             tail.load_state_dict(part(f"heads.{number}.tail"))
         projection = Projection(**part(f"heads.{number}.projection"))
-        heads.append(Head(Source(saved.view, tail), projection, FUNCTIONS[saved.function](**part(f"heads.{number}.function"))))
+        heads.append(
+            Head(Source(saved.view, tail), projection, FUNCTIONS[saved.function](**part(f"heads.{number}.function")))
+        )
     return Model(
         config=manifest.config,
         extractor=Extractor(backbone, manifest.preprocessing, tensors.get("masks.ignored")),

@@ -41,7 +41,9 @@ class Activations:
             pixels = torch.stack([self.corpus.frame(index).whole.flip(flip) for index, flip in missing])
             levels = backbone.levels(pixels, self.tail.start) if self.tail.start else {0: pixels}
             for position, item in enumerate(missing):
-                found[item] = {level: levels[level][position : position + 1].to("cpu", copy=True) for level in self.needed}
+                found[item] = {
+                    level: levels[level][position : position + 1].to("cpu", copy=True) for level in self.needed
+                }
                 self.room -= sum(tensor.nbytes for tensor in found[item].values())
                 if self.room >= 0:
                     self.cache[item] = found[item]

@@ -55,7 +55,8 @@ def cover(points: Tensor, count: int) -> Tensor:
     while len(chosen) < count and distance.max() > 1e-6:
         gaps, shortlist = distance.topk(min(SHORTLIST, len(points)))
         between = squared_distances(points[shortlist], points[shortlist]).fill_diagonal_(0).cpu().numpy()
-        left, picks = gaps.cpu().numpy().copy(), []
+        left = gaps.cpu().numpy()
+        picks: list[int] = []
         while len(picks) < min(PER_ROUND, count - len(chosen)) and left.max() > 1e-6:
             picks.append(int(left.argmax()))
             left = left.clip(max=between[picks[-1]])

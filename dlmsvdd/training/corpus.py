@@ -45,7 +45,9 @@ class Corpus:
         except ImageError as error:
             raise DataError(f"{sample.name} changed during training: {error}") from error
 
-    def describe(self, indices: Sequence[int], sources: Collection[Source]) -> Iterator[tuple[int, dict[Source, Tensor]]]:
+    def describe(
+        self, indices: Sequence[int], sources: Collection[Source]
+    ) -> Iterator[tuple[int, dict[Source, Tensor]]]:
         for batch in chunks(indices, self.extractor.batch):
             frames = [self.frame(index) for index in batch]
             self.looks.update((index, frame.look) for index, frame in zip(batch, frames, strict=True))

@@ -26,7 +26,9 @@ def read_ignore_mask(config: Config) -> Tensor | None:
     except ImageError as error:
         raise ConfigError(f"ignore_mask: '{config.ignore_mask}' cannot be read: {error}") from error
     if mask.all() or not mask.any():
-        raise ConfigError(f"ignore_mask must be white on what to ignore and black elsewhere, and '{config.ignore_mask}' is not")
+        raise ConfigError(
+            f"ignore_mask must be white on what to ignore and black elsewhere, and '{config.ignore_mask}' is not"
+        )
     step = -(-max(height, width) // LONGEST_MASK_SIDE)
     return mask if step == 1 else F.max_pool2d(mask[None].float(), step, ceil_mode=True)[0].bool()
 

@@ -72,7 +72,9 @@ def tune(
         return Tuning(members, f"The network stays frozen: no epoch of the {view} view beat epoch 0.", None, history)
     # Keeping it costs four fifths of the calibration images, so by default the gain must be more than noise.
     if config.epochs == "auto" and clear_gain(best.scores, rival.scores[split.validation], truth) <= 0:
-        return Tuning(members, f"The network stays frozen: the {view} view's gain is unclear ({figures}).", None, history)
+        return Tuning(
+            members, f"The network stays frozen: the {view} view's gain is unclear ({figures}).", None, history
+        )
 
     scores = np.full(len(folds), np.nan)
     scores[split.validation] = best.scores

@@ -41,7 +41,9 @@ def prior_for(config: Config, variety: float, side: float) -> Prior:
     if (share := _given_image_share(config)) is not None:
         return Prior(share, "the settings fix it")
     varied = float(np.clip((variety - ALIKE) / (VARIED - ALIKE), 0, 1))
-    reason = f"the good images {'differ widely' if varied > 0.5 else 'are alike'} (median squared distance {variety:.2f})"
+    reason = (
+        f"the good images {'differ widely' if varied > 0.5 else 'are alike'} (median squared distance {variety:.2f})"
+    )
     if side <= THUMBNAIL and config.tiles == 1:
         return Prior((1 + varied) / 2, f"{reason} and are small ({side:.0f} pixels a side)")
     return Prior(varied / 2, reason)

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Generic, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from dlmsvdd.results import Result
+from dlmsvdd.record import BoundaryRecord, Epoch, Suspect
+from dlmsvdd.results import MOST_NEIGHBOURS, Result
 from dlmsvdd.store.jobs import State
 from dlmsvdd.store.registry import Version
 from service.api.limits import MAX_INTEGER
@@ -42,6 +43,18 @@ class JobRequest(Body):
 
 class AliasRequest(Body):
     version: int = Field(ge=1, le=MAX_INTEGER)
+
+
+class Rates(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    false_alarm_rate: float | None = Field(None, gt=0, lt=1, description="In place of the version's, for this request.")
+    review_rate: float | None = Field(None, gt=0, lt=1, description="In place of the version's, for this request.")
+
+
+class ScoreOptions(Rates):
+    heatmaps: bool = Field(False, description="Add each image's grid of local scores.")
+    why: int = Field(0, ge=0, le=MOST_NEIGHBOURS, description="How many of the nearest good training images to name.")
 
 
 class Reply(BaseModel):
@@ -117,6 +130,10 @@ class VersionReply(VersionSummaryReply):
     config: dict[str, Any]
     counts: dict[str, int]
     skipped: list[SkippedReply]
+    choices: list[str] = Field(description="What training chose, and why.")
+    boundaries: list[BoundaryRecord]
+    epochs: list[Epoch]
+    suspects: list[Suspect] = Field(description="Training images that look mislabelled.")
 
 
 class ModelSummaryReply(Reply):

@@ -1,10 +1,11 @@
 """Loading registered versions and scoring with them, away from the event loop."""
 
+import io
 import tempfile
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import anyio
 
@@ -12,9 +13,12 @@ from dlmsvdd.errors import ModelError
 from dlmsvdd.results import Result
 from dlmsvdd.store.errors import DamagedError
 from dlmsvdd.store.registry import Registry, Version
+from service.api.schemas import Rates, ScoreOptions
 
 if TYPE_CHECKING:
     from dlmsvdd.detector import Detector
+
+T = TypeVar("T")
 
 # torch spreads one call over every core, so more at once would only take more memory.
 CONCURRENT_CALLS = 2
@@ -30,11 +34,35 @@ class Scorer:
         self._loading = anyio.Lock()
         self._threads = anyio.CapacityLimiter(CONCURRENT_CALLS)
 
-    async def score(self, version: Version, images: Sequence[bytes], names: Sequence[str]) -> list[Result]:
+    async def score(
+        self, version: Version, images: Sequence[bytes], names: Sequence[str], options: ScoreOptions
+    ) -> list[Result]:
+        def work(detector: "Detector") -> list[Result]:
+            results = detector.score(images, names=names, heatmaps=options.heatmaps, why=options.why)
+            if options.false_alarm_rate is not None:  # it may be lower than the version can promise
+                news = [warning for warning in detector.record.warnings if warning not in version.record["warnings"]]
+                for result in results:
+                    result.warnings = None if result.warnings is None else result.warnings + news
+            return results
+
+        return await self._run(work, version, options)
+
+    async def draw(self, version: Version, image: bytes, rates: Rates) -> tuple[Result, bytes]:
+        """The result, and a PNG of the image under its heat map. An unreadable image is an ImageError."""
+
+        def work(detector: "Detector") -> tuple[Result, bytes]:
+            (result,) = detector.score([image], heatmaps=True)
+            buffer = io.BytesIO()
+            detector.overlay(image, result).save(buffer, "PNG", compress_level=3)
+            return result, buffer.getvalue()
+
+        return await self._run(work, version, rates)
+
+    async def _run(self, work: Callable[["Detector"], T], version: Version, rates: Rates) -> T:
         detector = await self._detector(version)
-        return await anyio.to_thread.run_sync(
-            lambda: detector.score(list(images), names=list(names)), limiter=self._threads
-        )
+        if changes := rates.model_dump(include=set(Rates.model_fields), exclude_none=True):
+            detector = detector.with_rates(**changes)
+        return await anyio.to_thread.run_sync(work, detector, limiter=self._threads)
 
     async def _detector(self, version: Version) -> "Detector":
         key = (version.model, version.version)

@@ -55,7 +55,9 @@ def test_the_solution_is_that_of_the_primal(p, kind, normals):
     assert (boundary.objective, boundary.radius2, boundary.margin2) == pytest.approx(
         (objective, radius2, margin2), abs=1e-4
     )
-    assert boundary.distance2(torch.tensor(np.vstack([normal, anomalous]))).numpy() == pytest.approx(distances, abs=1e-4)
+    assert boundary.distance2(torch.tensor(np.vstack([normal, anomalous]))).numpy() == pytest.approx(
+        distances, abs=1e-4
+    )
     assert boundary.gap <= 1e-8
 
 

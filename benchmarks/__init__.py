@@ -1,0 +1,1 @@
+"""Measurements on real images. Run each from the repository root, as `python -m benchmarks.NAME`."""

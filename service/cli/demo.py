@@ -1,0 +1,40 @@
+"""`dlmsvdd demo`."""
+
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from service.cli.serve import Home, stop_on_sigterm
+
+
+def demo(
+    home: Home = None,
+    port: Annotated[
+        int | None, typer.Option(help="Port to listen on.", show_default="8000, or a free one if that is taken")
+    ] = None,
+    exit_when_done: Annotated[bool, typer.Option("--exit", help="Stop after printing the results.")] = False,
+) -> None:
+    """Train on real solar-cell images through the service, score held-out cells over HTTP, and keep serving."""
+    from service.cli.display import progress_bars
+    from service.demo.cells import CREDIT, choose_cells
+    from service.demo.tour import describe, score_cells, serving_anywhere, train_on
+    from service.settings import Settings
+
+    settings = Settings.load(home=home, port=port)
+    training, held_out = choose_cells()
+    stop_on_sigterm()
+    with serving_anywhere(settings) as service:
+        typer.echo(f"{CREDIT}\n\nServing {service.home} at {service.url}", err=True)
+        with progress_bars() as progress:
+            version = train_on(service.url, training, progress)
+            results = score_cells(service.url, version, held_out, progress)
+        typer.echo(describe(service.url, version, held_out, results))
+        if exit_when_done:
+            typer.echo(
+                f"\nStopped. `dlmsvdd serve` on the home folder {service.home} serves the model again.", err=True
+            )
+            return
+        with suppress(KeyboardInterrupt):
+            typer.echo(f"\nStill serving; the routes are at {service.url}/docs. Ctrl-C stops it.", err=True)
+            service.wait()

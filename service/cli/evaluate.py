@@ -1,0 +1,52 @@
+"""`dlmsvdd evaluate`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from service.cli.display import list_skipped, progress_bars, remark, say
+from service.cli.options import AllNormal, Data, Device, ModelFolder, Normal
+from service.cli.score import SOME_NOT_SCORED
+
+if TYPE_CHECKING:
+    from dlmsvdd.evaluation import Evaluation
+
+
+def evaluate(
+    folder: ModelFolder,
+    data: Data,
+    as_json: Annotated[bool, typer.Option("--json", help="The figures as one JSON object, in fractions.")] = False,
+    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a self-contained page.")] = None,
+    normal: Normal = None,
+    all_normal: AllNormal = False,
+    device: Device = "auto",
+) -> None:
+    """Measure a model on labelled images that it was not trained on. Exits with 1 if any could not be read."""
+    from dlmsvdd.data.dataset import open_dataset
+
+    with open_dataset(data, split="test", normal=normal or (), all_normal=all_normal) as dataset:
+        for reading in dataset.readings:
+            remark(reading)
+        from dlmsvdd.detector import Detector
+
+        detector = Detector.load(folder, device=device)
+        with progress_bars() as progress:
+            evaluation = detector.evaluate(dataset, report=report, progress=progress)
+    list_skipped(evaluation.skipped)
+    list_skipped(evaluation.unscored, "Not scored")
+    if as_json:
+        print(json.dumps(evaluation.model_dump(mode="json")))
+    else:
+        _print_table(evaluation)
+    for warning in evaluation.warnings:
+        remark(f"Warning: {warning}")
+    raise typer.Exit(SOME_NOT_SCORED if evaluation.unscored else 0)
+
+
+def _print_table(evaluation: "Evaluation") -> None:
+    for name, value in evaluation.figures():
+        say(f"{name:18} {value}")
+    for kind, result in evaluation.kinds.items():
+        say(f"  {kind:16} {result.recall:.1%} of {result.count}")

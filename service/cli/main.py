@@ -1,0 +1,51 @@
+"""The `dlmsvdd` command. Each subcommand imports what it needs when it runs, so that --help does not wait for torch."""
+
+import io
+import sys
+import warnings
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from dlmsvdd.errors import DlmsvddError, TrainingWarning
+from service.cli.demo import demo
+from service.cli.display import remark
+from service.cli.evaluate import evaluate
+from service.cli.score import score
+from service.cli.serve import serve
+from service.cli.threshold import threshold
+from service.cli.train import train
+
+REFUSED = 2
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (train, score, evaluate, threshold, serve, demo):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"dlmsvdd {version('dlmsvdd')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_show_version)] = False,
+) -> None:
+    """Find defects in images, from a folder of good ones and perhaps a few bad ones."""
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may not fit the locale
+    warnings.simplefilter("ignore", TrainingWarning)  # the commands print these themselves
+    try:
+        app(prog_name="dlmsvdd")
+    except DlmsvddError as error:
+        remark(f"Error: {error}")
+        sys.exit(REFUSED)
+    except OSError as error:
+        remark(f"Error: {error.strerror or error}" + (f": '{error.filename}'" if error.filename else ""))
+        sys.exit(REFUSED)

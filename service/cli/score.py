@@ -1,0 +1,117 @@
+"""`dlmsvdd score`."""
+
+import csv
+import json
+import os
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from itertools import count
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dlmsvdd.errors import ConfigError, DataError
+from dlmsvdd.progress import silent
+from dlmsvdd.results import MOST_NEIGHBOURS, Result
+from service.cli.display import list_skipped, progress_bars, say
+from service.cli.options import Device, ModelFolder
+
+SOME_NOT_SCORED = 1
+PER_CALL = 32
+COLUMNS = ("file", "score", "threshold", "p_value", "verdict", "regions", "warnings", "nearest", "error")
+
+
+def score(
+    folder: ModelFolder,
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Images, or folders of them.")],
+    as_json: Annotated[bool, typer.Option("--json", help="One JSON result a line.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="A table with a header.")] = False,
+    heatmaps: Annotated[
+        Path | None, typer.Option(metavar="OUT", help="Write each image under its heat map to this folder.")
+    ] = None,
+    why: Annotated[
+        int, typer.Option(metavar="N", min=0, max=MOST_NEIGHBOURS, help="Name the N nearest good training images.")
+    ] = 0,
+    device: Device = "auto",
+) -> None:
+    """Score images. Exits with 1 if any could not be read."""
+    from dlmsvdd.data.dataset import find_images
+
+    if as_json and as_csv:
+        raise ConfigError("give either --json or --csv, not both")
+    files, skipped = find_images(paths)
+    list_skipped(skipped)
+    if not files:
+        raise DataError(f"there are no images in {', '.join(repr(path) for path in paths)}")
+    from dlmsvdd.detector import Detector
+
+    detector = Detector.load(folder, device=device)
+    pictures = _picture_paths(files, heatmaps) if heatmaps else []
+    write, failed = _write_json if as_json else _csv_writer() if as_csv else _write_text, False
+    # On a terminal the results show the progress themselves.
+    with nullcontext(silent) if sys.stdout.isatty() else progress_bars() as progress:
+        for start in range(0, len(files), PER_CALL):
+            progress("scoring", start, len(files))
+            results = detector.score(files[start : start + PER_CALL], heatmaps=bool(heatmaps), why=why)
+            for position, result in enumerate(results, start):
+                if result.heatmap is not None:
+                    pictures[position].parent.mkdir(parents=True, exist_ok=True)
+                    detector.overlay(files[position], result).save(pictures[position], compress_level=3)
+                write(result)
+                failed |= result.error is not None
+            sys.stdout.flush()
+        progress("scoring", len(files), len(files))
+    raise typer.Exit(SOME_NOT_SCORED if failed else 0)
+
+
+def _picture_paths(files: Sequence[Path], folder: Path) -> list[Path]:
+    """Under `folder` as the files are under the folder that they share. No two are alike, and none is an input."""
+    if folder.exists() and not folder.is_dir():
+        raise ConfigError(f"--heatmaps takes a folder, and '{folder}' is a file")
+    absolute = [Path(os.path.abspath(file)) for file in files]  # noqa: PTH100 - resolve() would follow links
+    shared = os.path.commonpath([file.parent for file in absolute if os.path.lexists(file)] or [Path.cwd()])
+    taken, pictures = {str(file).casefold() for file in absolute}, []
+    for file in absolute:
+        place = folder.resolve() / (file.parent.relative_to(shared) if file.is_relative_to(shared) else "")
+        stem = os.fsencode(file.stem)[:200].decode(errors="ignore")
+        names = (place / f"{stem}_heatmap{f'-{number}' if number > 1 else ''}.png" for number in count(1))
+        pictures.append(next(name for name in names if str(name).casefold() not in taken))
+        taken.add(str(pictures[-1]).casefold())
+    return pictures
+
+
+def _write_json(result: Result) -> None:
+    print(json.dumps(result.model_dump(mode="json")))
+
+
+def _write_text(result: Result) -> None:
+    if result.error is not None:
+        say(f"{'error':9}  {result.file}: {result.error}")
+        return
+    figures = f"score {result.score:6.2f} (threshold {result.threshold:.2f})  p {result.p_value:.3f}"
+    say(f"{result.verdict:9}  {figures}  {result.file}")
+    for region in result.regions or []:
+        say(f"{'':11}region {list(region.box)}, area {region.area}, score {region.score:.2f}")
+    for neighbour in result.nearest or []:
+        say(f"{'':11}near {neighbour.file}, distance {neighbour.distance:.3f}")
+    for warning in result.warnings or []:
+        say(f"{'':11}warning, {warning}")
+
+
+def _csv_writer() -> Callable[[Result], None]:
+    writer = csv.writer(sys.stdout)
+    writer.writerow(COLUMNS)
+
+    def cell(value: object) -> object:
+        if isinstance(value, list):
+            return json.dumps(value, ensure_ascii=False)
+        # A spreadsheet would run text that starts like a formula.
+        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
+
+    def write(result: Result) -> None:
+        fields = result.model_dump(mode="json", exclude={"heatmap"})
+        writer.writerow(cell(fields[column]) for column in COLUMNS)
+
+    return write

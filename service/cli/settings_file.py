@@ -1,0 +1,70 @@
+"""Training settings from --config and --set."""
+
+import json
+import tomllib
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from dlmsvdd.config import merge
+from dlmsvdd.data.encodings import possible_texts
+from dlmsvdd.errors import ConfigError
+
+MOST_BYTES = 2**20
+TEXT_KEYS = ("backbone", "weights", "ignore_mask")
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a key that is given twice, where YAML would keep the last without a word."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        _unique([(str(key.value), None) for key, _ in node.value if isinstance(key, yaml.ScalarNode)])
+        return super().construct_mapping(node, deep)
+
+
+def read_settings(file: Path | None, assignments: Sequence[str]) -> dict[str, Any]:
+    """The file's settings, with each KEY=VALUE laid over them."""
+    settings = {} if file is None else _read_file(file)
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals or not key:
+            raise ConfigError(f"--set takes KEY=VALUE, such as false_alarm_rate=0.01, and not {assignment!r}")
+        try:
+            value = text if key in TEXT_KEYS and text != "null" else yaml.load(text, _Loader)
+        except (yaml.YAMLError, RecursionError):
+            value = text
+        settings = merge(settings, {key: value})
+    return settings
+
+
+def _read_file(file: Path) -> dict[str, Any]:
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"the config file '{file}' cannot be read: {error.strerror}") from error
+    if len(data) > MOST_BYTES:
+        raise ConfigError(f"the config file '{file}' is over the limit of 1 MiB")
+    text = next(possible_texts(data), "").lstrip("\ufeff").replace("\xa0", " ").rstrip("\x1a")
+    try:
+        if file.suffix.lower() == ".toml":
+            settings = tomllib.loads(text)
+        elif file.suffix.lower() == ".json":
+            settings = json.loads(text, object_pairs_hook=_unique)
+        else:
+            settings = yaml.load(text.expandtabs(4), _Loader)
+        if settings is not None and not isinstance(settings, dict):
+            raise ValueError("it must hold keys with values, such as `false_alarm_rate: 0.01`")
+        return merge({}, settings or {})
+    except (ValueError, yaml.YAMLError, RecursionError) as error:
+        raise ConfigError(f"the config file '{file}' is not valid: {' '.join(str(error).split())}") from error
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise ValueError(f"{key!r} is given {count} times")
+    return dict(pairs)

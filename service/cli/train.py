@@ -1,0 +1,64 @@
+"""`dlmsvdd train`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dlmsvdd.record import Record
+from service.cli.display import list_skipped, progress_bars, remark, say
+from service.cli.options import AllNormal, Data, Normal
+
+
+def train(
+    data: Data,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The model folder to write.", readable=False)],
+    preset: Annotated[str | None, typer.Option(help="fast, accurate or paper.", show_default="fast")] = None,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="Settings in YAML, JSON or TOML.")] = None,
+    assignments: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting; may be repeated.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="The same seed gives the same model.", show_default="0")] = None,
+    normal: Normal = None,
+    all_normal: AllNormal = False,
+) -> None:
+    """Train a model on good images, and on any known defects."""
+    from dlmsvdd.config import Config
+    from dlmsvdd.data.dataset import open_dataset
+    from dlmsvdd.model.folder import check_destination
+    from service.cli.settings_file import read_settings
+
+    flags = {key: value for key, value in {"preset": preset, "seed": seed}.items() if value is not None}
+    settings = Config.parse(read_settings(config, assignments or ()) | flags)
+    check_destination(out)
+    with open_dataset(data, normal=normal or (), all_normal=all_normal) as dataset:
+        for reading in dataset.readings:
+            remark(reading)
+        from dlmsvdd.detector import Detector
+
+        with progress_bars() as progress:
+            detector = Detector(settings).fit(dataset, progress=progress)
+    detector.save(out)
+
+    record = detector.record
+    list_skipped(record.skipped)
+    for line in _summary(record):
+        say(line)
+    say(f"Threshold {detector.threshold:.3f}, for a false-alarm rate of {100 * settings.false_alarm_rate:g}%.")
+    say(f"Saved to {out}")
+    for warning in record.warnings:
+        remark(f"Warning: {warning}")
+
+
+def _summary(record: Record) -> list[str]:
+    counts, metrics = record.counts, record.metrics
+    lines = [
+        f"Trained on {counts['normal']} good and {counts['anomalous']} defective images; {counts['skipped']} skipped."
+    ]
+    for boundary in record.boundaries:
+        name = f"{boundary.view} view, {'with defects' if boundary.labelled else 'label-free'}:"
+        evidence = "" if boundary.auroc is None else f", held-out AUROC {boundary.auroc:.3f}"
+        lines.append(f"  {name:26} weight {boundary.weight:.2f}{evidence}")
+    if metrics["auroc"] is not None:
+        lines.append(f"On held-out training images: AUROC {metrics['auroc']:.3f}, recall {metrics['recall']:.0%}.")
+    return lines + record.choices

@@ -1,0 +1,124 @@
+"""Real `dlmsvdd serve` processes, and images to send them."""
+
+import io
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+import zipfile
+
+import httpx2
+import numpy as np
+from PIL import Image
+
+COMMAND = [sys.executable, "-c", "from service.cli.main import main; main()"]
+QUICK = {"image_size": 64, "epochs": 0}
+# Only a hang takes this long.
+PATIENCE_SECONDS = 300
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError("the awaited condition never came true")
+        time.sleep(0.05)
+    return value
+
+
+def image(seed, size=(64, 64), defect=False):
+    pixels = np.random.default_rng(seed).normal(128, 8, (size[1], size[0])).astype(np.uint8)
+    if defect:
+        pixels[10:40, 15:50] = 255
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "PNG")
+    return buffer.getvalue()
+
+
+def zipped(files):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def detail(response, status):
+    """The cause that an error names, having checked that it is a problem with this status."""
+    assert response.status_code == status, response.text
+    assert response.headers["content-type"] == "application/problem+json"
+    assert response.json()["status"] == status
+    return response.json()["detail"]
+
+
+def has_ended(pid):
+    """True also of a process that has exited and waits to be reaped."""
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
+    return state[:1] in ("", "Z")
+
+
+class Server:
+    def __init__(self, home, **settings):
+        self.home = home
+        self._log = home.with_name(f"{home.name}-{time.time_ns()}.log")
+        environment = {f"DLMSVDD_{name.upper()}": str(value) for name, value in settings.items()}
+        with self._log.open("wb") as log:
+            self.process = subprocess.Popen(
+                [*COMMAND, "serve", "--home", str(home), "--port", "0"],
+                stderr=log,
+                env={**os.environ, "OMP_NUM_THREADS": "1", **environment},
+            )
+        self.url = self.logged(r"at (http://\S+)")
+        self.http = httpx2.Client(base_url=self.url, timeout=PATIENCE_SECONDS, trust_env=False)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        self.http.close()
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def logged(self, pattern):
+        def search():
+            assert self.process.poll() is None, self.log
+            return re.search(pattern, self.log)
+
+        return wait_for(search)[1]
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        return self.process.wait(PATIENCE_SECONDS)
+
+    def upload(self, files, **fields):
+        return self.http.post("/v1/datasets", files={"file": ("data.zip", zipped(files))}, data=fields)
+
+    def new_dataset(self):
+        return self.upload({f"good/{seed}.png": image(seed) for seed in range(24)}).json()["id"]
+
+    def submit(self, model, dataset, config=QUICK):
+        response = self.http.post("/v1/jobs", json={"model": model, "dataset": dataset, "config": config})
+        assert response.status_code == 202, response.text
+        return response.json()["id"]
+
+    def job(self, job_id):
+        return self.http.get(f"/v1/jobs/{job_id}").json()
+
+    def events(self, job_id, **options):
+        with self.http.sse(f"/v1/jobs/{job_id}/events", **options) as events:
+            return list(events)
+
+    def finish(self, job_id):
+        self.events(job_id)
+        return self.job(job_id)
+
+    def training_process(self, job_id, attempt):
+        """The id of an attempt's process, once that has reported progress."""
+        pid = int(self.logged(rf"job {job_id}: attempt {attempt} started as process (\d+)\n"))
+        wait_for(lambda: self.job(job_id)["progress"])
+        return pid
