@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+FEWEST_FOR_A_TAIL = 25
 ROUNDING = 1e-9  # 0.29 * 100 falls just short of 29
 
 
@@ -35,6 +36,20 @@ class Calibration:
 
 def calibrate(normal_scores: np.ndarray) -> Calibration:
     return Calibration(np.sort(np.asarray(normal_scores, dtype=np.float64)))
+
+
+def without_stray(scores: np.ndarray) -> np.ndarray:
+    """The scores in order, less the highest if it is too far out for an exponential tail through the others.
+
+    With few scores the threshold is the highest, so one hidden defect would let most others pass. Only one is ever
+    dropped: if it was good after all, the false-alarm rate rises by 1 / (n + 1).
+    """
+    ordered = np.sort(scores)
+    if len(ordered) < FEWEST_FOR_A_TAIL:
+        return ordered
+    middle, high = np.quantile(ordered[:-1], [0.5, 0.9])
+    reach = high + (high - middle) * math.log(len(ordered), 5)  # such a tail passes this in one sample of ten
+    return ordered[:-1] if ordered[-1] > reach else ordered
 
 
 def scores_needed(rate: float) -> int:

@@ -92,6 +92,7 @@ class Config(Section):
     tiles: Annotated[Integer, Field(ge=1, le=16)] = 1
     ignore_mask: Name | None = None
     min_defect_area: Annotated[Integer, Field(ge=0, le=10**9)] = 0
+    fit_suspects: bool = False
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     seed: Annotated[Integer, Field(ge=0, lt=2**32)] = 0
     false_alarm_rate: Rate = 0.05

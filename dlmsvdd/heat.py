@@ -11,6 +11,7 @@ from dlmsvdd.results import Region
 
 FINENESS = 4  # regions are traced on a grid this many times finer than the heat map
 CORE = 0.3  # a region's edge lies this far from the threshold to its peak, since a strong defect's halo is wide
+FAINT = 1.0  # where the map barely reaches the level, or does not, a region is what lies this near its peak
 MOST_REGIONS = 50
 
 
@@ -24,6 +25,7 @@ def find_regions(heat: np.ndarray, size: tuple[int, int], level: float, min_area
     """The areas of an original of this size where `heat` is above `level`, highest first. The highest always counts."""
     fine = resample(heat, (min(size[0], FINENESS * heat.shape[0]), min(size[1], FINENESS * heat.shape[1])))
     fine = fine.astype(np.float64) - fine.max() + heat.max()  # resampling rounds the peak off
+    level = min(level, fine.max() - FAINT)
     halos, count = ndimage.label(fine > level)
     peaks = np.array([math.inf, *ndimage.maximum(fine, halos, range(1, count + 1))])
     cores, _ = ndimage.label(fine >= level + CORE * (peaks[halos] - level))

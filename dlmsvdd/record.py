@@ -45,6 +45,7 @@ class Suspect(BaseModel):
     file: str
     labelled: str
     score: float
+    fitted: bool
 
 
 class Record(BaseModel):

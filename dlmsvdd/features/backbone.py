@@ -16,7 +16,7 @@ from dlmsvdd.features.origin import Origin
 from dlmsvdd.features.views import Size, image_view, patch_view
 
 PATCH_STRIDES = (4, 8, 16)  # of a pyramid's levels. Deeper ones know ImageNet's classes better than texture
-PATCH_DEPTHS = (5 / 12, 7 / 12, 9 / 12)  # of a plain transformer's blocks
+PATCH_DEPTHS = (0.25, 0.75, 1.0)  # of a plain transformer's blocks
 
 
 class Taps(BaseModel):

@@ -4,8 +4,10 @@ from typing import Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
+from scipy.special import logsumexp
 
-GUARD = 3.0  # how far the score may fall below that of a label-free boundary
+SHARPNESS = 1.0  # of the soft maximum: near 0 it is a mean, and far above 1 a maximum
+GUARD = 4.0  # standard deviations past which a label-free boundary counts whatever its weight
 NORMAL_RANGE = 2.563  # from the 10th to the 90th percentile of a normal distribution, in standard deviations
 LEAST_SPREAD = 1e-3  # nearly identical training images would otherwise turn rounding error into scores
 
@@ -37,9 +39,22 @@ class Fusion(BaseModel):
     labelled: list[bool]
 
     def __call__(self, raw: np.ndarray) -> np.ndarray:
-        """(boundaries, images) -> (images,).
-
-        A labelled boundary can be at ease with something unlike all training data, so it cannot outvote the others.
-        """
+        """(boundaries, images) -> (images,)."""
         standard = np.stack([scale(scores) for scale, scores in zip(self.scales, raw, strict=True)])
-        return np.maximum(np.array(self.weights) @ standard, standard[~np.array(self.labelled)].max(0) - GUARD)
+        labelled = np.array(self.labelled)
+        # The guard catches what is unlike all training data. It grows slowly, so as not to reorder real defects.
+        novelty = standard[~labelled].max(0)
+        guard = np.minimum(novelty - GUARD, 2 * np.log(np.maximum(novelty, GUARD) / 2))
+        return np.asarray(np.maximum(combine(standard, np.array(self.weights), labelled), guard))
+
+
+def combine(standard: np.ndarray, weights: np.ndarray, labelled: np.ndarray) -> np.ndarray:
+    """The soft maximum of the label-free boundaries' mean and the labelled ones' mean, over the first axis.
+
+    Either can raise an alarm alone. Under a plain mean, the labelled ones would talk down a kind of defect that they
+    have never seen.
+    """
+    kinds = [kind for kind in (~labelled, labelled) if weights[kind].sum() > 0]
+    means = np.stack([np.average(standard[kind], 0, weights[kind]) for kind in kinds], -1)
+    shares = np.array([weights[kind].sum() for kind in kinds]) / weights.sum()
+    return np.asarray(logsumexp(SHARPNESS * means + np.log(shares), -1) / SHARPNESS)

@@ -10,8 +10,8 @@ from dlmsvdd.features.backbone import Source
 from dlmsvdd.kernels.gaussian import LOWEST_EXPONENT, by_blocks
 from dlmsvdd.kernels.protocol import Centre
 
-PEAK_SHARE = 0.02  # of one tile's cells make an image's peak
-CONTEXT = 0.5  # the weight of the mean over all cells, beside the peak; it catches faint, wide faults
+PEAK_SHARE = 0.012  # of one tile's cells make an image's peak
+CONTEXT = 0.25  # the weight of the mean over all cells, beside the peak; it catches faint, wide faults
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,11 @@ class Pooling:
         ranked = cells.flatten().sort(descending=True).values
         narrowest = min(len(ranked), max(1, math.ceil(len(ranked) * self.min_area / pixels)))
         ranked = ranked.clamp_max(ranked[narrowest - 1])
-        return float(ranked[: self.peak_cells(len(ranked))].mean() + CONTEXT * ranked.mean()) / (1 + CONTEXT)
+        return float(in_context(ranked[: self.peak_cells(len(ranked))].mean(), float(ranked.mean())))
+
+
+def in_context(peak: Tensor, mean: float) -> Tensor:
+    return (peak + CONTEXT * mean) / (1 + CONTEXT)
 
 
 def places_of(grid: Tensor) -> Tensor:

@@ -16,8 +16,8 @@ from dlmsvdd.features.extract import Extractor, chunks
 from dlmsvdd.features.looks import UsualLooks
 from dlmsvdd.features.preprocess import Frame, stretch_mask
 from dlmsvdd.heat import find_regions
-from dlmsvdd.model.fusion import Fusion
-from dlmsvdd.model.head import Head, Pooling
+from dlmsvdd.model.fusion import Fusion, combine
+from dlmsvdd.model.head import Head, Pooling, in_context
 from dlmsvdd.model.neighbours import Examples
 from dlmsvdd.record import Record
 from dlmsvdd.results import Heatmap, Result
@@ -31,6 +31,7 @@ class Model:
     config: Config
     extractor: Extractor
     heads: list[Head]
+    backgrounds: list[float]  # each head's usual score of a good cell
     fusion: Fusion
     calibration: Calibration
     defect_scores: np.ndarray  # of the known defects, each held out of the fit
@@ -81,7 +82,7 @@ class Model:
             nearest=self.examples.nearest(grids[WHOLE_IMAGE], why) if why else None,
         )
         if self.locates and (heatmaps or score > review):
-            heat = self._heat(cells, score)
+            heat = self._heat(cells)
             if score > review:
                 level = self.threshold if score > self.threshold else review
                 result.regions = find_regions(heat, frame.size, level, config.min_defect_area)
@@ -89,15 +90,17 @@ class Model:
                 result.heatmap = Heatmap(width=width, height=height, values=heat.round(4).tolist())
         return result
 
-    def _heat(self, cells: list[Tensor], score: float) -> np.ndarray:
-        """The patch boundaries' weighted scores, raised or lowered so that the peak is the image's score."""
+    def _heat(self, cells: list[Tensor]) -> np.ndarray:
+        """The patch boundaries' scores of each place, in the units of an image's score."""
         patch = [i for i, head in enumerate(self.heads) if head.source.view == "patch"]
-        weights = np.array([self.fusion.weights[i] for i in patch]) + 1e-9  # a view with no weight still locates
-        maps = [self.fusion.scales[i](cells[i].double().cpu().numpy()) for i in patch]
-        coarse = np.average(maps, axis=0, weights=weights)
+        weights = np.array(self.fusion.weights)[patch]
+        if not weights.any():  # the view still locates
+            weights += 1
+        maps = [self.fusion.scales[i](in_context(cells[i], self.backgrounds[i]).double().cpu().numpy()) for i in patch]
+        coarse = combine(np.stack(maps), weights, np.array(self.fusion.labelled)[patch])
         shift = self.extractor.backbone.taps.shift
         axes = [(np.arange(HEAT_PER_CELL * count) + 0.5) / HEAT_PER_CELL - 0.5 + shift for count in coarse.shape]
         heat: np.ndarray = ndimage.map_coordinates(coarse, np.meshgrid(*axes, indexing="ij"), order=1, mode="nearest")
         if self.extractor.ignored is not None:
             heat[stretch_mask(self.extractor.ignored, (len(axes[0]), len(axes[1]))).numpy()] = heat.min()
-        return heat - heat.max() + score
+        return heat

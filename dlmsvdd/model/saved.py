@@ -49,6 +49,7 @@ class Manifest(BaseModel):
     backbone: Origin
     taps: Taps
     heads: list[SavedHead]
+    backgrounds: list[float]
     fusion: Fusion
     looks: UsualLooks
     record: Record
@@ -81,6 +82,7 @@ def save_model(model: Model, folder: Path) -> None:
         backbone=backbone.origin,
         taps=backbone.taps,
         heads=heads,
+        backgrounds=model.backgrounds,
         fusion=model.fusion,
         looks=model.looks,
         record=model.record,
@@ -130,6 +132,7 @@ def _assemble(manifest: Manifest, tensors: dict[str, Tensor], device: torch.devi
         config=manifest.config,
         extractor=Extractor(backbone, manifest.preprocessing, tensors.get("masks.ignored")),
         heads=heads,
+        backgrounds=manifest.backgrounds,
         fusion=manifest.fusion,
         calibration=Calibration(tensors["scores.good"].numpy()),
         defect_scores=tensors["scores.defects"].numpy(),

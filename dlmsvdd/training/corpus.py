@@ -31,12 +31,18 @@ class Corpus:
     pooling: Pooling
     folds: np.ndarray
     kept: np.ndarray
+    doubted: np.ndarray  # good images that look like defects; they are scored, and not fitted on
     grids: dict[int, dict[Source, Tensor]] = field(default_factory=dict)
     looks: dict[int, Look] = field(default_factory=dict)
 
     @property
     def anomalous(self) -> np.ndarray:
         return self.survey.anomalous
+
+    @property
+    def good(self) -> np.ndarray:
+        """The good images to fit on."""
+        return np.asarray(self.kept & ~self.anomalous & ~self.doubted)
 
     def frame(self, index: int) -> Frame:
         sample = self.survey.samples[index]
@@ -71,7 +77,7 @@ def gather(
     room = int(np.clip(MOST_CELLS / cells, FEWEST_KEPT, MOST_KEPT)) if Source("patch") in sources else MOST_KEPT
     kept = _spread(~anomalous, folds, room, seed) | _spread(anomalous, folds, max(FEWEST_KEPT, room // 4), seed)
 
-    corpus = Corpus(survey, extractor, pooling, folds, kept)
+    corpus = Corpus(survey, extractor, pooling, folds, kept, np.zeros_like(kept))
     indices = rows(kept)
     corpus.grids.update(track(corpus.describe(indices, sources), len(indices), "describing images", progress))
     return corpus

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from torch import Tensor
 
 from dlmsvdd.boundary.fit import Settings
 from dlmsvdd.boundary.selection import choose
@@ -34,18 +35,27 @@ class Member:
 
 def cross_fit(corpus: Corpus, config: Config, view: View, faults: Sequence[Fault], progress: Progress) -> Member:
     """The boundary of one view; label-free if there are no `faults`."""
-    source, bank_size, good = Source(view), view_config(config, view).bank_size, corpus.kept & ~corpus.anomalous
+    fitter = _Fitter(corpus, config, Source(view), faults, view_config(config, view).bank_size)
+    phase, steps = f"fitting the {view} view{' to defects' if faults else ''}", len(fitter.folds) + 1
+    options = fitter.options()
+    scores, heads = fitter.hold_out(options, lambda done: progress(phase, done, steps))
+    scored = np.isfinite(scores[0])
+    best = choose(list(scores[:, scored]), corpus.anomalous[scored])
+    # As in the folds, the first option mines the bank.
+    final = fitter.fit(corpus.kept, [options[0], options[best]] if best else options[:1])[-1]
+    progress(phase, steps, steps)
+    trials = [
+        Trial(gamma=settings.gamma, margin_weight=settings.nu, auroc=held_out_auroc(each, corpus.anomalous))
+        for settings, each in zip(options, scores, strict=True)
+    ]
+    return Member(final, {fold: each[best] for fold, each in heads.items()}, scores[best], trials)
 
-    def fit(used: np.ndarray, options: Sequence[Settings]) -> list[Fitted]:
-        normal = [corpus.grids[index][source] for index in rows(good & used)]
-        if not faults:
-            return [fit_label_free(source, normal, bank_size, options[0])]
-        return fit_labelled(source, normal, [f.vectors for f in faults if used[f.image]], bank_size, options)
 
-    everything = [corpus.grids[index][source] for index in rows(good)]
-    options = settings_to_try(config, view, everything, len({fault.image for fault in faults}))
-    phase = f"fitting the {view} view{' to defects' if faults else ''}"
-    return _cross_fit(corpus, source, fit, options, lambda done, total: progress(phase, done, total))
+def screen(corpus: Corpus, config: Config, view: View, progress: Progress) -> np.ndarray:
+    """Held-out label-free scores, quickly: from half the bank, with nothing to serve."""
+    fitter = _Fitter(corpus, config, Source(view), (), view_config(config, view).bank_size // 2)
+    scores, _ = fitter.hold_out(fitter.options(), lambda done: progress("checking labels", done, len(fitter.folds)))
+    return np.asarray(scores[0])
 
 
 def held_out_auroc(scores: np.ndarray, anomalous: np.ndarray) -> float | None:
@@ -53,30 +63,41 @@ def held_out_auroc(scores: np.ndarray, anomalous: np.ndarray) -> float | None:
     return auroc(scores[scored], anomalous[scored]) if len(set(anomalous[scored])) == 2 else None
 
 
-def _cross_fit(
-    corpus: Corpus,
-    source: Source,
-    fit: Callable[[np.ndarray, Sequence[Settings]], list[Fitted]],
-    options: list[Settings],
-    report: Callable[[int, int], None],
-) -> Member:
-    folds = sorted(set(corpus.folds.tolist()) - {ALWAYS_FITTED})
-    scores = np.full((len(options), len(corpus.folds)), np.nan)
-    heads = {}
-    for done, fold in enumerate(folds):
-        report(done, len(folds) + 1)
-        heads[fold] = [fitted.head for fitted in fit(corpus.folds != fold, options)]
-        for index in rows(corpus.kept & (corpus.folds == fold)):
-            scores[:, index] = [corpus.score(head, index, corpus.grids[index][source]) for head in heads[fold]]
+@dataclass(frozen=True)
+class _Fitter:
+    corpus: Corpus
+    config: Config
+    source: Source
+    faults: Sequence[Fault]
+    bank_size: int
 
-    report(len(folds), len(folds) + 1)
-    scored = np.isfinite(scores[0])
-    best = choose(list(scores[:, scored]), corpus.anomalous[scored])
-    # As in the folds, the first option mines the bank.
-    final = fit(corpus.kept, [options[0], options[best]] if best else options[:1])[-1]
-    report(len(folds) + 1, len(folds) + 1)
-    trials = [
-        Trial(gamma=settings.gamma, margin_weight=settings.nu, auroc=held_out_auroc(each, corpus.anomalous))
-        for settings, each in zip(options, scores, strict=True)
-    ]
-    return Member(final, {fold: each[best] for fold, each in heads.items()}, scores[best], trials)
+    @property
+    def folds(self) -> list[int]:
+        return sorted(set(self.corpus.folds.tolist()) - {ALWAYS_FITTED})
+
+    def options(self) -> list[Settings]:
+        defects = len({fault.image for fault in self.faults})
+        return settings_to_try(self.config, self.source.view, self._normal(self.corpus.kept), defects)
+
+    def fit(self, used: np.ndarray, options: Sequence[Settings]) -> list[Fitted]:
+        if not self.faults:
+            return [fit_label_free(self.source, self._normal(used), self.bank_size, options[0])]
+        faulty = [fault.vectors for fault in self.faults if used[fault.image]]
+        return fit_labelled(self.source, self._normal(used), faulty, self.bank_size, options)
+
+    def hold_out(
+        self, options: Sequence[Settings], report: Callable[[int], None]
+    ) -> tuple[np.ndarray, dict[int, list[Head]]]:
+        """Scores, (options, images), and the heads that were fitted without each fold."""
+        corpus, heads = self.corpus, {}
+        scores = np.full((len(options), len(corpus.folds)), np.nan)
+        report(0)
+        for done, fold in enumerate(self.folds, 1):
+            heads[fold] = [fitted.head for fitted in self.fit(corpus.folds != fold, options)]
+            for index in rows(corpus.kept & (corpus.folds == fold)):
+                scores[:, index] = [corpus.score(head, index, corpus.grids[index][self.source]) for head in heads[fold]]
+            report(done)
+        return scores, heads
+
+    def _normal(self, used: np.ndarray) -> list[Tensor]:
+        return [self.corpus.grids[index][self.source] for index in rows(self.corpus.good & used)]

@@ -19,9 +19,10 @@ from dlmsvdd.training.bank import POOL, cover, neighbour_distance, principal_axe
 PATCH_LABEL_FREE = 32.0, 1.0  # gamma, nu
 PATCH_LABELLED = 0.5, 60.0
 LABEL_FREE_DIMENSIONS, LABELLED_DIMENSIONS = 128, 512
-PLACE_SPAN = 0.5  # a patch that is usual in one place can be a fault in another
+PLACE_SPAN = 0.35  # a patch that is usual in one place can be a fault in another
 SPACING_NEIGHBOURS, LEAST_SPACING = 5, 0.1
 MINING_ROUNDS = 2
+BACKGROUND_IMAGES = 5
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Fitted:
     head: Head
     boundary: Boundary
     settings: Settings
+    background: float  # the mean score of good cells
     start: Tensor | None = None  # the weights of the first solve, which a later fit on the same images starts from
 
 
@@ -57,7 +59,7 @@ def fit_label_free(source: Source, normal: Sequence[Tensor], bank_size: int, set
         projection = principal_axes(vectors, LABEL_FREE_DIMENSIONS, generator, whiten=False)
         projection = replace(projection, span=vectors.new_tensor(PLACE_SPAN))
         bank = cover(projection(vectors, places), bank_size)
-        spacing = neighbour_distance(bank, SPACING_NEIGHBOURS).clamp_min(LEAST_SPACING)
+        spacing = neighbour_distance(bank, SPACING_NEIGHBOURS).clamp_min(LEAST_SPACING).sqrt()
     else:
         projection = Projection(vectors.double().mean(0))
         bank = sample_rows(projection(vectors), bank_size, generator)
@@ -66,7 +68,7 @@ def fit_label_free(source: Source, normal: Sequence[Tensor], bank_size: int, set
     used = boundary.alpha > 1e-12
     weights = (boundary.alpha[used] * len(bank)).to(bank.dtype)
     function = Remoteness(bank[used], weights, bank.new_tensor(settings.gamma), spacing[used])
-    return Fitted(Head(source, projection, function), boundary, settings)
+    return _fitted(Head(source, projection, function), boundary, settings, normal)
 
 
 def fit_labelled(
@@ -104,9 +106,14 @@ def fit_labelled(
         boundary = fit_boundary(points[chosen], anomalous, options[0])
     others = [fit_boundary(points[chosen], anomalous, settings, boundary.alpha) for settings in options[1:]]
     return [
-        Fitted(Head(source, projection, _stored_as(each, points.dtype)), each, settings, start)
+        replace(_fitted(Head(source, projection, _stored_as(each, points.dtype)), each, settings, normal), start=start)
         for each, settings in zip([boundary, *others], options, strict=True)
     ]
+
+
+def _fitted(head: Head, boundary: Boundary, settings: Settings, normal: Sequence[Tensor]) -> Fitted:
+    background = torch.stack([head.cells(grid).mean() for grid in normal[:BACKGROUND_IMAGES]]).median()
+    return Fitted(head, boundary, settings, float(background))
 
 
 def _stored_as(boundary: Boundary, dtype: torch.dtype) -> Centre:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dlmsvdd.boundary.fit import check_margin_weight, seeded
-from dlmsvdd.calibration import calibrate
+from dlmsvdd.calibration import calibrate, without_stray
 from dlmsvdd.config import Config, View
 from dlmsvdd.data.samples import Dataset
 from dlmsvdd.data.survey import survey
@@ -22,10 +22,10 @@ from dlmsvdd.model.neighbours import MOST_EXAMPLES, Examples
 from dlmsvdd.progress import Progress, track
 from dlmsvdd.record import BoundaryRecord, Record
 from dlmsvdd.training.corpus import Corpus, gather, rows
-from dlmsvdd.training.crossfit import Member, cross_fit, held_out_auroc
+from dlmsvdd.training.crossfit import Member, cross_fit, held_out_auroc, screen
 from dlmsvdd.training.inputs import build_extractor, read_ignore_mask
 from dlmsvdd.training.mining import Fault, mine_faults
-from dlmsvdd.training.review import find_suspects, setting_warnings, suspect_warnings
+from dlmsvdd.training.review import doubt, find_suspects, setting_warnings, suspect_warnings
 from dlmsvdd.training.tuning import Tuning, tune
 from dlmsvdd.training.weights import Prior, fuse, prior_for, views_to_fit
 
@@ -36,6 +36,11 @@ def train(dataset: Dataset, config: Config, progress: Progress) -> Model:
     embeddings = {index: corpus.grids[index][WHOLE_IMAGE].flatten() for index in rows(corpus.kept & good)}
     variety = 1 / median_gamma(torch.stack(list(embeddings.values())), seeded(config.seed))
     prior = prior_for(config, variety, float(np.sqrt(np.median(corpus.survey.sizes.prod(1)))))
+
+    if not config.fit_suspects:
+        corpus.doubted = doubt(
+            corpus, screen(corpus, config, "image" if prior.image_share > 0.5 else "patch", progress)
+        )
 
     frozen = [cross_fit(corpus, config, view, (), progress) for view in views_to_fit(config)]
     faults: dict[View, Sequence[Fault]] = {}
@@ -48,17 +53,19 @@ def train(dataset: Dataset, config: Config, progress: Progress) -> Model:
     fusion = fuse(tuning.members, anomalous, config, prior)
     scores = fusion(np.stack([member.scores for member in tuning.members]))
     calibrating = good if tuning.calibration_fold is None else good & (corpus.folds == tuning.calibration_fold)
+    good_scores = scores[calibrating] if config.fit_suspects else without_stray(scores[calibrating])
     names = [corpus.survey.samples[index].name for index in embeddings]
     return Model(
         config=config,
         extractor=corpus.extractor,
         heads=[member.head for member in tuning.members],
+        backgrounds=[member.fitted.background for member in tuning.members],
         fusion=fusion,
-        calibration=calibrate(scores[calibrating]),
+        calibration=calibrate(good_scores),
         defect_scores=scores[anomalous & np.isfinite(scores)],
         looks=UsualLooks.of([corpus.looks[index] for index in rows(good)]),
         examples=Examples(names, torch.stack([each.cpu() for each in embeddings.values()])),
-        record=_record(dataset, corpus, config, prior, frozen, tuning, fusion, int(calibrating.sum())),
+        record=_record(dataset, corpus, config, prior, frozen, tuning, fusion, len(good_scores)),
     )
 
 
@@ -113,7 +120,7 @@ def _record(
     if not corpus.kept.all():
         choices.append(f"{corpus.kept.sum()} images were fitted on, to bound memory; all others were held out.")
 
-    warnings = setting_warnings(corpus, config) + suspect_warnings(suspects)
+    warnings = setting_warnings(corpus, config) + suspect_warnings(suspects, int(corpus.doubted.sum()))
     if config.epochs not in ("auto", 0) and not tuning.epochs:
         warnings.append(f"epochs had no effect. {tuning.note}")
     if (gap := max(boundary.gap for boundary in boundaries)) > config.boundary.tol:

@@ -10,35 +10,46 @@ from dlmsvdd.training.corpus import Corpus, rows
 
 SUSPICIOUS = 2.5  # robust standard deviations above the good images' median
 MOST_SUSPECTS = 0.05  # of the good images
-FEWEST_TO_JUDGE = 10  # good images
+FEWEST_TO_JUDGE, FEWEST_TO_LEAVE_OUT = 10, 20  # good images
 MOST_SHRINK = 4.0
 NEED_DEFECTS = ("training.", "boundary.margin_weight", "boundary.c2", "boundary.label_free_weight")
 
 
+def doubt(corpus: Corpus, scores: np.ndarray) -> np.ndarray:
+    """The good images to leave out of the fit. One hidden defect in the bank would make its whole kind look normal."""
+    doubted = _too_high(corpus, scores)
+    left = corpus.good & ~doubted
+    return doubted & (corpus.good.sum() >= FEWEST_TO_LEAVE_OUT and len(set(corpus.folds[left])) > 1)
+
+
 def find_suspects(corpus: Corpus, scores: np.ndarray) -> list[Suspect]:
     """Good images that score like defects, highest first, then defects that score below the typical good image."""
-    good = ~corpus.anomalous
-    if good.sum() < FEWEST_TO_JUDGE:
-        return []
-    standard = Scale.of(scores[good])(scores)
-    high = sorted(rows(good & (standard > SUSPICIOUS)), key=lambda index: -scores[index])
-    low = sorted(rows(~good & (standard < 0)), key=lambda index: scores[index])
-    samples = corpus.survey.samples
+    high = sorted(rows(_too_high(corpus, scores) | corpus.doubted), key=lambda index: -scores[index])
+    low = sorted(rows(corpus.anomalous & (scores < np.median(scores[~corpus.anomalous]))), key=lambda i: scores[i])
+    samples, fitted = corpus.survey.samples, corpus.kept & ~corpus.doubted
     return [
-        Suspect(file=samples[index].name, labelled=samples[index].kind or "normal", score=scores[index])
-        for index in high[: max(3, round(MOST_SUSPECTS * good.sum()))] + low
+        Suspect(file=samples[i].name, labelled=samples[i].kind or "normal", score=scores[i], fitted=fitted[i])
+        for i in high + low
     ]
 
 
-def suspect_warnings(suspects: list[Suspect]) -> list[str]:
+def suspect_warnings(suspects: list[Suspect], left_out: int) -> list[str]:
     good = [suspect.file for suspect in suspects if suspect.labelled == "normal"]
     bad = [suspect.file for suspect in suspects if suspect.labelled != "normal"]
-    kinds = (good, "good but score far above the others"), (bad, "defective but score like good ones")
+    action = f" The fit left out {left_out}; if they are good, set fit_suspects to true." if left_out else ""
+    kinds = (good, "good but score far above the others", action), (bad, "defective but score like good ones", "")
     return [
-        f"These training images may be mislabelled. They are labelled {how}: {listed(names, most=20)}."
-        for names, how in kinds
+        f"These training images may be mislabelled. They are labelled {how}: {listed(names, most=20)}.{after}"
+        for names, how, after in kinds
         if names
     ]
+
+
+def _too_high(corpus: Corpus, scores: np.ndarray) -> np.ndarray:
+    good = ~corpus.anomalous & np.isfinite(scores)
+    lowest = np.sort(scores[good])[-max(1, round(MOST_SUSPECTS * good.sum()))]
+    unusual = Scale.of(scores[good])(scores) > SUSPICIOUS
+    return np.asarray(good & unusual & (scores >= lowest) & (good.sum() >= FEWEST_TO_JUDGE))
 
 
 def setting_warnings(corpus: Corpus, config: Config) -> list[str]:

@@ -57,7 +57,7 @@ def tune(
     rival, backbone, (validating, calibrating) = members[position], corpus.extractor.backbone, held
     view, stages = rival.head.source.view, config.training.stages
     split = Split(
-        good=rows(corpus.kept & ~anomalous & ~np.isin(folds, held)),
+        good=rows(corpus.good & ~np.isin(folds, held)),
         faults=[fault for fault in faults[view] if _trains(corpus, fault.image, held)],
         validation=rows(corpus.kept & (folds == validating)),
     )
@@ -85,7 +85,7 @@ def tune(
 
 def _held_folds(corpus: Corpus) -> list[int]:
     """A fold to validate on, with both classes, and another whose good images calibrate; none if there are too few."""
-    good = sorted(set(corpus.folds[corpus.kept & ~corpus.anomalous].tolist()))
+    good = sorted(set(corpus.folds[corpus.good].tolist()))
     bad = set(corpus.folds[corpus.kept & corpus.anomalous].tolist())
     for validating in (fold for fold in good if fold in bad and len(good) > 2):
         for calibrating in (fold for fold in good if fold != validating):

@@ -12,15 +12,15 @@ import numpy as np
 from scipy.stats import rankdata
 
 from dlmsvdd.config import Config, View
-from dlmsvdd.model.fusion import Fusion, Scale
+from dlmsvdd.model.fusion import Fusion, Scale, combine
 from dlmsvdd.training.crossfit import Member
 
 # The median squared distance between unit embeddings, at which good images are one product and are many scenes.
 ALIKE, VARIED = 0.55, 0.70
 THUMBNAIL = 64  # pixels a side; patches of a smaller image hold little but blur
-LABEL_FREE_SHARE = 0.5
+LABEL_FREE_SHARE = 0.4
 LABELLED_IMAGE_SHARE = 0.2
-DOUBT = 0.25, 0.1, 0.25  # the prior's standard deviation for each of the three shares
+DOUBT = 0.15, 0.05, 0.2  # the prior's standard deviation for each of the three shares
 EVIDENCE = 0.4  # the log-likelihood that one defect gives for an e-fold fall in ranking errors
 STEPS = np.linspace(0, 1, 11)
 
@@ -60,7 +60,9 @@ def fuse(members: Sequence[Member], anomalous: np.ndarray, config: Config, prior
     scored = np.isfinite(standard).all(0)
     good, bad = int((scored & ~anomalous).sum()), int((scored & anomalous).sum())
     if bad:
-        ranks = rankdata(weights @ standard[:, scored], axis=1)[:, anomalous[scored]]
+        ranks = rankdata([combine(standard[:, scored], each, np.array(labelled)) for each in weights], axis=1)[
+            :, anomalous[scored]
+        ]
         errors = 1 - (ranks.mean(1) - (bad + 1) / 2) / good
         belief = belief - EVIDENCE * min(good, bad) * np.log(errors + 0.01)
     posterior = np.exp(belief - belief.max())

@@ -1,0 +1,58 @@
+"""What the benchmarks share: features computed once, and tables."""
+
+import hashlib
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from torch import Tensor
+
+from dlmsvdd import Detector, TrainingWarning
+from dlmsvdd.data.decode import ImageSource
+from dlmsvdd.data.supplied import Data
+from dlmsvdd.features.backbone import Source
+from dlmsvdd.features.extract import Extractor
+from dlmsvdd.features.preprocess import Frame
+
+
+@contextmanager
+def features_shared() -> Iterator[None]:
+    """Keep the pretrained features of each picture, for runs that use one backbone and size. Results do not change."""
+    frame, describe = Extractor.frame, Extractor.describe
+    frames: dict[Path, Frame] = {}
+    grids: dict[bytes, dict[Source, Tensor]] = {}
+
+    def frame_once(self: Extractor, image: ImageSource) -> Frame:
+        if not isinstance(image, Path):
+            return frame(self, image)
+        return frames.get(image) or frames.setdefault(image, frame(self, image))
+
+    def describe_once(
+        self: Extractor, batch: Sequence[Frame], sources: Collection[Source]
+    ) -> list[dict[Source, Tensor]]:
+        if any(source.tail for source in sources):
+            return describe(self, batch, sources)
+        keys = [hashlib.sha1(each.detail.contiguous().numpy().data).digest() for each in batch]
+        new = {key: each for key, each in zip(keys, batch, strict=True) if key not in grids}
+        grids.update(zip(new, describe(self, list(new.values()), [Source("image"), Source("patch")]), strict=True))
+        return [grids[key] for key in keys]
+
+    with patch.object(Extractor, "frame", frame_once), patch.object(Extractor, "describe", describe_once):
+        yield
+
+
+def trained(data: Data, **settings: Any) -> Detector:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", TrainingWarning)
+        return Detector(settings).fit(data)
+
+
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """In Markdown. Floats are fractions, and are shown in percent."""
+    print(f"\n{title}\n")
+    for row in (header, ["---"] * len(header), *rows):
+        cells = ("" if cell is None else f"{100 * cell:.1f}" if isinstance(cell, float) else str(cell) for cell in row)
+        print(f"| {' | '.join(cells)} |", flush=True)
