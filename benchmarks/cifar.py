@@ -1,4 +1,4 @@
-"""One class against the rest, on ResNet-18 at 128 pixels: the defaults against peers, and joint training against frozen."""
+"""One class against the rest, on ResNet-18 at 128 pixels: the defaults against peers, and joint against frozen."""
 
 import argparse
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Image and pixel AUROC on inspection sets: with good images only, with their known defects, and with defects hidden."""
+"""Image and pixel AUROC on inspection sets: with good images only, with known defects, and with hidden ones."""
 
 import argparse
 import csv

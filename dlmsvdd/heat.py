@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from dlmsvdd.results import Region
 
-FINENESS = 4  # regions are traced on a grid this many times finer than the heat map
+FINENESS = 8  # regions are traced on a grid this many times finer than the heat map
 CORE = 0.3  # a region's edge lies this far from the threshold to its peak, since a strong defect's halo is wide
 FAINT = 1.0  # where the map barely reaches the level, or does not, a region is what lies this near its peak
 MOST_REGIONS = 50

@@ -25,7 +25,6 @@ class Taps(BaseModel):
     patch: tuple[int, ...]
     image: int
     stride: int  # input pixels between patches
-    shift: float  # how far up and left of its cell's centre a patch looks, in cells
     any_size: bool
 
 
@@ -107,7 +106,4 @@ def _probe(network: Network, origin: Origin) -> Taps:
         patch = sorted({max(1, round(depth * last)) for depth in PATCH_DEPTHS})
     else:
         patch = sorted({min(reversed(strides), key=lambda level: abs(strides[level] - s)) for s in PATCH_STRIDES})
-    # A padded, strided convolution centres each output on the first pixel of its cell, not on the middle one.
-    padded = any(conv.stride[0] > 1 and conv.padding not in ((0, 0), "valid") for conv in convolutions)
-    shift = sum(strides[level] - 1 for level in patch) / (2 * len(patch) * strides[patch[-1]]) if padded else 0.0
-    return Taps(patch=tuple(patch), image=last, stride=strides[patch[-1]], shift=shift, any_size=any_size)
+    return Taps(patch=tuple(patch), image=last, stride=strides[patch[-1]], any_size=any_size)

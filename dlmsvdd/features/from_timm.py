@@ -23,7 +23,7 @@ def fetch(name: str, weights: str | None) -> tuple[Network, Origin]:
     architecture = name.partition(".")[0]
     plain: Any = timm.create_model(name, num_classes=0)
     options: dict[str, Any] = {}
-    if hasattr(plain, "dynamic_img_size"):  # a vision transformer, which can give each block's output at any size
+    if hasattr(plain, "dynamic_img_size") and hasattr(plain, "blocks"):  # a plain vision transformer
         options = {"dynamic_img_size": True, "out_indices": list(range(len(plain.blocks)))}
     overlay = {} if weights is None else {"state_dict": _checked_state(plain, name, Path(weights))}
     model = timm.create_model(

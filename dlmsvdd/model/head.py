@@ -1,6 +1,5 @@
 """One boundary over one view, and the scores that it gives to an image's cells."""
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -9,9 +8,6 @@ from torch import Tensor
 from dlmsvdd.features.backbone import Source
 from dlmsvdd.kernels.gaussian import LOWEST_EXPONENT, by_blocks
 from dlmsvdd.kernels.protocol import Centre
-
-PEAK_SHARE = 0.012  # of one tile's cells make an image's peak
-CONTEXT = 0.25  # the weight of the mean over all cells, beside the peak; it catches faint, wide faults
 
 
 @dataclass(frozen=True)
@@ -77,28 +73,6 @@ class Head:
         points = self.projection(grid.flatten(0, 1), places_of(grid))
         values = self.function(points.to(self.function.tensors()["weights"].dtype))
         return (-2 * values if self.labelled else values).reshape(grid.shape[:2])  # d(x), less a constant
-
-
-@dataclass(frozen=True)
-class Pooling:
-    """From the scores of an image's cells to one."""
-
-    tiles: int
-    min_area: int  # in pixels of the original
-
-    def peak_cells(self, cells: int) -> int:
-        return max(1, round(PEAK_SHARE * cells / self.tiles**2))
-
-    def __call__(self, cells: Tensor, pixels: int) -> float:
-        """`pixels` is the original's area. A peak smaller than `min_area` is cut down to the level around it."""
-        ranked = cells.flatten().sort(descending=True).values
-        narrowest = min(len(ranked), max(1, math.ceil(len(ranked) * self.min_area / pixels)))
-        ranked = ranked.clamp_max(ranked[narrowest - 1])
-        return float(in_context(ranked[: self.peak_cells(len(ranked))].mean(), float(ranked.mean())))
-
-
-def in_context(peak: Tensor, mean: float) -> Tensor:
-    return (peak + CONTEXT * mean) / (1 + CONTEXT)
 
 
 def places_of(grid: Tensor) -> Tensor:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 from torch import Tensor
 
 from dlmsvdd.calibration import Calibration
@@ -14,16 +13,16 @@ from dlmsvdd.errors import ImageError
 from dlmsvdd.features.backbone import Source
 from dlmsvdd.features.extract import Extractor, chunks
 from dlmsvdd.features.looks import UsualLooks
-from dlmsvdd.features.preprocess import Frame, stretch_mask
+from dlmsvdd.features.preprocess import Frame
 from dlmsvdd.heat import find_regions
 from dlmsvdd.model.fusion import Fusion, combine
-from dlmsvdd.model.head import Head, Pooling, in_context
+from dlmsvdd.model.head import Head
 from dlmsvdd.model.neighbours import Examples
+from dlmsvdd.model.pooling import Pooling, in_context
 from dlmsvdd.record import Record
 from dlmsvdd.results import Heatmap, Result
 
 WHOLE_IMAGE = Source("image")
-HEAT_PER_CELL = 2
 
 
 @dataclass(frozen=True)
@@ -67,9 +66,12 @@ class Model:
 
     def _result(self, name: str, frame: Frame, grids: dict[Source, Tensor], heatmaps: bool, why: int) -> Result:
         config, (height, width) = self.config, frame.size
-        cells = [head.cells(grids[head.source]) for head in self.heads]
         pool = Pooling(config.tiles, config.min_defect_area)
-        score = float(self.fusion(np.array([[pool(each, height * width)] for each in cells]))[0])
+        cells = [pool.sieve(h.cells(grids[h.source]).double().cpu().numpy(), height * width) for h in self.heads]
+        score = float(self.fusion(np.array([[pool(each)] for each in cells]))[0])
+        heat = self._heat(cells) if self.locates else None
+        if heat is not None:
+            score = pool.with_extent(score, heat, float(self.calibration.scores[-1]))
         review = self.calibration.threshold(config.review_rate or config.false_alarm_rate)
         result = Result(
             file=name,
@@ -81,26 +83,18 @@ class Model:
             warnings=self.looks.warnings(frame.look),
             nearest=self.examples.nearest(grids[WHOLE_IMAGE], why) if why else None,
         )
-        if self.locates and (heatmaps or score > review):
-            heat = self._heat(cells)
-            if score > review:
-                level = self.threshold if score > self.threshold else review
-                result.regions = find_regions(heat, frame.size, level, config.min_defect_area)
-            if heatmaps:
-                result.heatmap = Heatmap(width=width, height=height, values=heat.round(4).tolist())
+        if heat is not None and score > review:
+            level = self.threshold if score > self.threshold else review
+            result.regions = find_regions(heat, frame.size, level, config.min_defect_area)
+        if heat is not None and heatmaps:
+            result.heatmap = Heatmap(width=width, height=height, values=heat.round(4).tolist())
         return result
 
-    def _heat(self, cells: list[Tensor]) -> np.ndarray:
+    def _heat(self, cells: list[np.ndarray]) -> np.ndarray:
         """The patch boundaries' scores of each place, in the units of an image's score."""
         patch = [i for i, head in enumerate(self.heads) if head.source.view == "patch"]
         weights = np.array(self.fusion.weights)[patch]
         if not weights.any():  # the view still locates
             weights += 1
-        maps = [self.fusion.scales[i](in_context(cells[i], self.backgrounds[i]).double().cpu().numpy()) for i in patch]
-        coarse = combine(np.stack(maps), weights, np.array(self.fusion.labelled)[patch])
-        shift = self.extractor.backbone.taps.shift
-        axes = [(np.arange(HEAT_PER_CELL * count) + 0.5) / HEAT_PER_CELL - 0.5 + shift for count in coarse.shape]
-        heat: np.ndarray = ndimage.map_coordinates(coarse, np.meshgrid(*axes, indexing="ij"), order=1, mode="nearest")
-        if self.extractor.ignored is not None:
-            heat[stretch_mask(self.extractor.ignored, (len(axes[0]), len(axes[1]))).numpy()] = heat.min()
-        return heat
+        maps = [self.fusion.scales[i](in_context(cells[i], self.backgrounds[i])) for i in patch]
+        return combine(np.stack(maps), weights, np.array(self.fusion.labelled)[patch])

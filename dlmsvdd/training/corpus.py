@@ -14,7 +14,8 @@ from dlmsvdd.features.backbone import Source
 from dlmsvdd.features.extract import Extractor, chunks
 from dlmsvdd.features.looks import Look
 from dlmsvdd.features.preprocess import Frame
-from dlmsvdd.model.head import Head, Pooling
+from dlmsvdd.model.head import Head
+from dlmsvdd.model.pooling import Pooling
 from dlmsvdd.progress import Progress, track
 
 MOST_CELLS = 2**18  # of good images in memory; defects get a quarter as many
@@ -61,7 +62,8 @@ class Corpus:
 
     @torch.no_grad()
     def score(self, head: Head, index: int, grid: Tensor) -> float:
-        return self.pooling(head.cells(grid), int(self.survey.sizes[index].prod()))
+        cells = head.cells(grid).double().cpu().numpy()
+        return self.pooling(self.pooling.sieve(cells, int(self.survey.sizes[index].prod())))
 
 
 def gather(

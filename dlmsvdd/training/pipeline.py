@@ -16,9 +16,9 @@ from dlmsvdd.features.backbone import Source, fetch_backbone
 from dlmsvdd.features.looks import UsualLooks
 from dlmsvdd.kernels.gaussian import median_gamma
 from dlmsvdd.model.fusion import Fusion
-from dlmsvdd.model.head import Pooling
 from dlmsvdd.model.model import WHOLE_IMAGE, Model
 from dlmsvdd.model.neighbours import MOST_EXAMPLES, Examples
+from dlmsvdd.model.pooling import Pooling
 from dlmsvdd.progress import Progress, track
 from dlmsvdd.record import BoundaryRecord, Record
 from dlmsvdd.training.corpus import Corpus, gather, rows

@@ -12,6 +12,7 @@ SUSPICIOUS = 2.5  # robust standard deviations above the good images' median
 MOST_SUSPECTS = 0.05  # of the good images
 FEWEST_TO_JUDGE, FEWEST_TO_LEAVE_OUT = 10, 20  # good images
 MOST_SHRINK = 4.0
+SPECK_CELLS = 6
 NEED_DEFECTS = ("training.", "boundary.margin_weight", "boundary.c2", "boundary.label_free_weight")
 
 
@@ -62,6 +63,12 @@ def setting_warnings(corpus: Corpus, config: Config) -> list[str]:
         found.append(
             f"Images of {width}x{height} are shrunk {shrink:.1f}-fold, so a defect under about {4 * shrink:.0f} pixels "
             f"across can vanish. To find such small ones, set tiles to {tiles} or more."
+        )
+    smallest = round(SPECK_CELLS * (shrink * corpus.extractor.preprocessing.stride) ** 2)
+    if 0 < config.min_defect_area < smallest:
+        found.append(
+            f"min_defect_area will have little effect: even a speck makes a region of about {smallest} pixels. "
+            "Raise it past that, or raise tiles or image_size to make regions finer."
         )
     idle = [key for key in changed_keys(config) if key.startswith(NEED_DEFECTS)]
     if idle and not corpus.anomalous.any():

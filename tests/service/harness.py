@@ -5,7 +5,6 @@ import os
 import re
 import signal
 import subprocess
-import sys
 import time
 import zipfile
 
@@ -13,7 +12,8 @@ import httpx2
 import numpy as np
 from PIL import Image
 
-COMMAND = [sys.executable, "-c", "from service.cli.main import main; main()"]
+from tests.parts import COMMAND
+
 QUICK = {"image_size": 64, "epochs": 0}
 # Only a hang takes this long.
 PATIENCE_SECONDS = 300

@@ -1,8 +1,10 @@
 import dataclasses
+import io
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
+from PIL import Image
 
 from dlmsvdd.detector import Detector
 from dlmsvdd.store import Store
@@ -110,3 +112,33 @@ def test_a_damaged_version_is_a_clear_problem_and_others_still_serve(server, sto
     assert f"{damage}@1 cannot be loaded" in message
     assert "manifest.json" in message
     assert score(server, "plates").status_code == 200
+
+
+def test_heat_maps_neighbours_and_other_rates_can_be_asked_for(server):
+    def ask(content, **options):
+        return server.http.post("/v1/models/plates/score", content=content, params=options)
+
+    (result,) = ask(image(100, size=(120, 80), defect=True), heatmaps="true", why=2).json()["results"]
+    assert (result["heatmap"]["width"], result["heatmap"]["height"]) == (120, 80)
+    assert [each["file"].partition("/")[0] for each in result["nearest"]] == ["good", "good"]
+
+    (usual,), (strict,), (lenient,) = (
+        ask(image(100), **options).json()["results"]
+        for options in ({}, {"false_alarm_rate": 0.9}, {"false_alarm_rate": 0.01})
+    )
+    assert usual["heatmap"] is None and usual["nearest"] is None
+    assert strict["score"] == usual["score"] and strict["threshold"] < usual["threshold"]
+    assert "needs 99 good examples" in lenient["warnings"][-1]
+    assert "review_rate" in detail(ask(image(100), review_rate=0.01), 422)
+    assert "heatmap" in detail(ask(image(100), heatmap="true"), 422)
+
+
+def test_the_heat_map_route_draws_over_the_image(server):
+    content = image(100, size=(120, 80), defect=True)
+    response = server.http.post("/v1/models/plates/heatmap", content=content)
+    picture = Image.open(io.BytesIO(response.content))
+    red, _, blue = picture.getpixel((32, 25))
+    assert picture.size == (120, 80) and red > blue
+    assert float(response.headers["dlmsvdd-score"]) == score(server, "plates", content).json()["results"][0]["score"]
+    assert "PNG" in detail(server.http.post("/v1/models/plates/heatmap", content=content[:100]), 422)
+    assert "one image" in detail(server.http.post("/v1/models/plates/heatmap", files={"files": content}), 422)

@@ -1,0 +1,85 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from dlmsvdd import Config, ConfigError
+from dlmsvdd.config import PRESETS, _flat
+from service.cli.settings_file import read_settings
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"epoch": 3}, "unknown setting 'epoch': did you mean epochs?"),
+        ({"kernel": {"size": 3}}, "'kernel.size'"),
+        ({"p": 2}, "did you mean boundary.p?"),
+        ({"boundary.p": 1}, "boundary.p cannot be 1"),
+        ({"false_alarm_rate": 5}, "false_alarm_rate cannot be 5"),
+        ({"false_alarm_rate": float("nan")}, "false_alarm_rate"),
+        ({"epochs": True}, "epochs"),
+        ({"preset": "slow"}, "preset"),
+        ({"image_size": [64]}, "image_size"),
+        ({"kernel": "rff"}, "expected a section"),
+        ({"review_rate": 0.01}, "review_rate must be above"),
+        ({"epochs": 0, "training.batch_size": 4}, "training.batch_size would have no effect"),
+        ({"kernel": {"backend": "exact", "rank": 8}}, "kernel.rank would have no effect"),
+        ({"preset": "paper", "tiles": 2}, "tiles would have no effect"),
+        ({"views.image.weight": 0, "views.patch.weight": 0}, "both be 0"),
+        (["epochs"], "keys with values"),
+    ],
+)
+def test_bad_settings_are_refused_by_name(settings, cause):
+    with pytest.raises(ConfigError, match=re.escape(cause)):
+        Config.parse(settings)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_key_overrides_its_preset_and_a_dump_reads_back(preset):
+    config = Config.parse({"preset": preset, "boundary.p": 3, "image_size": [64, 128], "epochs": 0})
+    assert (config.boundary.p, config.image_size) == (3, (64, 128))
+    assert config.boundary.gamma == ("median" if preset == "paper" else "auto")
+    assert Config.parse(config.model_dump(mode="json")) == config
+
+
+def test_the_manual_lists_every_key():
+    manual = (Path(__file__).parents[1] / "docs" / "configuration.md").read_text()
+    keys = {re.sub(r"^views\.\w+", "views.VIEW", key) for key in _flat(Config().model_dump())}
+    assert {key for key in keys if f"`{key}`" not in manual} == set()
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.yaml", b"\xef\xbb\xbffalse_alarm_rate: 1e-2\r\nkernel:\r\n\trank: 64\r\n"),
+        ("a.yml", "# f\xfcr Linie 2\nfalse_alarm_rate: 0.01\nkernel.rank: 64".encode("cp1252")),
+        ("a.JSON", '{\n\t"false_alarm_rate": 0.01, "kernel": {"rank": 64}}'.encode("utf-16")),
+        ("a.toml", b"false_alarm_rate = 0.01\n[kernel]\nrank = 64\n"),
+    ],
+)
+def test_a_config_file_reads_alike_however_it_was_saved(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    config = Config.parse(read_settings(tmp_path / name, ["kernel.backend = rff", "image_size=[64,96]", "weights=007"]))
+    expected = {
+        "false_alarm_rate": 0.01,
+        "kernel": {"rank": 64, "backend": "rff"},
+        "image_size": (64, 96),
+        "weights": "007",
+    }
+    assert config == Config.parse(expected)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("seed: 1\nseed: 2", "'seed' is given 2 times"),
+        ("- 1", "keys with values"),
+        ("a: [", "line 1"),
+        ("#" * 2**21, "limit"),
+    ],
+    ids=["repeated", "list", "unfinished", "huge"],
+)
+def test_a_bad_config_file_is_refused(tmp_path, content, cause):
+    (tmp_path / "a.yaml").write_text(content)
+    with pytest.raises(ConfigError, match=cause):
+        read_settings(tmp_path / "a.yaml", [])
