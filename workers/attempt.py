@@ -9,10 +9,11 @@ import sys
 import threading
 import time
 import traceback
+import warnings
 from collections.abc import Callable
 
 from dlmsvdd.config import Config
-from dlmsvdd.errors import DlmsvddError
+from dlmsvdd.errors import DlmsvddError, TrainingWarning
 from dlmsvdd.progress import Progress
 from dlmsvdd.store import Store
 from dlmsvdd.store.registry import SavedModel
@@ -75,6 +76,7 @@ def main() -> None:
         except BrokenPipeError:
             os._exit(1)
 
+    warnings.simplefilter("ignore", TrainingWarning)  # the version keeps them
     task = Task.model_validate_json(sys.stdin.buffer.readline())
     threading.Thread(target=_exit_when_stdin_closes, daemon=True).start()
     try:

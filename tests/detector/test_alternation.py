@@ -48,7 +48,7 @@ def test_joint_training_moves_the_weights_beats_frozen_and_survives_saving(view,
     moved = {name for name, value in tail.stages[0].state_dict().items() if not torch.equal(value, before[name])}
     assert any("conv" in name for name in moved) and not any("running" in name for name in moved)
     assert [epoch.epoch for epoch in record.epochs] == list(range(6))
-    assert record.epochs[-1].loss < record.epochs[1].loss
+    assert record.epochs[-1].auroc > record.epochs[0].auroc
     assert min(epoch.spread for epoch in record.epochs) > 0.05
     assert f"epoch {np.argmax([epoch.auroc for epoch in record.epochs])} " in record.choices[-1]
     assert record.counts["calibration"] == 24
@@ -85,7 +85,7 @@ def test_the_images_that_calibrate_neither_train_nor_validate(monkeypatch):
             return super().run(*arguments)
 
     monkeypatch.setattr(tuning, "Alternation", Noted)
-    detector = train("image", epochs=2, **{"training.learning_rate": 5e-4}, fit_suspects=True)
+    detector = train("patch", epochs=2, **{"training.learning_rate": 5e-4}, fit_suspects=True)
     split, samples = runs[0].split, runs[0].corpus.survey.samples
     assert not set(split.validation) & {*split.good, *(fault.image for fault in split.faults)}
     unseen = [s.source for i, s in enumerate(samples) if not s.anomalous and i not in split.good + split.validation]

@@ -73,7 +73,8 @@ def test_the_report_is_self_contained_and_shows_names_as_text(labelled, hard, tm
     require(chromium := shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium")
     evaluation = labelled.evaluate(hard, report=tmp_path / "report.html")
     with sync_playwright() as playwright:
-        page, requests, errors = playwright.chromium.launch(executable_path=chromium).new_page(), [], []
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND"])
+        page, requests, errors = browser.new_page(), [], []
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: errors.append(message.text))
         page.goto((tmp_path / "report.html").as_uri())
