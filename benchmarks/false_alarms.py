@@ -38,8 +38,8 @@ def summary(rates: np.ndarray) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder of sets")
-    parser.add_argument("--splits", type=int, default=20, help="of each set, with good images only")
-    parser.add_argument("--splits-with-defects", type=int, default=5, help="of each set")
+    parser.add_argument("--splits", type=int, default=10, help="of each set, with good images only")
+    parser.add_argument("--splits-with-defects", type=int, default=4, help="of each set")
     given = parser.parse_args()
 
     good, known = {}, []

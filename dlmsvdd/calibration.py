@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-FEWEST_FOR_A_TAIL = 25
+FEWEST_FOR_A_TAIL, LONGEST_TAIL = 25, 20
+STRAY_CHANCE = 0.15  # that such a tail loses its highest score
 ROUNDING = 1e-9  # 0.29 * 100 falls just short of 29
 
 
@@ -38,18 +39,19 @@ def calibrate(normal_scores: np.ndarray) -> Calibration:
     return Calibration(np.sort(np.asarray(normal_scores, dtype=np.float64)))
 
 
-def without_stray(scores: np.ndarray) -> np.ndarray:
-    """The scores in order, less the highest if it is too far out for an exponential tail through the others.
+def without_stray(scores: np.ndarray, rate: float) -> np.ndarray:
+    """The scores in order, less the highest if its lead is too long for an exponential tail through the next ones.
 
     With few scores the threshold is the highest, so one hidden defect would let most others pass. Only one is ever
-    dropped: if it was good after all, the false-alarm rate rises by 1 / (n + 1).
+    dropped, and none if `rate` needs them all: if it was good, the false-alarm rate rises by 1 / (n + 1).
     """
     ordered = np.sort(scores)
-    if len(ordered) < FEWEST_FOR_A_TAIL:
+    if len(ordered) < FEWEST_FOR_A_TAIL or len(ordered) == scores_needed(rate):
         return ordered
-    middle, high = np.quantile(ordered[:-1], [0.5, 0.9])
-    reach = high + (high - middle) * math.log(len(ordered), 5)  # such a tail passes this in one sample of ten
-    return ordered[:-1] if ordered[-1] > reach else ordered
+    count = min(LONGEST_TAIL, len(ordered) // 4)
+    # In such a tail, the gap under the i-th highest score, times i, has the same distribution for every i.
+    lead, *others = np.diff(ordered)[::-1][: count + 1] * np.arange(1, count + 2)
+    return ordered[:-1] if lead > sum(others) * (STRAY_CHANCE ** (-1 / count) - 1) else ordered
 
 
 def scores_needed(rate: float) -> int:

@@ -28,6 +28,8 @@ Rate = Annotated[Number, Field(gt=0, lt=1)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 Side = Annotated[Integer, Field(ge=32, le=2048)]
 Name = Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)]
+Backend = Literal["auto", "exact", "nystrom", "rff", "rpcholesky"]
+Rank = Annotated[Integer, Field(ge=2, le=8192)]
 View = Literal["image", "patch"]
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -49,8 +51,13 @@ class Section(BaseModel):
 
 
 class KernelConfig(Section):
-    backend: Literal["auto", "exact", "nystrom", "rff", "rpcholesky"] = "auto"
-    rank: Annotated[Integer, Field(ge=2, le=8192)] = 512
+    backend: Backend = "auto"
+    rank: Rank = 512
+
+
+class ViewKernelConfig(Section):
+    backend: Backend | None = None
+    rank: Rank | None = None
 
 
 class BoundaryConfig(Section):
@@ -74,7 +81,7 @@ class TrainingConfig(Section):
 class ViewConfig(Section):
     weight: Share | Auto = "auto"
     bank_size: Annotated[Integer, Field(ge=16, le=20_000)] = 2000
-    kernel: KernelConfig | None = None
+    kernel: ViewKernelConfig = ViewKernelConfig()
 
 
 class ViewsConfig(Section):
@@ -172,8 +179,7 @@ def _flat(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def _explain(error: ValidationError) -> str:
     """One sentence a key. pydantic reports each branch of a union apart, under a name that is no key."""
-    views = {view: {"kernel": KernelConfig().model_dump()} for view in ViewsConfig.model_fields}
-    keys = list(_flat(merge(Config.model_construct().model_dump(), {"views": views})))
+    keys = list(_flat(Config.model_construct().model_dump()))
     faults: dict[str, list[str]] = {}
     for fault in error.errors():
         key, message = ".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")

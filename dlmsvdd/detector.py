@@ -53,13 +53,7 @@ class Detector:
     @property
     def record(self) -> Record:
         """The training data, what was chosen and on what evidence, and any warnings."""
-        model = self._trained
-        record, defects = model.record.model_copy(deep=True), model.defect_scores
-        record.metrics["recall"] = float(np.mean(defects > model.threshold)) if len(defects) else None
-        if shortfall := model.calibration.shortfall(model.config.false_alarm_rate):
-            trained = " A trained network calibrates on a fifth of the good images; with epochs 0 all of them count."
-            record.warnings.insert(0, shortfall + trained * any(each.tuned for each in record.boundaries))
-        return record
+        return self._trained.full_record()
 
     def fit(
         self, data: Data, *, normal: Sequence[str] = (), all_normal: bool = False, progress: Progress = silent
@@ -136,10 +130,10 @@ class Detector:
         changes: dict[str, float | None] = {} if review_rate == "keep" else {"review_rate": review_rate}
         if false_alarm_rate is not None:
             changes["false_alarm_rate"] = false_alarm_rate
-        config = Config.parse(self._config.model_dump() | changes)
-        if shortfall := self._trained.calibration.shortfall(config.false_alarm_rate):
-            warnings.warn(shortfall, TrainingWarning, stacklevel=2)
-        return self._of(replace(self._trained, config=config))
+        model = replace(self._trained, config=Config.parse(self._config.model_dump() | changes))
+        for message in model.rate_warnings():
+            warnings.warn(message, TrainingWarning, stacklevel=2)
+        return self._of(model)
 
     @classmethod
     def _of(cls, model: Model) -> Self:

@@ -72,7 +72,8 @@ class PixelTally:
     def add(self, heatmap: Heatmap, mask: np.ndarray | None) -> None:
         size = PIXEL_GRID, PIXEL_GRID
         bins = ((np.arcsinh(resample(heatmap.values, size)) + 16) * (BINS / 32)).clip(0, BINS - 1).astype(int)
-        faulty = np.zeros(size, bool) if mask is None else resample(mask, size) >= 0.5
+        cover = np.zeros(size) if mask is None else resample(mask, size)
+        faulty = cover >= 0.5 if cover.max() >= 0.5 else cover > cover.max() / 2  # a hairline must not vanish
         self.counts += [np.bincount(bins[chosen], minlength=BINS) for chosen in (~faulty, faulty)]
 
     def auroc(self) -> float | None:
@@ -90,7 +91,7 @@ def evaluate(model: Model, dataset: Dataset, progress: Progress) -> tuple[Evalua
             unscored.append(Skipped(sample.name, result.error or ""))
             continue
         outcomes.append(Outcome(sample, result.score))
-        familiar += any(neighbour.distance < 1e-5 for neighbour in result.nearest or [])
+        familiar += any(neighbour.distance < 1e-4 for neighbour in result.nearest or [])
         try:
             _tally(pixels, sample, result)
         except ImageError as error:

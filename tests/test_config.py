@@ -59,7 +59,9 @@ def test_the_manual_lists_every_key():
 )
 def test_a_config_file_reads_alike_however_it_was_saved(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
-    config = Config.parse(read_settings(tmp_path / name, ["kernel.backend = rff", "image_size=[64,96]", "weights=007"]))
+    config = Config.parse(
+        read_settings(tmp_path / name, ["kernel.backend = rff", "image_size=[064,96]", "weights=007"])
+    )
     expected = {
         "false_alarm_rate": 0.01,
         "kernel": {"rank": 64, "backend": "rff"},

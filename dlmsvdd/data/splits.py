@@ -5,14 +5,18 @@ import numpy as np
 FOLDS = 5
 
 
-def assign_folds(groups: np.ndarray, anomalous: np.ndarray, seed: int, count: int = FOLDS) -> np.ndarray:
-    """A fold for each item, below `count`. A class with two or more groups is in two or more folds."""
-    _, member = np.unique(groups, return_inverse=True)
+def assign_folds(groups: np.ndarray, anomalous: np.ndarray, seed: int, turns: np.ndarray | None = None) -> np.ndarray:
+    """A fold for each item. A class with two or more groups is in two or more folds.
+
+    Groups are dealt at random, or in the order of their first items' `turns`, which parts those that are adjacent.
+    """
+    _, first, member = np.unique(groups, return_index=True, return_inverse=True)
     sizes = np.bincount(member)
     defects = np.bincount(member, weights=anomalous)
     # Groups are dealt in turn: the anomalous, the mixed, then the normal, so that each class is one unbroken run.
     mixture = (defects < sizes).astype(int) + (defects == 0)
-    order = np.lexsort((np.random.default_rng(seed).random(len(sizes)), -sizes, mixture))
+    luck = np.random.default_rng(seed).random(len(sizes)) if turns is None else turns[first]
+    order = np.lexsort((luck, -sizes, mixture))
     folds = np.empty(len(sizes), dtype=np.int64)
-    folds[order] = np.arange(len(sizes)) % count
+    folds[order] = np.arange(len(sizes)) % FOLDS
     return folds[member]

@@ -3,12 +3,13 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image
 
-from dlmsvdd.data.dataset import Dataset, Sample, find_images, open_dataset
+from dlmsvdd.data.dataset import Dataset, Sample, Skipped, find_images, open_dataset
 from dlmsvdd.data.decode import ImageSource
 from dlmsvdd.data.labels import Labelling
 from dlmsvdd.data.listing import printable
@@ -16,20 +17,28 @@ from dlmsvdd.data.samples import reading
 from dlmsvdd.errors import DataError
 
 Images = ImageSource | Iterable[ImageSource]
-Data = str | os.PathLike | Iterable[ImageSource] | Mapping[str, Images] | Dataset
+Data = str | os.PathLike | Iterable[ImageSource] | Mapping[Any, Images] | Dataset
 
 
-def name_images(images: Images, names: Sequence[str] | None = None) -> list[tuple[str, ImageSource]]:
-    """Each image with its name: the one given, else its path, else its position. A folder stands for its images."""
+def name_images(
+    images: Images, names: Sequence[str] | None = None, skipped: list[Skipped] | None = None
+) -> list[tuple[str, ImageSource]]:
+    """Each image with its name: the one given, else its path, else its position.
+
+    A folder stands for its images, and its other files are added to `skipped`. One with no image stays, as an error.
+    """
     sources = _listed(images)
     if names is not None:
-        if len(names) != len(sources):
-            raise DataError(f"there are {len(sources)} images and {len(names)} names")
-        return list(zip(names, sources, strict=True))
+        if isinstance(names, str) or len(names) != len(sources):
+            raise DataError(f"there are {len(sources)} images and {len(names)} names; give a list with one each")
+        return list(zip(map(str, names), sources, strict=True))
     named: list[tuple[str, ImageSource]] = []
     for position, source in enumerate(sources):
         if isinstance(source, str | os.PathLike):
-            named += [(printable(path), path) for path in find_images([source])[0]]
+            paths, others = find_images([source])
+            named += [(printable(path), path) for path in paths or [Path(source)]]
+            if skipped is not None:
+                skipped += others
         else:
             named.append((f"image {position}", source))
     return named
@@ -40,30 +49,43 @@ def open_data(
     data: Data, split: Literal["train", "test"], normal: Sequence[str] = (), all_normal: bool = False
 ) -> Iterator[Dataset]:
     """A path is read as DATA, a list as good images, and a mapping as class folders are."""
+    labelling = Labelling((normal,) if isinstance(normal, str) else tuple(normal), all_normal)
     if isinstance(data, Dataset):
         yield data
     elif isinstance(data, str | os.PathLike):
         with open_dataset(data, split=split, normal=normal, all_normal=all_normal) as dataset:
             yield dataset
     elif isinstance(data, Mapping):
-        yield _labelled(data, Labelling((normal,) if isinstance(normal, str) else tuple(normal), all_normal))
+        yield _labelled(data, labelling)
     else:
-        yield Dataset([Sample(source, name) for name, source in name_images(data)])
+        labelling.check_names_exist((), "label")
+        yield _all_good(_listed(data), all_normal)
 
 
-def _labelled(classes: Mapping[str, Images], labelling: Labelling) -> Dataset:
-    labels = [str(label) for label in classes]
+def _all_good(images: list[ImageSource], sure: bool) -> Dataset:
+    for folder in (Path(image) for image in images if isinstance(image, str | os.PathLike) and not sure):
+        if any(path.parent != folder for path in find_images([folder])[0] if path != folder):
+            raise DataError(
+                f"a list is taken as good images, and '{printable(folder)}' has subfolders that may be labels. "
+                "Give the folder itself and not in a list, or pass all_normal=True"
+            )
+    skipped: list[Skipped] = []
+    return Dataset([Sample(source, name) for name, source in name_images(images, skipped=skipped)], skipped)
+
+
+def _labelled(classes: Mapping[Any, Images], labelling: Labelling) -> Dataset:
+    labels = [{0: "normal", 1: "anomalous"}.get(label, str(label)) for label in classes]
     labelling.check_classes(labels, "label")
-    kinds = {label: None if labelling.is_normal(label) else label for label in labels}
-    samples, readings = [], []
-    for label, images in classes.items():
+    dataset = Dataset([])
+    for label, images in zip(labels, classes.values(), strict=True):
+        kind = None if labelling.is_normal(label) else label
         members = [
-            Sample(source, name if isinstance(source, os.PathLike) else f"{label}/{name}", kinds[str(label)])
-            for name, source in name_images(images)
+            Sample(source, name if isinstance(source, os.PathLike) else f"{label}/{name}", kind)
+            for name, source in name_images(images, skipped=dataset.skipped)
         ]
-        samples += members
-        readings += [reading(str(label), members)] if members else []
-    return Dataset(samples, readings=readings)
+        dataset.samples.extend(members)
+        dataset.readings.extend([reading(label, members)] if members else [])
+    return dataset
 
 
 def _listed(images: Images) -> list[ImageSource]:

@@ -40,6 +40,8 @@ class Backbone:
     def __init__(self, network: Network, origin: Origin, taps: Taps, device: torch.device) -> None:
         self.network = network.eval().requires_grad_(False).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.origin, self.taps, self.device = origin, taps, device
+        if device.type == "cuda":  # TF32 would make a score depend on its batch and device; torch has only this switch
+            torch.backends.cudnn.allow_tf32 = False
 
     def reads(self, view: View) -> tuple[int, ...]:
         return self.taps.patch if view == "patch" else (self.taps.image,)

@@ -42,8 +42,10 @@ def fetch(name: str, weights: str | None) -> tuple[Network, Origin]:
 
 
 def rebuild(origin: Origin) -> Network:
-    if not timm.is_model(origin.architecture):
+    if not origin.architecture.isidentifier() or not timm.is_model(origin.architecture):
         raise ConfigError(f"this release of timm has no architecture {origin.architecture!r}")
+    if unknown := set(origin.options) - {"dynamic_img_size", "out_indices"}:  # others could read a file or a URL
+        raise ConfigError(f"it has the unknown option {min(unknown)!r}")
     return _network(timm.create_model(origin.architecture, features_only=True, num_classes=0, **origin.options))
 
 

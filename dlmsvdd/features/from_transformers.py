@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from types import ModuleType
@@ -23,7 +24,7 @@ def fetch(name: str) -> tuple[Network, Origin]:
     with suppress(OSError):  # a folder saved without one
         processor = library.ImageProcessingMixin.get_image_processor_dict(name)[0]
     options = json.loads(model.config.to_json_string(use_diff=False))
-    for key in ("model_type", "id2label", "label2id", "_name_or_path"):
+    for key in ("model_type", "id2label", "label2id", "_name_or_path", "auto_map"):
         options.pop(key, None)
     side = options.get("image_size", 224)
     origin = Origin(
@@ -39,8 +40,16 @@ def fetch(name: str) -> tuple[Network, Origin]:
 
 def rebuild(origin: Origin) -> Network:
     library = _transformers()
+    # These can make transformers download code or another model, which loading a saved one must never do.
+    if re.search(r"implementation|auto_map|backbone|timm", json.dumps([origin.architecture, _keys(origin.options)])):
+        raise ConfigError("its configuration refers to other code or models")
     config = library.AutoConfig.for_model(origin.architecture, **origin.options)
     return _network(library.AutoModel.from_config(config, dtype="float32", trust_remote_code=False))
+
+
+def _keys(options: dict[str, Any]) -> list[Any]:
+    """The keys that are set, at any depth."""
+    return [[key, _keys(value) if isinstance(value, dict) else []] for key, value in options.items() if value]
 
 
 def _transformers() -> ModuleType:

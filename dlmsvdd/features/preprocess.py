@@ -13,6 +13,7 @@ from dlmsvdd.data.intensity import IntensityScale
 from dlmsvdd.features.looks import Look, look_at
 from dlmsvdd.features.views import Size
 
+SHORTEST_SIDE = 32  # most networks halve their input five times
 BRIGHTEST = 100.0  # times white. Far brighter floats would overflow inside the network
 
 
@@ -32,8 +33,9 @@ class Preprocessing(BaseModel):
             rows, columns = (max(1, round(side / self.stride)) for side in self.size)
         else:
             cells, stretch = self.size / self.stride, math.sqrt(original[0] / original[1])
-            stretch = min(max(stretch, 1 / cells), cells)  # a thin strip is one cell wide
-            rows, columns = max(1, round(cells * stretch)), max(1, round(cells / stretch))
+            fewest = math.ceil(SHORTEST_SIDE / self.stride)
+            stretch = min(max(stretch, fewest / cells), max(1, cells / fewest))  # a thin strip is widened
+            rows, columns = max(fewest, round(cells * stretch)), max(fewest, round(cells / stretch))
         return rows * self.stride, columns * self.stride
 
 

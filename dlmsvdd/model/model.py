@@ -46,6 +46,21 @@ class Model:
     def locates(self) -> bool:
         return any(head.source.view == "patch" for head in self.heads)
 
+    def full_record(self) -> Record:
+        record, defects = self.record.model_copy(deep=True), self.defect_scores
+        record.metrics["recall"] = float(np.mean(defects > self.threshold)) if len(defects) else None
+        record.warnings[:0] = self.rate_warnings()
+        return record
+
+    def rate_warnings(self) -> list[str]:
+        found, review = [], self.config.review_rate
+        if shortfall := self.calibration.shortfall(self.config.false_alarm_rate):
+            trained = " A trained network calibrates on a fifth of the good images; with epochs 0 all of them count."
+            found.append(shortfall + trained * any(each.tuned for each in self.record.boundaries))
+        if review is not None and self.calibration.threshold(review) == self.threshold:
+            found.append("The review band is empty: there are too few good images to tell its two rates apart.")
+        return found
+
     def score(self, images: Sequence[tuple[str, ImageSource]], heatmaps: bool, why: int) -> Iterator[Result]:
         """A result for each named image, in order, with a few images in memory at a time."""
         sources = {head.source for head in self.heads} | ({WHOLE_IMAGE} if why else set())

@@ -1,18 +1,15 @@
 """From the scores of an image's cells to one score."""
 
 import math
+from bisect import bisect_left
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
 
-from dlmsvdd.heat import CORE
-
 PEAK_SHARE = 0.012  # of one tile's cells make an image's peak
 CONTEXT = 0.25  # the weight of the mean over all cells, beside the peak; it catches faint, wide faults
 EXTENT = 0.5  # how much an e-fold wider defect adds to a score's excess over all good images
-HALO = 2  # cells around a speck that it disturbs
-MOST_SPECKS = 8  # in one tile
 
 
 @dataclass(frozen=True)
@@ -27,19 +24,17 @@ class Pooling:
         return float(in_context(np.sort(cells, None)[-self.peak_cells(cells.size) :].mean(), float(cells.mean())))
 
     def sieve(self, cells: np.ndarray, pixels: int) -> np.ndarray:
-        """The cells without peaks that are narrower than `min_area`. `pixels` is the original's area."""
+        """The cells, cut down to the highest level that a connected `min_area` of the original's `pixels` reaches."""
         fewest = min(cells.size, math.ceil(cells.size * self.min_area / pixels))
         if fewest <= 1:
             return cells
-        cells, ground, touching = cells.copy(), np.median(cells), np.ones((3, 3), bool)
-        for _ in range(MOST_SPECKS * self.tiles**2):
-            patches, _ = ndimage.label(cells >= ground + CORE * (cells.max() - ground), touching)
-            peak = patches == patches.flat[cells.argmax()]
-            if peak.sum() >= fewest:
-                break
-            halo = ndimage.binary_dilation(peak, touching, HALO)
-            cells[halo] = cells[halo].clip(max=ground)
-        return np.asarray(cells.clip(max=np.sort(cells, None)[-fewest]))
+
+        def wide_enough(level: float) -> bool:
+            patches, _ = ndimage.label(cells >= level, np.ones((3, 3)))
+            return bool(np.bincount(patches.ravel())[1:].max() >= fewest)
+
+        levels = np.sort(cells, None)[::-1].tolist()
+        return np.asarray(cells.clip(max=levels[bisect_left(levels, True, key=wide_enough)]))
 
     def with_extent(self, score: float, heat: np.ndarray, highest_good: float) -> float:
         """A cell's score levels off once the cell is all defect, so beyond every good image the area counts too.

@@ -100,6 +100,8 @@ def load_model(folder: Path, device: torch.device) -> Model:
     fields, weights = read_folder(folder)
     try:
         return _assemble(Manifest.model_validate(fields), safetensors.torch.load(weights), device)
+    except torch.OutOfMemoryError as error:
+        raise ModelError(f"the model does not fit in the free memory of {device}") from error
     except ConfigError as error:
         raise ModelError(f"the model's backbone cannot be built: {error}") from error
     except (ValidationError, SafetensorError, KeyError, TypeError, RuntimeError) as error:

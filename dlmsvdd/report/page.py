@@ -49,7 +49,7 @@ def write_report(file: Path, model: Model, evaluation: Evaluation, outcomes: Seq
     text = pages.get_template("report.html").render(
         evaluation=evaluation,
         config=model.config,
-        record=model.record,
+        record=model.full_record(),
         charts={name: _uri(draw(scores, anomalous, model.threshold), "png") for name, draw in drawers.items()},
         galleries=[
             ("Worst misses", "defects score at or under the threshold", len(misses), _cards(model, misses)),

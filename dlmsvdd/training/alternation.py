@@ -81,7 +81,7 @@ class Alternation:
         faults = [next(grids).flatten(0, 1)[fault.cells] for fault in self.split.faults]
         bank_size = view_config(self.config, self.source.view).bank_size
         (fitted,) = fit_labelled(self.source, normal, faults, bank_size, [settings], earlier)
-        scores = np.array([self.corpus.score(fitted.head, index, next(grids)) for index in self.split.validation])
+        scores = np.array([self.corpus.score(fitted.head, next(grids)) for _ in self.split.validation])
         mean = torch.stack([grid.double().mean((0, 1)) for grid in normal]).mean(0)
         return fitted, scores, max(1e-12, 1 - float(mean.square().sum()))  # the vectors have unit length
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from scipy.cluster.hierarchy import leaves_list, linkage
 from torch import Tensor
 
 from dlmsvdd.data.splits import assign_folds
@@ -20,6 +21,7 @@ from dlmsvdd.progress import Progress, track
 
 MOST_CELLS = 2**18  # of good images in memory; defects get a quarter as many
 FEWEST_KEPT, MOST_KEPT = 10, 4000
+FEW = 100  # good images
 ALWAYS_FITTED = -1  # the fold of defects that are too few to hold any out
 
 
@@ -61,19 +63,15 @@ class Corpus:
             yield from zip(batch, self.extractor.describe(frames, sources), strict=True)
 
     @torch.no_grad()
-    def score(self, head: Head, index: int, grid: Tensor) -> float:
-        cells = head.cells(grid).double().cpu().numpy()
-        return self.pooling(self.pooling.sieve(cells, int(self.survey.sizes[index].prod())))
+    def score(self, head: Head, grid: Tensor) -> float:
+        """With no minimum area: a threshold calibrated on sieved scores would fall, and undo the sieve."""
+        return self.pooling(head.cells(grid).double().cpu().numpy())
 
 
 def gather(
     survey: Survey, extractor: Extractor, pooling: Pooling, sources: Collection[Source], seed: int, progress: Progress
 ) -> Corpus:
-    anomalous = survey.anomalous
-    folds = assign_folds(survey.groups, anomalous, seed)
-    if len(set(folds[anomalous])) < 2:
-        folds[anomalous] = ALWAYS_FITTED
-
+    anomalous, folds = survey.anomalous, _folds(survey, seed)
     height, width = extractor.preprocessing.input_size(tuple(survey.sizes[0]))
     cells = height * width * (pooling.tiles / extractor.preprocessing.stride) ** 2
     room = int(np.clip(MOST_CELLS / cells, FEWEST_KEPT, MOST_KEPT)) if Source("patch") in sources else MOST_KEPT
@@ -82,7 +80,26 @@ def gather(
     corpus = Corpus(survey, extractor, pooling, folds, kept, np.zeros_like(kept))
     indices = rows(kept)
     corpus.grids.update(track(corpus.describe(indices, sources), len(indices), "describing images", progress))
+    if kept.all() and (~anomalous).sum() < FEW:
+        corpus.folds = _folds(survey, seed, _by_likeness(corpus))
     return corpus
+
+
+def _folds(survey: Survey, seed: int, turns: np.ndarray | None = None) -> np.ndarray:
+    folds = assign_folds(survey.groups, survey.anomalous, seed, turns)
+    if len(set(folds[survey.anomalous])) < 2:
+        folds[survey.anomalous] = ALWAYS_FITTED
+    return folds
+
+
+def _by_likeness(corpus: Corpus) -> np.ndarray:
+    """Each image's place in an order that puts like images side by side.
+
+    Held out together, the only two of a kind would both score as outliers, though the served model knows their kind.
+    With few images they would then set the threshold.
+    """
+    points = torch.stack([corpus.grids[index][Source("image")].flatten() for index in rows(corpus.kept)])
+    return np.argsort(leaves_list(linkage(points.cpu().numpy(), "average")))
 
 
 def rows(chosen: np.ndarray) -> list[int]:

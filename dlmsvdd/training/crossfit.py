@@ -95,7 +95,7 @@ class _Fitter:
         for done, fold in enumerate(self.folds, 1):
             heads[fold] = [fitted.head for fitted in self.fit(corpus.folds != fold, options)]
             for index in rows(corpus.kept & (corpus.folds == fold)):
-                scores[:, index] = [corpus.score(head, index, corpus.grids[index][self.source]) for head in heads[fold]]
+                scores[:, index] = [corpus.score(head, corpus.grids[index][self.source]) for head in heads[fold]]
             report(done)
         return scores, heads
 

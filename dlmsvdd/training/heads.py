@@ -36,14 +36,15 @@ class Fitted:
 
 def settings_to_try(config: Config, view: View, normal: Sequence[Tensor], defects: int) -> list[Settings]:
     """The usual settings, then their neighbours; a setting that the config gives is not varied."""
-    given, kernel = config.boundary, view_config(config, view).kernel or config.kernel
+    given, own = config.boundary, view_config(config, view).kernel
+    backend, rank = own.backend or config.kernel.backend, own.rank or config.kernel.rank
     if view == "patch":
         median, usual = 1.0, PATCH_LABELLED if defects else PATCH_LABEL_FREE
     else:
         median = min(1e6, median_gamma(torch.cat(list(normal)).flatten(0, 1), seeded(config.seed)))
         usual = usual_settings(defects)
     c1, c2 = (None if isinstance(cost, str) else cost for cost in (given.c1, given.c2))
-    base = Settings(median, 1.0, given.p, c1, c2, kernel.backend, kernel.rank, given.tol, seed=config.seed)
+    base = Settings(median, 1.0, given.p, c1, c2, backend, rank, given.tol, seed=config.seed)
     return candidates(base, usual, given.gamma, given.margin_weight)
 
 

@@ -25,7 +25,7 @@ from dlmsvdd.training.corpus import Corpus, gather, rows
 from dlmsvdd.training.crossfit import Member, cross_fit, held_out_auroc, screen
 from dlmsvdd.training.inputs import build_extractor, read_ignore_mask
 from dlmsvdd.training.mining import Fault, mine_faults
-from dlmsvdd.training.review import doubt, find_suspects, setting_warnings, suspect_warnings
+from dlmsvdd.training.review import doubt, find_suspects, idle_warnings, setting_warnings, suspect_warnings
 from dlmsvdd.training.tuning import Tuning, tune
 from dlmsvdd.training.weights import Prior, fuse, prior_for, views_to_fit
 
@@ -53,7 +53,9 @@ def train(dataset: Dataset, config: Config, progress: Progress) -> Model:
     fusion = fuse(tuning.members, anomalous, config, prior)
     scores = fusion(np.stack([member.scores for member in tuning.members]))
     calibrating = good if tuning.calibration_fold is None else good & (corpus.folds == tuning.calibration_fold)
-    good_scores = scores[calibrating] if config.fit_suspects else without_stray(scores[calibrating])
+    good_scores = (
+        scores[calibrating] if config.fit_suspects else without_stray(scores[calibrating], config.false_alarm_rate)
+    )
     names = [corpus.survey.samples[index].name for index in embeddings]
     return Model(
         config=config,
@@ -95,7 +97,7 @@ def _score_the_rest(
     for index, grids in track(described, len(indices), "calibrating", progress):
         for member in members:
             if (head := member.without.get(corpus.folds[index])) and np.isnan(member.scores[index]):
-                member.scores[index] = corpus.score(head, index, grids[head.source])
+                member.scores[index] = corpus.score(head, grids[head.source])
         if not corpus.anomalous[index] and len(embeddings) < MOST_EXAMPLES:
             embeddings[index] = grids[WHOLE_IMAGE].flatten()
 
@@ -120,9 +122,11 @@ def _record(
     if not corpus.kept.all():
         choices.append(f"{corpus.kept.sum()} images were fitted on, to bound memory; all others were held out.")
 
-    warnings = setting_warnings(corpus, config) + suspect_warnings(suspects, int(corpus.doubted.sum()))
-    if config.epochs not in ("auto", 0) and not tuning.epochs:
-        warnings.append(f"epochs had no effect. {tuning.note}")
+    warnings = (
+        setting_warnings(corpus, config)
+        + idle_warnings(config, boundaries, tuning)
+        + suspect_warnings(suspects, int(corpus.doubted.sum()))
+    )
     if (gap := max(boundary.gap for boundary in boundaries)) > config.boundary.tol:
         warnings.append(f"The solver stopped with a gap of {gap:.3g}, above boundary.tol.")
     scores = fusion(np.stack([member.scores for member in tuning.members]))

@@ -1,19 +1,22 @@
 """What to tell the user about their data and settings."""
 
+from collections import Counter
+
 import numpy as np
 
 from dlmsvdd.config import Config, changed_keys
 from dlmsvdd.data.labels import listed
 from dlmsvdd.model.fusion import Scale
-from dlmsvdd.record import Suspect
+from dlmsvdd.record import BoundaryRecord, Suspect
 from dlmsvdd.training.corpus import Corpus, rows
+from dlmsvdd.training.tuning import Tuning
 
 SUSPICIOUS = 2.5  # robust standard deviations above the good images' median
 MOST_SUSPECTS = 0.05  # of the good images
 FEWEST_TO_JUDGE, FEWEST_TO_LEAVE_OUT = 10, 20  # good images
 MOST_SHRINK = 4.0
 SPECK_CELLS = 6
-NEED_DEFECTS = ("training.", "boundary.margin_weight", "boundary.c2", "boundary.label_free_weight")
+NEED_DEFECTS = ("boundary.margin_weight", "boundary.c2", "boundary.label_free_weight")
 
 
 def doubt(corpus: Corpus, scores: np.ndarray) -> np.ndarray:
@@ -49,7 +52,12 @@ def suspect_warnings(suspects: list[Suspect], left_out: int) -> list[str]:
 def _too_high(corpus: Corpus, scores: np.ndarray) -> np.ndarray:
     good = ~corpus.anomalous & np.isfinite(scores)
     lowest = np.sort(scores[good])[-max(1, round(MOST_SUSPECTS * good.sum()))]
-    unusual = Scale.of(scores[good])(scores) > SUSPICIOUS
+    # A variant that the user has declared is expected to stand out while it is rare.
+    variants = Counter(sample.variant for sample in corpus.survey.samples)
+    rare = [
+        sample.variant is not None and variants[sample.variant] < FEWEST_TO_JUDGE for sample in corpus.survey.samples
+    ]
+    unusual = (Scale.of(scores[good])(scores) > SUSPICIOUS) & ~np.array(rare)
     return np.asarray(good & unusual & (scores >= lowest) & (good.sum() >= FEWEST_TO_JUDGE))
 
 
@@ -70,7 +78,20 @@ def setting_warnings(corpus: Corpus, config: Config) -> list[str]:
             f"min_defect_area will have little effect: even a speck makes a region of about {smallest} pixels. "
             "Raise it past that, or raise tiles or image_size to make regions finer."
         )
-    idle = [key for key in changed_keys(config) if key.startswith(NEED_DEFECTS)]
-    if idle and not corpus.anomalous.any():
-        found.append(f"These settings had no effect, because the data has no known defects: {listed(idle)}.")
     return found
+
+
+def idle_warnings(config: Config, boundaries: list[BoundaryRecord], tuning: Tuning) -> list[str]:
+    """For settings that this data left unused."""
+    causes: dict[tuple[str, ...], str] = {}
+    if not tuning.epochs and config.epochs != 0:
+        causes["epochs", "training."] = tuning.note
+    if not any(each.labelled for each in boundaries):
+        causes[NEED_DEFECTS] = "No boundary uses known defects."
+    if all(each.backend == "exact" for each in boundaries):
+        causes["kernel.rank",] = "The exact kernel was used; name a low-rank kernel.backend."
+    keys = changed_keys(config) + ["epochs"] * (config.preset == "paper")
+    idle = {
+        cause: sorted({key for key in keys if any(part in key for part in parts)}) for parts, cause in causes.items()
+    }
+    return [f"{listed(names)} had no effect. {cause}" for cause, names in idle.items() if names]

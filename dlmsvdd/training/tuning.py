@@ -107,6 +107,8 @@ def _obstacle(corpus: Corpus, config: Config, trainable: bool, held: list[int], 
         return "epochs is 0" if config.epochs == 0 else "training.stages is 0"
     if not defects:
         return "training it without known defects shrinks the features and loses accuracy"
+    if config.boundary.label_free_weight == 1:
+        return "boundary.label_free_weight is 1"
     if not trainable:
         return "no boundary that uses the defects can be trained: the patch view cannot be with tiles"
     if isinstance(corpus.extractor.backbone.network, Unstaged) and config.training.stages != "all":

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -20,6 +21,7 @@ from service.cli.options import Device, ModelFolder
 
 SOME_NOT_SCORED = 1
 PER_CALL = 32
+_PICTURE = re.compile(r"_heatmap(-\d+)?\.png$")
 COLUMNS = ("file", "score", "threshold", "p_value", "verdict", "regions", "warnings", "nearest", "error")
 
 
@@ -42,6 +44,8 @@ def score(
     if as_json and as_csv:
         raise ConfigError("give either --json or --csv, not both")
     files, skipped = find_images(paths)
+    if heatmaps:  # an earlier run's pictures
+        files = [f for f in files if not (_PICTURE.search(f.name) and f.resolve().is_relative_to(heatmaps.resolve()))]
     list_skipped(skipped)
     if not files:
         raise DataError(f"there are no images in {', '.join(repr(path) for path in paths)}")

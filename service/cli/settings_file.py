@@ -25,6 +25,10 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+# The config converts a number's text itself. YAML 1.1 would read 010 as 8, and 1:30 as 90.
+_Loader.add_constructor("tag:yaml.org,2002:int", lambda loader, node: node.value)
+
+
 def read_settings(file: Path | None, assignments: Sequence[str]) -> dict[str, Any]:
     """The file's settings, with each KEY=VALUE laid over them."""
     settings = {} if file is None else _read_file(file)
@@ -34,8 +38,8 @@ def read_settings(file: Path | None, assignments: Sequence[str]) -> dict[str, An
             raise ConfigError(f"--set takes KEY=VALUE, such as false_alarm_rate=0.01, and not {assignment!r}")
         try:
             value = text if key in TEXT_KEYS and text != "null" else yaml.load(text, _Loader)
-        except (yaml.YAMLError, RecursionError):
-            value = text
+        except (yaml.YAMLError, ValueError, RecursionError):
+            value = text  # which the config then refuses by name
         settings = merge(settings, {key: value})
     return settings
 

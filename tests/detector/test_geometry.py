@@ -3,6 +3,7 @@ import pytest
 from PIL import Image
 
 from dlmsvdd import ConfigError, Detector
+from dlmsvdd.model.pooling import Pooling
 from tests.parts import fit, holds, plate, spotted, write
 
 WIDE, LARGE = (120, 300), (640, 640)
@@ -98,6 +99,14 @@ def test_any_shape_can_be_scored(good_only, size):
     (result,) = good_only.score(Image.new("L", size[::-1], 255), heatmaps=True)
     x0, y0, x1, y1 = result.regions[0].box
     assert 0 <= x0 < x1 <= size[1] and 0 <= y0 < y1 <= size[0]
+
+
+def test_the_sieve_never_lowers_a_score_for_a_worse_defect():
+    rng, pool = np.random.default_rng(0), Pooling(tiles=1, min_area=2500)
+    for _ in range(100):
+        cells = rng.normal(size=(16, 16))
+        worse = cells + rng.exponential(20, cells.shape) * (rng.random(cells.shape) < 0.05)
+        assert pool(pool.sieve(cells, 256**2)) <= pool(pool.sieve(worse, 256**2)) <= pool(worse)
 
 
 def test_a_model_without_the_patch_view_says_that_it_has_no_heat_maps():

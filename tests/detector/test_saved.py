@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from dlmsvdd import Detector, ModelError
+from dlmsvdd.model.folder import read_folder, write_folder
 from tests.parts import defect, scores, write
 
 PICTURE = defect(900, (131, 203))[0]
@@ -64,6 +65,14 @@ print(Detector.load(sys.argv[1]).score(sys.argv[2])[0].score)
 def test_a_damaged_folder_is_refused_by_name(folder, damage, cause):
     damage(folder)
     with pytest.raises(ModelError, match=cause):
+        Detector.load(folder)
+
+
+def test_a_manifest_cannot_make_the_backbone_read_another_file(folder):
+    manifest, content = read_folder(folder)
+    manifest["backbone"]["options"]["checkpoint_path"] = str(folder / "other.pth")
+    write_folder(folder, manifest, content)
+    with pytest.raises(ModelError, match="unknown option 'checkpoint_path'"):
         Detector.load(folder)
 
 

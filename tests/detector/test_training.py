@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from dlmsvdd import ConfigError, DataError, Detector, TrainingWarning
+from dlmsvdd.calibration import without_stray
 from dlmsvdd.data.splits import assign_folds
 from dlmsvdd.training import corpus, crossfit
 from dlmsvdd.training.bank import cover
@@ -81,11 +82,12 @@ def test_no_image_is_scored_by_a_boundary_that_was_fitted_on_its_part(tmp_path, 
         fitted_on[id(fitted.head)] = fitted, {id(grid) for grid in normal}
         return fitted
 
-    def checking(self, head, index, grid):
+    def checking(self, head, grid):
+        (index,) = (i for i, grids in self.grids.items() if grids[head.source] is grid)
         part = [i for i, sample in enumerate(self.survey.samples) if sample.group == self.survey.samples[index].group]
         seen = fitted_on[id(head)][1]
         checked.append((len(seen), len(part), any(id(self.grids[i][head.source]) in seen for i in part)))
-        return score(self, head, index, grid)
+        return score(self, head, grid)
 
     monkeypatch.setattr(crossfit, "fit_label_free", noting)
     monkeypatch.setattr(corpus.Corpus, "score", checking)
@@ -100,6 +102,18 @@ def test_folds_keep_groups_together_and_spread_the_defects():
         folds = assign_folds(groups, groups < 10, seed)
         assert all(len(set(folds[groups == group])) == 1 for group in set(groups))
         assert len(set(folds[groups < 10])) == len(set(folds[groups >= 10])) == 5
+
+
+def test_the_only_two_good_images_of_a_kind_do_not_set_the_threshold():
+    pair = [spotted(plate(seed), 20, 20, 30) for seed in (200, 201)]
+    for seed in range(3):
+        assert fit(PLATES + pair, seed=seed, fit_suspects=True).score(defect(900)[0])[0].verdict == "anomalous"
+
+
+def test_an_exponential_tail_loses_its_highest_score_as_often_as_stated():
+    samples = np.random.default_rng(0).exponential(size=(4000, 40))
+    assert np.mean([len(without_stray(each, 0.05)) == 39 for each in samples]) == pytest.approx(0.15, abs=0.02)
+    assert len(without_stray(np.append(np.arange(98.0), 1e6), 0.01)) == 99
 
 
 def test_mislabelled_training_images_are_listed():
@@ -141,7 +155,11 @@ def test_the_bank_covers_rare_patches_that_a_random_sample_would_miss():
 
 @pytest.mark.parametrize("backend", ["nystrom", "rff", "rpcholesky"])
 def test_each_backend_trains_and_survives_saving(backend, tmp_path):
-    settings = {"kernel": {"backend": backend, "rank": 256}, "views.image.kernel.backend": "exact"}
+    settings = {
+        "kernel": {"backend": backend, "rank": 256},
+        "views.image.kernel.backend": "exact",
+        "views.patch.kernel.rank": 200,
+    }
     detector = fit({"good": PLATES, "spot": DEFECTS}, **settings).save(tmp_path / "model")
     assert {(each.view, each.backend) for each in detector.record.boundaries} == {
         ("patch", backend),
@@ -160,7 +178,26 @@ def test_given_settings_are_used_as_they_are():
 
 def test_settings_that_need_defects_say_so_when_there_are_none():
     warnings = " ".join(fit(PLATES, epochs=3, **{"boundary.c2": 1}).record.warnings)
-    assert "epochs had no effect" in warnings and "'boundary.c2'" in warnings
+    assert "'epochs' had no effect" in warnings and "'boundary.c2' had no effect" in warnings
+    record = fit({"good": PLATES, "spot": DEFECTS}, **{"kernel.rank": 8, "training.stages": 2}).record
+    assert sum(f"'{key}' had no effect" in " ".join(record.warnings) for key in ("kernel.rank", "training.stages")) == 2
+
+
+def test_folders_given_in_python_lose_nothing_and_hide_no_labels(root, tmp_path):
+    with pytest.raises(DataError, match="subfolders"):
+        fit([root / "train"])
+    write(tmp_path / "notes.txt", b"lot 7")
+    record = fit({0: [*PLATES[:10], write(tmp_path / "a.png", PLATES[10]).parent], 1: DEFECTS}).record
+    assert (record.counts["normal"], record.counts["anomalous"]) == (11, 4)
+    assert [item.file for item in record.skipped] == [str(tmp_path / "notes.txt")]
+
+
+def test_a_rare_declared_variant_is_not_suspected(tmp_path):
+    pictures = [(plate(seed), "usual") for seed in range(30)] + [(plate(30).T, "turned")]
+    lines = [f"{write(tmp_path / f'{i}.png', picture).name},good,{kind}" for i, (picture, kind) in enumerate(pictures)]
+    assert fit(tmp_path).record.suspects[0].file == "30.png"
+    write(tmp_path / "manifest.csv", "\n".join(["path,label,variant", *lines]).encode())
+    assert "30.png" not in [suspect.file for suspect in fit(tmp_path).record.suspects]
 
 
 @pytest.mark.parametrize(
