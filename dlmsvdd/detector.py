@@ -1,11 +1,11 @@
-"""Train on images, save, load and score."""
+"""Train on images, save, load and score. What scoring does not need is imported on use, so that it starts sooner."""
 
 import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from PIL import Image
@@ -15,13 +15,14 @@ from dlmsvdd.data.decode import ImageSource, decode
 from dlmsvdd.data.supplied import Data, Images, name_images, open_data
 from dlmsvdd.devices import resolve_device
 from dlmsvdd.errors import ConfigError, ModelError, TrainingWarning
-from dlmsvdd.evaluation import Evaluation, evaluate
 from dlmsvdd.model.model import Model
 from dlmsvdd.model.saved import load_model, save_model
 from dlmsvdd.progress import Progress, silent, track
 from dlmsvdd.record import Record
 from dlmsvdd.results import MOST_NEIGHBOURS, Result
-from dlmsvdd.training.pipeline import train
+
+if TYPE_CHECKING:
+    from dlmsvdd.evaluation import Evaluation
 
 
 class Detector:
@@ -63,6 +64,8 @@ class Detector:
         `normal` names further folders or labels that are good. `progress(phase, done, total)` may raise to cancel.
         Unreadable images are listed in `record.skipped`, and each of `record.warnings` is also a TrainingWarning.
         """
+        from dlmsvdd.training.pipeline import train
+
         with open_data(data, "train", normal, all_normal) as dataset:
             self._model = train(dataset, self._config, progress)
         for message in self.record.warnings:
@@ -111,11 +114,13 @@ class Detector:
         normal: Sequence[str] = (),
         all_normal: bool = False,
         progress: Progress = silent,
-    ) -> Evaluation:
+    ) -> "Evaluation":
         """Measure the model on labelled images that it was not trained on. `report` is an HTML file to write."""
-        from dlmsvdd.report.page import check_report_path, write_report  # matplotlib is slow to import
+        from dlmsvdd.evaluation import evaluate
 
         if report is not None:
+            from dlmsvdd.report.page import check_report_path, write_report
+
             check_report_path(Path(report))
         with open_data(data, "test", normal, all_normal) as dataset:
             evaluation, outcomes = evaluate(self._trained, dataset, progress)

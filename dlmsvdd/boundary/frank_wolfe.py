@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import torch
 from scipy.optimize import brentq
-from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from dlmsvdd.boundary.block_steps import block_steps
@@ -41,6 +40,8 @@ def solve(dual: Dual, *, tol: float, max_steps: int = MAX_STEPS, start: Tensor |
         steps += 1
 
     if not gap <= tol:
+        from sklearn.exceptions import ConvergenceWarning  # scikit-learn takes a second to import
+
         message = f"The solver stopped after {steps} steps with a gap of {gap:.3g}, above the tolerance of {tol:.3g}."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return Solution(alpha, pull, gap, steps)

@@ -17,6 +17,7 @@ from dlmsvdd.progress import Progress, track
 from dlmsvdd.ranking import auroc
 from dlmsvdd.record import Epoch
 from dlmsvdd.training.activations import Activations, Item
+from dlmsvdd.training.checkpoint import Checkpoint, Checkpoints, pack, unpack
 from dlmsvdd.training.corpus import Corpus
 from dlmsvdd.training.heads import Fitted, fit_labelled, view_config
 from dlmsvdd.training.mining import Fault
@@ -50,26 +51,38 @@ class Alternation:
         )
         self.history: list[Epoch] = []
 
-    def run(self, settings: Settings, epochs: int, patience: int) -> Outcome:
+    def run(self, settings: Settings, epochs: int, patience: int, checkpoints: Checkpoints | None = None) -> Outcome:
         """Epoch 0 is the pretrained network. Every epoch ends on a solve, so a boundary matches its weights."""
-        truth = self.corpus.anomalous[self.split.validation]
+        truth, view, tail = self.corpus.anomalous[self.split.validation], self.source.view, self.activations.tail
         fitted, scores, first_spread = self._solve(settings, None, "epoch 0")
         best = self._snapshot(fitted, scores, 0)
-        self.history = [Epoch(view=self.source.view, epoch=0, loss=None, auroc=auroc(scores, truth), spread=1)]
-        for epoch in range(1, epochs + 1):
+        self.history = [Epoch(view=view, epoch=0, loss=None, auroc=auroc(scores, truth), spread=1)]
+        if checkpoints and checkpoints.last:
+            fitted, best = self._resume(unpack(checkpoints.last), settings, fitted, best)
+        while (epoch := len(self.history)) <= min(epochs, best.epoch + patience):
             loss = self._descend(fitted, epoch)
             if not np.isfinite(loss):
                 break
             fitted, scores, spread = self._solve(settings, fitted, f"epoch {epoch}")
             area = auroc(scores, truth)
-            self.history.append(
-                Epoch(view=self.source.view, epoch=epoch, loss=loss, auroc=area, spread=spread / first_spread)
-            )
+            self.history.append(Epoch(view=view, epoch=epoch, loss=loss, auroc=area, spread=spread / first_spread))
             if area > self.history[best.epoch].auroc:
                 best = self._snapshot(fitted, scores, epoch)
-            if epoch - best.epoch >= patience:
-                break
+            if checkpoints:
+                checkpoints.save(pack(self.history, tail, best.fitted.head.source.tail or tail, self.optimiser))
         return best
+
+    def _resume(self, last: Checkpoint, settings: Settings, first: Fitted, best: Outcome) -> tuple[Fitted, Outcome]:
+        """Boundaries are solved again from the weights."""
+        if last.history[0].view != self.source.view:  # another machine's rounding tipped the choice of view
+            return first, best
+        self.history, tail = last.history, self.activations.tail
+        if epoch := int(np.argmax([each.auroc for each in last.history])):
+            tail.load_state_dict(last.best)
+            best = self._snapshot(*self._solve(settings, first, "resuming the best epoch")[:2], epoch)
+        tail.load_state_dict(last.current)
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": last.adam})
+        return self._solve(settings, first, f"resuming after epoch {last.history[-1].epoch}")[0], best
 
     @torch.no_grad()
     def _solve(self, settings: Settings, earlier: Fitted | None, name: str) -> tuple[Fitted, np.ndarray, float]:

@@ -21,6 +21,7 @@ from dlmsvdd.model.neighbours import MOST_EXAMPLES, Examples
 from dlmsvdd.model.pooling import Pooling
 from dlmsvdd.progress import Progress, track
 from dlmsvdd.record import BoundaryRecord, Record
+from dlmsvdd.training.checkpoint import Checkpoints
 from dlmsvdd.training.corpus import Corpus, gather, rows
 from dlmsvdd.training.crossfit import Member, cross_fit, held_out_auroc, screen
 from dlmsvdd.training.inputs import build_extractor, read_ignore_mask
@@ -30,7 +31,7 @@ from dlmsvdd.training.tuning import Tuning, tune
 from dlmsvdd.training.weights import Prior, fuse, prior_for, views_to_fit
 
 
-def train(dataset: Dataset, config: Config, progress: Progress) -> Model:
+def train(dataset: Dataset, config: Config, progress: Progress, checkpoints: Checkpoints | None = None) -> Model:
     corpus = _prepare(dataset, config, progress)
     anomalous, good = corpus.anomalous, ~corpus.anomalous
     embeddings = {index: corpus.grids[index][WHOLE_IMAGE].flatten() for index in rows(corpus.kept & good)}
@@ -47,7 +48,7 @@ def train(dataset: Dataset, config: Config, progress: Progress) -> Model:
     if anomalous.any() and config.boundary.label_free_weight != 1:
         faults = {member.head.source.view: mine_faults(corpus, member.head, progress) for member in frozen}
         frozen += [cross_fit(corpus, config, view, found, progress) for view, found in faults.items()]
-    tuning = tune(corpus, config, frozen, fuse(frozen, anomalous, config, prior), faults, progress)
+    tuning = tune(corpus, config, frozen, fuse(frozen, anomalous, config, prior), faults, progress, checkpoints)
 
     _score_the_rest(corpus, frozen, tuning, embeddings, progress)
     fusion = fuse(tuning.members, anomalous, config, prior)

@@ -14,6 +14,7 @@ from dlmsvdd.progress import Progress
 from dlmsvdd.ranking import clear_gain
 from dlmsvdd.record import Epoch
 from dlmsvdd.training.alternation import Alternation, Split
+from dlmsvdd.training.checkpoint import Checkpoints
 from dlmsvdd.training.corpus import Corpus, rows
 from dlmsvdd.training.crossfit import Member, held_out_auroc
 from dlmsvdd.training.mining import Fault
@@ -41,6 +42,7 @@ def tune(
     fusion: Fusion,
     faults: Mapping[View, Sequence[Fault]],
     progress: Progress,
+    checkpoints: Checkpoints | None,
 ) -> Tuning:
     folds, anomalous = corpus.folds, corpus.anomalous
     trainable = [
@@ -64,7 +66,7 @@ def tune(
     source = Source(view, backbone.network.tail(backbone.reads(view)[-1], None if stages == "all" else stages))
     alternation = Alternation(corpus, source, split, config, progress)
     epochs, patience = (AUTO_EPOCHS, PATIENCE) if config.epochs == "auto" else (config.epochs, config.epochs)
-    best = alternation.run(rival.fitted.settings, epochs, patience)
+    best = alternation.run(rival.fitted.settings, epochs, patience, checkpoints)
 
     history, truth = alternation.history, anomalous[split.validation]
     figures = f"validation AUROC {history[best.epoch].auroc:.3f}, against {history[0].auroc:.3f} at epoch 0"

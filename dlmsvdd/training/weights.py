@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import rankdata
 
 from dlmsvdd.config import Config, View
 from dlmsvdd.model.fusion import Fusion, Scale, combine
+from dlmsvdd.ranking import auroc
 from dlmsvdd.training.crossfit import Member
 
 # The median squared distance between unit embeddings, at which good images are one product and are many scenes.
@@ -58,13 +58,10 @@ def fuse(members: Sequence[Member], anomalous: np.ndarray, config: Config, prior
 
     standard = np.stack([scale(member.scores) for scale, member in zip(scales, members, strict=True)])
     scored = np.isfinite(standard).all(0)
-    good, bad = int((scored & ~anomalous).sum()), int((scored & anomalous).sum())
-    if bad:
-        ranks = rankdata([combine(standard[:, scored], each, np.array(labelled)) for each in weights], axis=1)[
-            :, anomalous[scored]
-        ]
-        errors = 1 - (ranks.mean(1) - (bad + 1) / 2) / good
-        belief = belief - EVIDENCE * min(good, bad) * np.log(errors + 0.01)
+    truth, kinds = anomalous[scored], np.array(labelled)
+    if truth.any():
+        errors = 1 - np.array([auroc(combine(standard[:, scored], each, kinds), truth) for each in weights])
+        belief = belief - EVIDENCE * min(truth.sum(), (~truth).sum()) * np.log(errors + 0.01)
     posterior = np.exp(belief - belief.max())
     return Fusion(scales=scales, weights=(posterior @ weights / posterior.sum()).tolist(), labelled=labelled)
 

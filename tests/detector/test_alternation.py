@@ -3,8 +3,11 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
-from dlmsvdd import Detector
-from dlmsvdd.training import alternation, tuning
+from dlmsvdd import Config, Detector
+from dlmsvdd.data.supplied import open_data
+from dlmsvdd.progress import silent
+from dlmsvdd.training import alternation, pipeline, tuning
+from dlmsvdd.training.checkpoint import Checkpoints
 from tests.parts import defect, fit, plate, scores
 
 SIZE = 64, 64
@@ -90,6 +93,20 @@ def test_the_images_that_calibrate_neither_train_nor_validate(monkeypatch):
     assert not set(split.validation) & {*split.good, *(fault.image for fault in split.faults)}
     unseen = [s.source for i, s in enumerate(samples) if not s.anomalous and i not in split.good + split.validation]
     assert np.sort(scores(detector, unseen)) == pytest.approx(detector._model.calibration.scores, abs=1e-3)
+
+
+def test_a_resumed_run_ends_where_an_unbroken_one_does():
+    settings = {"image_size": 64, "boundary": REPORTED, "views.patch.weight": 0, "epochs": 3}
+    saved, phases = [], set()
+    with open_data(DATA, "train") as dataset:
+        unbroken = pipeline.train(dataset, Config.parse(settings), silent, Checkpoints(None, saved.append))
+        last = Checkpoints(saved[1], saved.append)
+        resumed = pipeline.train(dataset, Config.parse(settings), lambda phase, *_: phases.add(phase), last)
+    assert [phase for phase in phases if "training" in phase] == ["epoch 3: training"]
+    assert [e.spread for e in resumed.record.epochs] == pytest.approx(
+        [e.spread for e in unbroken.record.epochs], abs=1e-4
+    )
+    assert resumed.threshold == pytest.approx(unbroken.threshold, abs=1e-2)
 
 
 def test_the_paper_preset_trains_the_whole_of_resnet_50(tmp_path):

@@ -1,0 +1,51 @@
+"""The alternation as of its last finished epoch, so that another process can go on from there."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import safetensors.torch
+import torch
+from pydantic import TypeAdapter
+from torch import Tensor, nn
+
+from dlmsvdd.record import Epoch
+
+_HISTORY = TypeAdapter(list[Epoch])
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """`last` is what an earlier run, with the same data and settings, last gave to `save`."""
+
+    last: bytes | None
+    save: Callable[[bytes], None]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    history: list[Epoch]
+    current: dict[str, Tensor]  # the network's weights
+    best: dict[str, Tensor]  # and those of the best epoch
+    adam: dict[int, dict[str, Tensor]]
+
+
+def pack(history: list[Epoch], current: nn.Module, best: nn.Module, optimiser: torch.optim.Optimizer) -> bytes:
+    parts = {"current": current.state_dict(), "best": best.state_dict()}
+    parts |= {f"adam.{number}": state for number, state in optimiser.state_dict()["state"].items()}
+    tensors = {
+        f"{part}/{name}": t.to("cpu", copy=True).contiguous()
+        for part, each in parts.items()
+        for name, t in each.items()
+    }
+    text = torch.frombuffer(bytearray(_HISTORY.dump_json(history)), dtype=torch.uint8)
+    return safetensors.torch.save(tensors | {"history/json": text})
+
+
+def unpack(content: bytes) -> Checkpoint:
+    parts: dict[str, dict[str, Tensor]] = {}
+    for key, tensor in safetensors.torch.load(content).items():
+        part, _, name = key.partition("/")
+        parts.setdefault(part, {})[name] = tensor
+    adam = {int(part.removeprefix("adam.")): state for part, state in parts.items() if part.startswith("adam.")}
+    history = _HISTORY.validate_json(parts["history"]["json"].numpy().tobytes())
+    return Checkpoint(history, parts["current"], parts["best"], adam)
