@@ -6,15 +6,17 @@ The names in `__all__` are the public interface; every module under this package
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from dlmsvdd.errors import ConfigError, DataError, DlmsvddError, ImageError, ModelError, TrainingWarning
+from dlmsvdd.errors import ConfigError, DataError, DlmsvddError, ImageError, ModelError, ServiceError, TrainingWarning
 
 if TYPE_CHECKING:
     from dlmsvdd.boundary.estimator import LpSVDD
+    from dlmsvdd.client import Client
     from dlmsvdd.config import Config
     from dlmsvdd.detector import Detector
     from dlmsvdd.results import Region, Result
 
 __all__ = [
+    "Client",
     "Config",
     "ConfigError",
     "DataError",
@@ -25,11 +27,13 @@ __all__ = [
     "ModelError",
     "Region",
     "Result",
+    "ServiceError",
     "TrainingWarning",
 ]
 
 # Imported on first use, because torch takes seconds to load.
 _LAZY = {
+    "Client": "client",
     "Config": "config",
     "Detector": "detector",
     "LpSVDD": "boundary.estimator",

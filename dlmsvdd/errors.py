@@ -23,3 +23,11 @@ class ModelError(DlmsvddError):
 
 class TrainingWarning(UserWarning):
     """Something about the data or the settings that makes a model less good than it could be."""
+
+
+class ServiceError(DlmsvddError):
+    """A request that the service refused, with its HTTP `status`, or that did not reach it, with None."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status

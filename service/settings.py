@@ -1,23 +1,70 @@
 """Settings of the service: command-line options first, then `DLMSVDD_*` environment variables, then defaults."""
 
+import re
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import Field, ValidationError
+from pydantic import Field, SecretStr, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from dlmsvdd.config import PRESETS, Config
 from dlmsvdd.errors import ConfigError
+
+if TYPE_CHECKING:
+    from dlmsvdd.store import Store
+
+SECRETS = ("database_url", "broker_url", "admin_key")
 
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="DLMSVDD_", env_ignore_empty=True, frozen=True, allow_inf_nan=False)
 
     home: Path = Path("~/.dlmsvdd")
+    database_url: SecretStr | None = None
+    blob_url: str | None = None
+    broker_url: SecretStr | None = None
+
     host: str = "127.0.0.1"
     port: int = Field(default=8000, ge=0, le=65535)
-    lease_seconds: float = Field(default=15, ge=1)
-    max_attempts: int = Field(default=3, ge=1, le=100)
+    admin_key: SecretStr | None = None
+    key_cache_seconds: float = Field(default=300, ge=0)
+    backbones: str = ",".join(Config.parse({"preset": preset}).backbone for preset in PRESETS)
+    file_root: Path | None = None
+
     cached_models: int = Field(default=4, ge=1)
+    max_pending: int = Field(default=64, ge=1)
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+
+    lease_seconds: float = Field(default=15, ge=1, le=3600)
+    max_attempts: int = Field(default=3, ge=1, le=100)
+    time_limit: float = Field(default=86_400, gt=0)
+    shard_size: int = Field(default=500, ge=1)
+    blob_grace_seconds: float = Field(default=86_400, ge=0, le=10**9)
+    log_format: Literal["text", "json"] = "text"
+
+    @field_validator("admin_key")
+    @classmethod
+    def _hard_to_guess(cls, key: SecretStr | None) -> SecretStr | None:
+        text = "" if key is None else key.get_secret_value()
+        placeholder = re.search("change.?(me|this)|example|password|secret", text, re.IGNORECASE)
+        if key is not None and (placeholder or len(set(text)) < 8 or not re.fullmatch("[!-~]{32,200}", text)):
+            raise ValueError("it must be 32 to 200 random ASCII characters, such as `openssl rand -hex 32` prints")
+        return key
+
+    @field_validator("broker_url")
+    @classmethod
+    def _redis_with_a_database(cls, url: SecretStr | None, given: ValidationInfo) -> SecretStr | None:
+        if url is not None and not url.get_secret_value().startswith(("redis://", "rediss://")):
+            raise ValueError("it must start with redis:// or rediss://")
+        if url is not None and given.data.get("database_url") is None:
+            raise ValueError("workers need PostgreSQL too, so set DLMSVDD_DATABASE_URL")
+        return url
+
+    def open_store(self) -> "Store":
+        from dlmsvdd.store import Store
+
+        url = None if self.database_url is None else self.database_url.get_secret_value()
+        return Store.open(self.home, url, self.blob_url)
 
     @classmethod
     def load(cls, **options: Any) -> Self:
@@ -26,7 +73,9 @@ class Settings(BaseSettings):
             return cls(**{name: value for name, value in options.items() if value is not None})
         except ValidationError as error:
             faults = [
-                f"{fault['loc'][0]} (DLMSVDD_{str(fault['loc'][0]).upper()}) is {fault['input']!r}: {fault['msg']}"
+                f"{fault['loc'][0]} (DLMSVDD_{str(fault['loc'][0]).upper()}) "
+                + ("is refused" if fault["loc"][0] in SECRETS else f"is {fault['input']!r}")
+                + f": {fault['msg'].removeprefix('Value error, ')}"
                 for fault in error.errors()
             ]
             raise ConfigError("; ".join(faults)) from None

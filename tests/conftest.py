@@ -1,8 +1,11 @@
 import os
+import sys
 
 import pytest
 
+from service.cli.main import main
 from tests.parts import fit, plate, write_root
+from tests.servers import Postgres
 
 
 @pytest.fixture(scope="session")
@@ -29,6 +32,19 @@ def saved(labelled, tmp_path_factory):
 
 
 @pytest.fixture
+def call(monkeypatch, capsys):
+    """Runs the command in this process, which spares importing torch, and gives its exit code, stdout and stderr."""
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["dlmsvdd", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture(scope="session")
 def require():
     """Skips for something missing on this machine, except in CI."""
 
@@ -37,3 +53,10 @@ def require():
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
 
     return check
+
+
+@pytest.fixture(scope="session")
+def postgres(require):
+    require(Postgres.programs(), "PostgreSQL")
+    with Postgres() as server:
+        yield server

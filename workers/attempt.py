@@ -12,37 +12,14 @@ import traceback
 import warnings
 from collections.abc import Callable
 
-from dlmsvdd.config import Config
 from dlmsvdd.errors import DlmsvddError, TrainingWarning
 from dlmsvdd.progress import Progress
-from dlmsvdd.store import Store
-from dlmsvdd.store.registry import SavedModel
-from workers.messages import Crashed, Message, Progressed, Refused, Task, Trained, to_line
+from dlmsvdd.store.database import storable
+from dlmsvdd.store.errors import StoreError
+from workers.messages import Crashed, Message, Progressed, Refused, Task, to_line
+from workers.work import score, train
 
 REPORT_SECONDS = 0.5
-
-
-def train(task: Task, progress: Progress) -> SavedModel:
-    config = Config.parse(task.config)
-    store = Store.open(task.home)
-    dataset = store.datasets.fetch(task.dataset, task.folder / "images", progress)
-
-    # Importing torch takes seconds, so it waits until the process can be cancelled and has reported.
-    progress("starting", 0, 1)
-    from dlmsvdd.detector import Detector
-
-    progress("starting", 1, 1)
-    detector = Detector(config).fit(dataset, progress=progress)
-    progress("saving", 0, 1)
-    detector.save(task.folder / "model")
-    files = store.registry.put_files(task.folder / "model")
-    progress("saving", 1, 1)
-    return SavedModel(
-        files=files,
-        config=detector.config.model_dump(mode="json"),
-        threshold=detector.threshold,
-        record=detector.record.model_dump(mode="json"),
-    )
 
 
 def throttled(send: Callable[[Message], None]) -> Progress:
@@ -80,12 +57,14 @@ def main() -> None:
     task = Task.model_validate_json(sys.stdin.buffer.readline())
     threading.Thread(target=_exit_when_stdin_closes, daemon=True).start()
     try:
-        send(Trained(saved=train(task, throttled(send))))
+        send((train if task.model is None else score)(task, throttled(send), send))
+    except StoreError as error:  # storage may come back
+        send(Crashed(cause=storable(str(error))))
     except DlmsvddError as error:
-        send(Refused(error=str(error)))
+        send(Refused(error=storable(str(error))))
     except Exception as error:
         traceback.print_exc()
-        send(Crashed(cause=f"{type(error).__name__}: {error}"))
+        send(Crashed(cause=storable(f"{type(error).__name__}: {error}")))
 
 
 if __name__ == "__main__":

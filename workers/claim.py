@@ -1,54 +1,57 @@
-"""Claiming a job and seeing one attempt at it through."""
+"""Claiming a job and seeing one attempt at it through. Embedded and deployed workers both run this."""
 
 import logging
 import re
 import shutil
 import threading
 import time
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from dlmsvdd.store import Store
-from dlmsvdd.store.errors import StoreError
+from dlmsvdd.store.errors import NotFoundError, StoreError
 from dlmsvdd.store.jobs import Job
 from dlmsvdd.store.leases import LeaseLostError
-from workers.messages import Crashed, Outcome, Progressed, Refused, Task, Trained
+from workers.messages import Checkpointed, Crashed, Logged, Outcome, Progressed, Refused, Scored, Task, Trained
 from workers.process import AttemptProcess
 
 log = logging.getLogger(__name__)
 
 HEARTBEAT_SECONDS = 1.0
 TICK_SECONDS = 0.1
+RETRY_SECONDS = 1.0
 
 # A home may be a folder that already had a `scratch` of the user's own, so only such names are ever deleted.
 _FOLDER_NAME = re.compile(r"[0-9a-f]{32}-[0-9]+")
 
 
-def claim_and_run(store: Store, *, lease_seconds: float, stop: threading.Event) -> bool:
-    """Run one attempt at the oldest job that waits, and return whether there was one.
+def claim_and_run(
+    store: Store, *, lease_seconds: float, stop: threading.Event, queues: Collection[str] = ("cpu", "gpu")
+) -> bool:
+    """Run one attempt at the oldest job that waits in these queues, and return whether there was one.
 
     Setting `stop` ends the attempt and queues its job again. Any number of workers may call this at once.
     """
-    job = store.leases.claim(lease_seconds)
+    job = store.leases.claim(lease_seconds, queues)
     if job is None:
         return False
+    attempt = _Attempt(store, job, lease_seconds, stop)
     try:
-        match _attempt(store, job, lease_seconds, stop):
-            case Trained(saved=saved):
-                log.info("job %s: registered %s@%d", job.id, job.model, store.leases.succeed(job, saved))
-            case Refused(error=error):
-                store.leases.fail(job, error)
-                log.warning("job %s: failed: %r", job.id, error)
-            case Crashed(cause=cause) if not stop.is_set():
-                store.leases.retry(job, cause)
-                log.warning("job %s: attempt %d crashed: %r", job.id, job.attempt, cause)
-            case _:
-                store.leases.release(job)
-                log.info("job %s: stopped, and queued again", job.id)
+        attempt.record(attempt.run())
     except LeaseLostError:
         log.info("job %s: attempt %d dropped, as the job was cancelled or taken over", job.id, job.attempt)
-    finally:
-        sweep_scratch(store)
+    if job.parent is not None:
+        store.jobs.settle(job.parent)
+    sweep_scratch(store)
     return True
+
+
+def reconcile(store: Store) -> set[str]:
+    """Finish what dead processes left undone. Returns the queues in which jobs wait."""
+    waiting = store.leases.expire()
+    store.jobs.settle()
+    return waiting
 
 
 def sweep_scratch(store: Store) -> None:
@@ -63,27 +66,101 @@ def _folder(store: Store, job_id: str, attempt: int) -> Path:
     return store.scratch / f"{job_id}-{attempt}"
 
 
-def _attempt(store: Store, job: Job, lease_seconds: float, stop: threading.Event) -> Outcome | None:
-    """Keep the lease and pass on progress until the process has an outcome, or None if told to stop."""
-    task = Task(home=store.home, folder=_folder(store, job.id, job.attempt), dataset=job.dataset, config=job.config)
-    try:
-        process = AttemptProcess(task)
-    except OSError as error:
-        return Crashed(cause=f"the training process could not start: {error}")
-    with process:
-        log.info("job %s: attempt %d started as process %d", job.id, job.attempt, process.pid)
-        heartbeat_due = 0.0
-        while not stop.is_set():
-            message = process.receive(TICK_SECONDS)
-            if message is not None and not isinstance(message, Progressed):
-                return message
+class _Attempt:
+    def __init__(self, store: Store, job: Job, lease_seconds: float, stop: threading.Event) -> None:
+        self.store, self.job, self.lease_seconds, self.stop = store, job, lease_seconds, stop
+        self.checkpoint = job.checkpoint
+
+    def run(self) -> Outcome | None:
+        """Keep the lease and pass on messages until the process has an outcome, or None if told to stop."""
+        job, deadline, heartbeat_due = self.job, time.monotonic() + self.job.time_limit, 0.0
+        try:
+            process = AttemptProcess(self._task())
+        except NotFoundError as error:
+            return Refused(error=str(error))
+        except (OSError, StoreError) as error:
+            return Crashed(cause=f"its process could not start: {error}")
+        with process:
+            self._note(f"attempt {job.attempt} started as process {process.pid}")
+            while not self.stop.is_set():
+                message = process.receive(TICK_SECONDS)
+                if isinstance(message, Outcome):
+                    return message
+                if time.monotonic() > deadline:
+                    return Refused(error=f"it ran past its time limit of {job.time_limit:g} seconds")
+                try:
+                    if message is not None:
+                        self._pass_on(message)
+                    if time.monotonic() >= heartbeat_due:
+                        heartbeat_due = time.monotonic() + min(HEARTBEAT_SECONDS, self.lease_seconds / 4)
+                        self.store.leases.renew(job, self.lease_seconds)
+                except StoreError as error:
+                    # The work goes on: if the job is taken over meanwhile, the fence refuses the next write.
+                    log.warning("job %s: %s", job.id, error)
+        return None
+
+    def record(self, outcome: Outcome | None) -> None:
+        """Wait out a database that is down, since the work would otherwise be done again."""
+        # On a full disk, this is what makes room for the write.
+        shutil.rmtree(_folder(self.store, self.job.id, self.job.attempt), ignore_errors=True)
+        while True:
             try:
-                if message is not None:
-                    store.leases.report(job, message.phase, message.done, message.total)
-                if time.monotonic() >= heartbeat_due:
-                    heartbeat_due = time.monotonic() + min(HEARTBEAT_SECONDS, lease_seconds / 4)
-                    store.leases.renew(job, lease_seconds)
+                return self._write(outcome)
             except StoreError as error:
-                # Training goes on: if the job is taken over meanwhile, the fence refuses the next write.
-                log.warning("job %s: %s", job.id, error)
-    return None
+                log.warning("job %s: %s", self.job.id, error)
+                if self.stop.wait(RETRY_SECONDS):
+                    raise
+
+    def _task(self) -> Task:
+        job, store = self.job, self.store
+        if job.parent is not None:
+            store.jobs.settle(job.parent)
+        return Task(
+            location=store.location,
+            folder=_folder(store, job.id, job.attempt),
+            listing=store.datasets.listing(job.dataset, job.snapshot, job.first, job.size),
+            device="cuda" if job.queue == "gpu" else "auto",
+            config=job.config,
+            checkpoint=job.checkpoint,
+            model=None if job.version is None else store.registry.version(job.model, job.version).files,
+        )
+
+    def _pass_on(self, message: Progressed | Logged | Checkpointed) -> None:
+        match message:
+            case Progressed():
+                self.store.leases.report(self.job, message.phase, message.done, message.total)
+            case Logged(line=line):
+                self._note(line)
+            case Checkpointed(digest=digest):
+                self.store.leases.checkpoint(self.job, digest)
+                self._replace_checkpoint(digest)
+
+    def _write(self, outcome: Outcome | None) -> None:
+        job, leases = self.job, self.store.leases
+        match outcome:
+            case Trained(saved=saved):
+                log.info("job %s: registered %s@%d", job.id, job.model, leases.succeed(job, saved))
+                self._replace_checkpoint(None)
+            case Scored(output=output):
+                leases.deliver(job, output)
+            case Refused(error=error):
+                self._note(f"failed: {error}")
+                leases.fail(job, error)
+            case Crashed(cause=cause) if not self.stop.is_set():
+                self._note(f"attempt {job.attempt} crashed: {cause}")
+                leases.retry(job, cause)
+            case _:
+                self._note("its worker is stopping, so it is queued again")
+                leases.release(job)
+
+    def _replace_checkpoint(self, digest: str | None) -> None:
+        """Checkpoints are large, so they do not wait for a clean-up. A twin job that loses its own starts afresh."""
+        if self.checkpoint not in (None, digest):
+            with suppress(StoreError):
+                self.store.blobs.delete(self.checkpoint or "")
+        self.checkpoint = digest
+
+    def _note(self, line: str) -> None:
+        log.info("job %s: %s", self.job.id, line, extra={"job": self.job.id})
+        with suppress(StoreError):
+            self.store.leases.log(self.job, line)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from dlmsvdd.store import Store
-from workers.claim import claim_and_run, sweep_scratch
+from workers.claim import claim_and_run, reconcile, sweep_scratch
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +30,7 @@ def embedded_worker(store: Store, *, lease_seconds: float, stop: threading.Event
 def _poll(store: Store, lease_seconds: float, stop: threading.Event) -> None:
     while not stop.is_set():
         try:
+            reconcile(store)
             if not claim_and_run(store, lease_seconds=lease_seconds, stop=stop):
                 stop.wait(POLL_SECONDS)
         except Exception:

@@ -1,18 +1,25 @@
-"""What a worker and its training process say to each other, as one line of JSON each."""
+"""What a worker and an attempt's process say to each other, as one line of JSON each."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
 
+from dlmsvdd.store.datasets import Listing
+from dlmsvdd.store.location import Location
 from dlmsvdd.store.registry import SavedModel
 
 
 class Task(BaseModel):
-    home: Path
+    """All that an attempt needs besides blobs, so that it never waits on the database."""
+
+    location: Location
     folder: Path
-    dataset: str
-    config: dict[str, Any]
+    listing: Listing
+    device: str
+    config: dict[str, Any] = {}
+    checkpoint: str | None = None
+    model: dict[str, str] | None = None  # the files of a version to score with, in place of training
 
 
 class Progressed(BaseModel):
@@ -20,6 +27,21 @@ class Progressed(BaseModel):
     phase: str
     done: int
     total: int
+
+
+class Logged(BaseModel):
+    type: Literal["logged"] = "logged"
+    line: str
+
+
+class Checkpointed(BaseModel):
+    type: Literal["checkpointed"] = "checkpointed"
+    digest: str
+
+
+class Scored(BaseModel):
+    type: Literal["scored"] = "scored"
+    output: str
 
 
 class Trained(BaseModel):
@@ -39,8 +61,8 @@ class Crashed(BaseModel):
     cause: str
 
 
-Outcome = Trained | Refused | Crashed
-Message = Progressed | Outcome
+Outcome = Trained | Scored | Refused | Crashed
+Message = Progressed | Logged | Checkpointed | Outcome
 
 _MESSAGE: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="type")])
 

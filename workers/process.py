@@ -1,4 +1,4 @@
-"""The worker's handle on a training process."""
+"""The worker's handle on an attempt's process."""
 
 import queue
 import signal
@@ -8,9 +8,10 @@ import threading
 from contextlib import suppress
 from typing import IO, Self, cast
 
-from workers.messages import Crashed, Message, Task, from_line, to_line
+from workers.messages import Crashed, Logged, Message, Task, from_line, to_line
 
 EXIT_SECONDS = 5
+LONGEST_LINE, MOST_LINES = 2000, 500  # of what an attempt prints
 
 
 class AttemptProcess:
@@ -23,6 +24,7 @@ class AttemptProcess:
             [sys.executable, "-P", "-m", "workers.attempt"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             # In a folder of its own, a backbone's name cannot be read as a relative path on the server.
             cwd=task.folder,
             # Ctrl-C reaches the worker alone, which can then tell a stop from a crash.
@@ -31,6 +33,8 @@ class AttemptProcess:
         self.pid = self._process.pid
         self._stdin = cast(IO[bytes], self._process.stdin)
         self._messages: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._logger = threading.Thread(target=self._read_log, name="attempt-log", daemon=True)
+        self._logger.start()
         threading.Thread(target=self._listen, name="attempt-output", daemon=True).start()
         with suppress(BrokenPipeError):
             self._stdin.write(to_line(task))
@@ -60,12 +64,19 @@ class AttemptProcess:
                 # Not a message: a line cut short by a kill, or one printed while the interpreter started.
                 with suppress(ValueError):
                     self._messages.put(from_line(line))
+        self._logger.join(EXIT_SECONDS)  # so that its last words come first
         # Only read if the process ended without sending an outcome.
         self._messages.put(Crashed(cause=_describe_exit(self._process.wait())))
+
+    def _read_log(self) -> None:
+        with cast(IO[bytes], self._process.stderr) as stream:
+            for number, line in enumerate(iter(lambda: stream.readline(LONGEST_LINE), b"")):
+                if number < MOST_LINES and line.strip():
+                    self._messages.put(Logged(line=line.decode(errors="replace").rstrip()))
 
 
 def _describe_exit(status: int) -> str:
     if status >= 0:
-        return f"the training process exited with status {status}"
+        return f"its process exited with status {status}"
     hint = ", as happens when memory runs out" if -status == signal.SIGKILL else ""
-    return f"the training process was killed by signal {-status}{hint}"
+    return f"its process was killed by signal {-status}{hint}"

@@ -34,18 +34,20 @@ def open_dataset(
     normal: Sequence[str] = (),
     all_normal: bool = False,
     confine: bool = False,
+    needs_normal: bool = True,
 ) -> Iterator[Dataset]:
     """List and label the images in ``data``, without decoding them. A ZIP's files last as long as the context.
 
     ``split`` chooses the part of an MVTec-style root. ``normal`` names further folders or labels that are normal, and
     ``all_normal`` takes every one as normal. With ``confine``, and always in a ZIP, links and manifest paths may not
-    leave the data. Raises ``DataError`` if there are no images or their labels would have to be guessed.
+    leave the data. Without ``needs_normal``, all may be defects, as in an addition to a dataset.
+    Raises ``DataError`` if there are no images or their labels would have to be guessed.
     """
     if split not in SPLITS:
         raise DataError(f"split must be 'train' or 'test', not {split!r}")
     if not os.fspath(data):
         raise DataError(f"the data path is empty; give {_FORMS}")
-    labelling = Labelling((normal,) if isinstance(normal, str) else tuple(normal), all_normal)
+    labelling = Labelling((normal,) if isinstance(normal, str) else tuple(normal), all_normal, needs_normal)
     path = Path(data).absolute()
     with ExitStack() as stack:
         try:

@@ -73,6 +73,7 @@ class Labelling:
 
     normal: tuple[str, ...] = ()
     all_normal: bool = False
+    needs_normal: bool = True
 
     def __post_init__(self) -> None:
         if self.normal and self.all_normal:
@@ -99,7 +100,7 @@ class Labelling:
         """Refuse class names unless some are normal and the others can only be kinds of anomaly."""
         self.check_names_exist(names, noun)
         others = [name for name in names if not self.is_normal(name)]
-        if len(others) == len(names):
+        if self.needs_normal and len(others) == len(names):
             raise DataError(
                 f"no {noun} is recognised as normal among {listed(names)}. Call the normal ones good, normal, ok or "
                 "pass, name them with --normal NAME, or take every image as normal with --all-normal"

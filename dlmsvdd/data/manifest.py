@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from dlmsvdd.data import limits
@@ -100,7 +101,7 @@ def _kinds(first_lines: Mapping[str, int], labelling: Labelling) -> dict[str, st
         if "0" in first_lines and label not in ("0", *named) and _STRAY_ZERO.search(label):
             raise DataError(f"line {line} has the label '{label}', which is ambiguous; write 0 if the image is normal")
     Labelling(named).check_names_exist(first_lines, "label")
-    labelling = Labelling((*named, "0") if by_convention and "0" in first_lines else named)
+    labelling = replace(labelling, normal=(*named, "0") if by_convention and "0" in first_lines else named)
     labelling.check_classes(first_lines, "label")
     return {
         label: None if labelling.is_normal(label) else "anomalous" if label == "1" else label for label in first_lines

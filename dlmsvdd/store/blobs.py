@@ -2,6 +2,10 @@
 
 import hashlib
 import io
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 
 import obstore
@@ -10,43 +14,74 @@ from obstore.store import ObjectStore
 
 from dlmsvdd.store.errors import DamagedError, StoreError
 
+_KEY = re.compile(r"([0-9a-f]{2})/(\1[0-9a-f]{62})")
+
 
 class Blobs:
     def __init__(self, objects: ObjectStore) -> None:
         self._objects = objects
 
     def put(self, source: Path | bytes) -> str:
-        """Store a file and return its digest. The write is atomic, and it mends a damaged copy."""
-        try:
+        """Store a file and return its digest. The write is atomic, mends a damaged copy, and renews the blob's age."""
+        with _failing("a file could not be stored"):
             with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
             obstore.put(self._objects, _key(digest), source)
-        except (BaseError, OSError) as error:
-            raise StoreError(f"a file could not be stored: {_cause(error)}") from error
         return digest
 
-    def fetch(self, digest: str, target: Path, name: str) -> None:
-        """Copy a blob to `target`, checking its content. `name` is what an error calls it."""
+    def put_folder(self, folder: Path) -> dict[str, str]:
+        """Store each file of a flat folder, and return the digests by name."""
+        return {file.name: self.put(file) for file in sorted(folder.iterdir())}
+
+    def read(self, digest: str, name: str) -> Iterator[bytes]:
+        """A blob in pieces, checked after the last. `name` is what an error calls it."""
         seen = hashlib.sha256()
-        try:
-            with target.open("wb") as file:
-                try:
-                    chunks = obstore.get(self._objects, _key(digest))
-                except FileNotFoundError:
-                    raise DamagedError(f"the stored file {name!r} is missing") from None
-                for chunk in chunks:
-                    seen.update(chunk)
-                    file.write(chunk)
-        except (BaseError, OSError) as error:
-            raise StoreError(f"the stored file {name!r} could not be copied: {_cause(error)}") from error
+        with _failing(f"the stored file {name!r} could not be read"):
+            try:
+                chunks = obstore.get(self._objects, _key(digest))
+            except FileNotFoundError:
+                raise DamagedError(f"the stored file {name!r} is missing") from None
+            for chunk in chunks:
+                seen.update(chunk)
+                yield bytes(chunk)
         if seen.hexdigest() != digest:
             raise DamagedError(f"the stored file {name!r} is damaged: its checksum has changed")
+
+    def fetch(self, digest: str, target: Path, name: str) -> None:
+        with _failing(f"the stored file {name!r} could not be copied"), target.open("wb") as file:
+            file.writelines(self.read(digest, name))
+
+    def fetch_folder(self, files: Mapping[str, str], folder: Path) -> None:
+        """The reverse of `put_folder`."""
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, digest in files.items():
+            self.fetch(digest, folder / name, name)
+
+    def written_before(self, moment: datetime) -> set[str]:
+        """Digests. Other files in the same folder or bucket are never listed."""
+        with _failing("the stored files could not be listed"):
+            entries = (entry for batch in obstore.list(self._objects) for entry in batch)
+            matches = (_KEY.fullmatch(entry["path"]) for entry in entries if entry["last_modified"] < moment)
+            return {match[2] for match in matches if match}
+
+    def delete(self, digest: str, unless_written_since: datetime | None = None) -> int:
+        """Returns the bytes freed."""
+        with _failing("a stored file could not be deleted"), suppress(FileNotFoundError):
+            entry = obstore.head(self._objects, _key(digest))
+            if unless_written_since is None or entry["last_modified"] < unless_written_since:
+                obstore.delete(self._objects, _key(digest))
+                return entry["size"]
+        return 0
 
 
 def _key(digest: str) -> str:
     return f"{digest[:2]}/{digest}"
 
 
-def _cause(error: Exception) -> str:
-    # obstore follows its first line with a dump of Rust structures.
-    return str(error).partition("\n")[0]
+@contextmanager
+def _failing(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (BaseError, OSError) as error:
+        cause = str(error).partition("\n")[0]  # obstore follows its first line with a dump of Rust structures
+        raise StoreError(f"{what}: {cause}") from error

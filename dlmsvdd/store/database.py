@@ -10,7 +10,8 @@ from typing import Any, Generic, TypeVar
 
 from sqlalchemy import URL, Connection, Double, Select, Table, create_engine, event, func, select
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import DatabaseError, IntegrityError
+from sqlalchemy.exc import DBAPIError, IntegrityError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
@@ -19,6 +20,12 @@ from dlmsvdd.store.errors import StoreError
 T = TypeVar("T")
 
 BUSY_SECONDS = 30
+POSTGRESQL = {
+    "connect_timeout": 3,
+    "tcp_user_timeout": 10_000,  # ms
+    # A process that is paused inside a transaction must not hold its locks for ever.
+    "options": "-c idle_in_transaction_session_timeout=15s -c lock_timeout=30s",
+}
 
 
 class Now(FunctionElement[float]):
@@ -41,6 +48,17 @@ def _postgresql_now(*_: Any, **__: Any) -> str:
 def upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:
     """An INSERT that takes an ON CONFLICT clause."""
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def take_turn(connection: Connection, name: str) -> None:
+    """Wait until no other transaction holds this name. SQLite's writers take turns as it is."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(select(func.pg_advisory_xact_lock(func.hashtext(name))))
+
+
+def storable(text: str) -> str:
+    """Escape what SQL cannot hold: NUL, and the surrogates that stand for a file name's undecodable bytes."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
 
 
 def new_id() -> str:
@@ -70,7 +88,7 @@ class Database:
             event.listen(self._engine, "connect", _configure_sqlite)
             event.listen(self._engine, "begin", _begin_sqlite)
         else:
-            self._engine = create_engine(url, pool_pre_ping=True)
+            self._engine = create_engine(url, connect_args=POSTGRESQL, pool_pre_ping=True, pool_timeout=10)
 
     def read(self) -> AbstractContextManager[Connection]:
         return self._transaction(writes=False)
@@ -89,8 +107,10 @@ class Database:
                 yield connection
         except IntegrityError:
             raise
-        except DatabaseError as error:
-            raise StoreError(f"the database failed: {error.orig}") from error
+        except DBAPIError as error:
+            raise StoreError(f"the database failed: {' '.join(str(error.orig).split())}") from error
+        except PoolTimeoutError as error:
+            raise StoreError("the database failed: every connection to it is busy") from error
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _: Any) -> None:

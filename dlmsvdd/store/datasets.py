@@ -1,26 +1,27 @@
-"""Labelled images, stored by content. A dataset never changes, so its id pins what a job trains on."""
+"""Labelled images, stored by content. A dataset only grows, so its id and a snapshot number pin what a job reads."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any
 
-from sqlalchemy import insert, select
+from sqlalchemy import Connection, delete, func, insert, select, update
 
 from dlmsvdd.data.dataset import Dataset, Sample, Skipped
 from dlmsvdd.data.decode import ImageSource, decode
 from dlmsvdd.errors import DataError, ImageError
 from dlmsvdd.progress import Progress, silent, track
+from dlmsvdd.replies import UNFINISHED
 from dlmsvdd.store.blobs import Blobs
-from dlmsvdd.store.database import Database, Now, Page, new_id, read_page
-from dlmsvdd.store.errors import NotFoundError
-from dlmsvdd.store.schema import datasets, samples
+from dlmsvdd.store.database import Database, Now, Page, new_id, read_page, storable
+from dlmsvdd.store.errors import ConflictError, NotFoundError
+from dlmsvdd.store.schema import datasets, gates, jobs, samples
 
 
 @dataclass(frozen=True)
 class DatasetSummary:
     id: str
     counts: dict[str, int]
+    snapshot: int
     created_at: float
 
 
@@ -30,86 +31,163 @@ class StoredDataset(DatasetSummary):
     skipped: list[dict[str, str]]
 
 
+@dataclass(frozen=True)
+class StoredSample:
+    name: str
+    image: str
+    mask: str | None
+    kind: str | None
+    group: str | None
+    variant: str | None
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What it takes to copy a snapshot, or a part of one, out of the blob store."""
+
+    samples: list[StoredSample]
+    skipped: list[Skipped]
+    readings: list[str]
+
+    def fetch(self, blobs: Blobs, folder: Path, progress: Progress = silent) -> Dataset:
+        """The files are named by digest: a user's name is never a path."""
+        folder.mkdir(parents=True, exist_ok=True)
+
+        def copy(digest: str, name: str) -> Path:
+            if not (folder / digest).exists():
+                blobs.fetch(digest, folder / digest, name)
+            return folder / digest
+
+        fetched = [
+            Sample(
+                copy(s.image, s.name), s.name, s.kind, s.mask and copy(s.mask, f"mask of {s.name}"), s.group, s.variant
+            )
+            for s in track(self.samples, len(self.samples), "fetching images", progress)
+        ]
+        return Dataset(fetched, self.skipped, self.readings)
+
+
+_SAMPLES = select(*(samples.c[field.name] for field in fields(StoredSample))).order_by(samples.c.position)
+
+
 class Datasets:
     def __init__(self, database: Database, blobs: Blobs) -> None:
         self._database = database
         self._blobs = blobs
 
-    def add(self, dataset: Dataset) -> StoredDataset:
-        """Store each image that decodes, as it came. The others join the list of skipped files."""
-        dataset_id, skipped = new_id(), list(dataset.skipped)
-        rows: list[dict[str, Any]] = []
-        for sample in dataset.samples:
-            try:
-                rows.append({"dataset": dataset_id, "position": len(rows), **self._put(sample)})
-            except ImageError as error:
-                skipped.append(Skipped(sample.name, str(error)))
-        if not rows:
-            reasons = "".join(f"; {_text(skip.file)!r}: {skip.reason}" for skip in skipped[:3])
-            raise DataError(f"the dataset has no readable image ({len(skipped)} skipped{reasons})")
-        normal = sum(row["kind"] is None for row in rows)
+    def add(self, dataset: Dataset, to: str | None = None) -> StoredDataset:
+        """Store each image that decodes, as it came, in a new dataset or as the next snapshot of `to`."""
+        if to is not None:
+            self.get(to)
+        stored, skipped = self._put_all(dataset)
         with self._database.write() as connection:
+            if to is None:
+                empty = {"counts": {}, "readings": [], "skipped": [], "snapshot": 0}
+                connection.execute(insert(datasets).values(id=(to := new_id()), created_at=Now(), **empty))
+            before = find_dataset(connection, to, lock=True)
+            held = _samples(connection, to, before.snapshot)
+            known = set(held)
+            new = [sample for sample in stored if sample not in known]
+            if not new:  # the same upload again
+                return before
+            snapshot, normal = before.snapshot + 1, sum(sample.kind is None for sample in held + new)
+            rows = [{"position": position, **asdict(sample)} for position, sample in enumerate(new, len(held))]
+            connection.execute(insert(samples).values(dataset=to, snapshot=snapshot), rows)
+            notes = before.skipped + [{"file": storable(s.file), "reason": storable(s.reason)} for s in skipped]
             connection.execute(
-                insert(datasets).values(
-                    id=dataset_id,
-                    counts={"normal": normal, "anomalous": len(rows) - normal, "skipped": len(skipped)},
-                    readings=[_text(reading) for reading in dataset.readings],
-                    skipped=[{"file": _text(skip.file), "reason": _text(skip.reason)} for skip in skipped],
-                    created_at=Now(),
+                update(datasets)
+                .where(datasets.c.id == to)
+                .values(
+                    counts={"normal": normal, "anomalous": len(held + new) - normal, "skipped": len(notes)},
+                    readings=before.readings + [storable(reading) for reading in dataset.readings],
+                    skipped=notes,
+                    snapshot=snapshot,
                 )
             )
-            connection.execute(insert(samples), rows)
-        return self.get(dataset_id)
+            return find_dataset(connection, to)
 
     def get(self, dataset_id: str) -> StoredDataset:
         with self._database.read() as connection:
-            row = connection.execute(select(datasets).where(datasets.c.id == dataset_id)).mappings().first()
-        if row is None:
-            raise NotFoundError(f"there is no dataset {dataset_id!r}")
-        return StoredDataset(**row)
+            return find_dataset(connection, dataset_id)
 
     def page(self, limit: int, offset: int) -> Page[DatasetSummary]:
         """Newest first."""
-        query = select(datasets.c.id, datasets.c.counts, datasets.c.created_at)
+        query = select(*(datasets.c[field.name] for field in fields(DatasetSummary))).where(
+            datasets.c.deleted_at.is_(None)
+        )
         with self._database.read() as connection:
             query = query.order_by(datasets.c.created_at.desc(), datasets.c.id.desc())
             return read_page(connection, query, DatasetSummary, limit, offset)
 
-    def fetch(self, dataset_id: str, folder: Path, progress: Progress = silent) -> Dataset:
-        """Copy a dataset's files into `folder`. They are named by digest: a user's name is never a path."""
-        stored = self.get(dataset_id)
+    def listing(self, dataset_id: str, snapshot: int, first: int | None = None, size: int | None = None) -> Listing:
+        """The snapshot's samples, or `size` of them from position `first`."""
         with self._database.read() as connection:
-            rows = connection.execute(
-                select(samples).where(samples.c.dataset == dataset_id).order_by(samples.c.position)
-            ).all()
-        folder.mkdir(parents=True, exist_ok=True)
+            stored = find_dataset(connection, dataset_id)
+            chosen = _samples(connection, dataset_id, snapshot, first, size)
+        return Listing(chosen, [Skipped(**skip) for skip in stored.skipped], stored.readings)
 
-        def copy(digest: str, name: str) -> Path:
-            if not (folder / digest).exists():
-                self._blobs.fetch(digest, folder / digest, name)
-            return folder / digest
+    def delete(self, dataset_id: str) -> None:
+        """Models trained on it stay. Its images go at the next clean-up, unless another dataset holds them."""
+        with self._database.write() as connection:
+            find_dataset(connection, dataset_id, lock=True)
+            waiting = select(jobs.c.id).where(jobs.c.dataset == dataset_id, jobs.c.state.in_(UNFINISHED))
+            if job := connection.scalar(waiting.where(jobs.c.parent.is_(None))):
+                raise ConflictError(f"job {job} has yet to finish with dataset {dataset_id}; wait for it or cancel it")
+            if model := connection.scalar(select(gates.c.model).where(gates.c.dataset == dataset_id)):
+                raise ConflictError(f"dataset {dataset_id} is the gate of model {model!r}; remove the gate first")
+            connection.execute(delete(samples).where(samples.c.dataset == dataset_id))
+            connection.execute(update(datasets).where(datasets.c.id == dataset_id).values(deleted_at=Now()))
 
-        fetched = [
-            Sample(
-                source=copy(row.image, row.name),
-                name=row.name,
-                kind=row.kind,
-                mask=copy(row.mask, f"mask of {row.name}") if row.mask else None,
-                group=row.group,
-                variant=row.variant,
+    def _put_all(self, dataset: Dataset) -> tuple[list[StoredSample], list[Skipped]]:
+        stored, skipped = [], list(dataset.skipped)
+        for sample in dataset.samples:
+            try:
+                decode(sample.source)
+            except ImageError as error:
+                skipped.append(Skipped(sample.name, str(error)))
+                continue
+            image, mask = self._blobs.put(_file(sample.source)), sample.mask
+            labels = (text and storable(text) for text in (sample.kind, sample.group, sample.variant))
+            stored.append(
+                StoredSample(
+                    storable(sample.name), image, None if mask is None else self._blobs.put(_file(mask)), *labels
+                )
             )
-            for row in track(rows, len(rows), "fetching images", progress)
-        ]
-        return Dataset(fetched, [Skipped(**skip) for skip in stored.skipped], stored.readings)
+        if not stored:
+            reasons = "".join(f"; {storable(skip.file)!r}: {skip.reason}" for skip in skipped[:3])
+            raise DataError(f"the dataset has no readable image ({len(skipped)} skipped{reasons})")
+        return stored, skipped
 
-    def _put(self, sample: Sample) -> dict[str, Any]:
-        decode(sample.source)
-        labels = {"name": sample.name, "kind": sample.kind, "group": sample.group, "variant": sample.variant}
-        return {
-            "image": self._blobs.put(_file(sample.source)),
-            "mask": None if sample.mask is None else self._blobs.put(_file(sample.mask)),
-            **{column: None if value is None else _text(value) for column, value in labels.items()},
-        }
+
+def find_dataset(connection: Connection, dataset_id: str, *, lock: bool = False) -> StoredDataset:
+    """With `lock`, it can neither grow nor be deleted until the transaction ends."""
+    query = select(*(datasets.c[field.name] for field in fields(StoredDataset)))
+    query = query.where(datasets.c.id == storable(dataset_id), datasets.c.deleted_at.is_(None))
+    row = connection.execute(query.with_for_update(key_share=True) if lock else query).first()
+    if row is None:
+        raise NotFoundError(f"there is no dataset {dataset_id!r}")
+    return StoredDataset(*row)
+
+
+def pin(connection: Connection, dataset_id: str, snapshot: int | None) -> tuple[int, int, int]:
+    """Lock a dataset. Returns the snapshot, the latest by default, and its counts of all and of anomalous samples."""
+    latest = find_dataset(connection, dataset_id, lock=True).snapshot
+    if (snapshot := snapshot or latest) > latest:
+        raise NotFoundError(f"dataset {dataset_id} has no snapshot {snapshot}; its latest is {latest}")
+    counts = select(func.count(), func.count(samples.c.kind))
+    total, anomalous = connection.execute(
+        counts.where(samples.c.dataset == dataset_id, samples.c.snapshot <= snapshot)
+    ).one()
+    return snapshot, total, anomalous
+
+
+def _samples(
+    connection: Connection, dataset_id: str, snapshot: int, first: int | None = None, size: int | None = None
+) -> list[StoredSample]:
+    query = _SAMPLES.where(samples.c.dataset == dataset_id, samples.c.snapshot <= snapshot)
+    return [
+        StoredSample(*row) for row in connection.execute(query.where(samples.c.position >= (first or 0)).limit(size))
+    ]
 
 
 def _file(source: ImageSource) -> Path | bytes:
@@ -118,8 +196,3 @@ def _file(source: ImageSource) -> Path | bytes:
     if isinstance(source, bytes):
         return source
     raise TypeError(f"a stored image is a path or a file's bytes, not {type(source).__name__}")
-
-
-def _text(value: str) -> str:
-    """Escape what SQL cannot hold: NUL, and the surrogates that stand for a file name's undecodable bytes."""
-    return value.encode(errors="backslashreplace").decode().replace("\0", "\\x00")

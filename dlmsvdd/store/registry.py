@@ -1,17 +1,16 @@
-"""Models: numbered versions that never change, and aliases that move between them."""
+"""Models, and their numbered versions, which never change."""
 
 import re
 from dataclasses import asdict, dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, delete, exists, insert, select
 
-from dlmsvdd.store.blobs import Blobs
-from dlmsvdd.store.database import Database, Now, Page, read_page, upsert
-from dlmsvdd.store.errors import NotFoundError
-from dlmsvdd.store.schema import aliases, jobs, models, versions
+from dlmsvdd.replies import UNFINISHED
+from dlmsvdd.store.database import Database, Now, Page, read_page, storable, upsert
+from dlmsvdd.store.errors import ConflictError, NotFoundError
+from dlmsvdd.store.schema import alias_moves, aliases, jobs, models, versions
 
 DEFAULT_ALIAS = "production"
 
@@ -32,6 +31,7 @@ class Version(SavedModel):
     version: int
     job: str | None
     dataset: str | None
+    snapshot: int | None
     created_at: float
 
 
@@ -43,64 +43,57 @@ class Model:
     created_at: float
 
 
-_VERSIONS = select(versions, jobs.c.dataset).outerjoin(jobs, jobs.c.id == versions.c.job)
+_VERSIONS = select(versions, jobs.c.dataset, jobs.c.snapshot).outerjoin(jobs, jobs.c.id == versions.c.job)
 
 
 class Registry:
-    def __init__(self, database: Database, blobs: Blobs) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
-        self._blobs = blobs
 
     def page(self, limit: int, offset: int) -> Page[Model]:
-        """In order of name."""
+        """Those that have a version, in order of name."""
         with self._database.read() as connection:
-            query = select(models).order_by(models.c.name)
+            query = select(models).where(exists().where(versions.c.model == models.c.name)).order_by(models.c.name)
             return read_page(connection, query, partial(_with_aliases, connection), limit, offset)
 
     def get(self, name: str) -> Model:
         with self._database.read() as connection:
-            return _model(connection, name)
+            return find_model(connection, name)
 
     def versions(self, name: str, limit: int, offset: int) -> Page[Version]:
         """Newest first."""
         with self._database.read() as connection:
-            _model(connection, name)
+            find_model(connection, name)
             query = _VERSIONS.where(versions.c.model == name).order_by(versions.c.version.desc())
             return read_page(connection, query, Version, limit, offset)
 
     def version(self, name: str, number: int) -> Version:
         with self._database.read() as connection:
-            return _version(connection, _model(connection, name), number)
+            return find_version(connection, find_model(connection, name), number)
 
     def resolve(self, ref: str) -> Version:
-        """The version meant by `name`, `name@3` or `name@alias`."""
-        name, at, tag = ref.partition("@")
         with self._database.read() as connection:
-            model = _model(connection, name)
-            if re.fullmatch(r"[0-9]{1,20}", tag):
-                return _version(connection, model, int(tag))
-            alias = tag if at else DEFAULT_ALIAS
-            if alias not in model.aliases:
-                raise NotFoundError(f"model {name!r} has no alias {alias!r}; it has {', '.join(model.aliases)}")
-            return _version(connection, model, model.aliases[alias])
+            return resolve(connection, ref)
 
-    def set_alias(self, name: str, alias: str, number: int) -> None:
+    def add(self, name: str, saved: SavedModel) -> Version:
+        """Register a model that was trained elsewhere."""
         with self._database.write() as connection:
-            _version(connection, _model(connection, name), number)
-            connection.execute(
-                upsert(connection, aliases)
-                .values(model=name, alias=alias, version=number)
-                .on_conflict_do_update(index_elements=["model", "alias"], set_={"version": number})
-            )
+            number = register(connection, name, saved, None)
+            return find_version(connection, find_model(connection, name), number)
 
-    def put_files(self, folder: Path) -> dict[str, str]:
-        """Store the files of a saved model. Nothing refers to them until a version is registered."""
-        return {file.name: self._blobs.put(file) for file in sorted(folder.iterdir())}
-
-    def fetch(self, saved: SavedModel, folder: Path) -> None:
-        """Write the saved model into an existing folder."""
-        for name, digest in saved.files.items():
-            self._blobs.fetch(digest, folder / name, name)
+    def delete(self, name: str, number: int) -> None:
+        """Its number is never given again. Its files go at the next clean-up."""
+        with self._database.write() as connection:
+            model = find_model(connection, name, lock=True)
+            find_version(connection, model, number)
+            if pointing := [alias for alias, version in model.aliases.items() if version == number]:
+                raise ConflictError(f"{name}@{number} is the alias {pointing[0]!r}; move or delete the alias first")
+            using = jobs.c.kind == "score", jobs.c.model == name, jobs.c.version == number, jobs.c.state.in_(UNFINISHED)
+            if job := connection.scalar(select(jobs.c.id).where(*using)):
+                raise ConflictError(
+                    f"job {job} has yet to finish scoring with {name}@{number}; wait for it or cancel it"
+                )
+            connection.execute(delete(versions).where(versions.c.model == name, versions.c.version == number))
 
 
 def register(connection: Connection, name: str, saved: SavedModel, job_id: str | None) -> int:
@@ -115,26 +108,45 @@ def register(connection: Connection, name: str, saved: SavedModel, job_id: str |
         insert(versions).values(model=name, version=number, job=job_id, created_at=Now(), **asdict(saved))
     )
     if number == 1:
-        connection.execute(insert(aliases).values(model=name, alias=DEFAULT_ALIAS, version=number))
+        alias = {"model": name, "alias": DEFAULT_ALIAS, "version": number}
+        connection.execute(insert(aliases).values(alias))
+        connection.execute(insert(alias_moves).values(**alias, action="first", created_at=Now()))
     return number
 
 
-def _model(connection: Connection, name: str) -> Model:
-    row = connection.execute(select(models).where(models.c.name == name)).mappings().first()
+def resolve(connection: Connection, ref: str, *, lock: bool = False) -> Version:
+    """The version meant by `name`, `name@3` or `name@alias`."""
+    name, at, tag = ref.partition("@")
+    model = find_model(connection, name, lock=lock)
+    if re.fullmatch(r"[0-9]{1,20}", tag):
+        return find_version(connection, model, int(tag))
+    return find_version(connection, model, find_alias(model, tag if at else DEFAULT_ALIAS))
+
+
+def find_model(connection: Connection, name: str, *, lock: bool = False) -> Model:
+    """With `lock`, its versions and aliases stay as they are until the transaction ends."""
+    query = select(models).where(models.c.name == storable(name))
+    row = connection.execute(query.with_for_update(key_share=True) if lock else query).mappings().first()
     if row is None:
         raise NotFoundError(f"there is no model {name!r}; a model exists once a job for it has succeeded")
     return _with_aliases(connection, **row)
 
 
-def _with_aliases(connection: Connection, name: str, latest_version: int, created_at: float) -> Model:
-    query = select(aliases.c.alias, aliases.c.version).where(aliases.c.model == name).order_by(aliases.c.alias)
-    return Model(name, latest_version, dict(connection.execute(query).all()), created_at)
+def find_alias(model: Model, alias: str) -> int:
+    if alias not in model.aliases:
+        raise NotFoundError(f"model {model.name!r} has no alias {alias!r}; it has {', '.join(model.aliases) or 'none'}")
+    return model.aliases[alias]
 
 
-def _version(connection: Connection, model: Model, number: int) -> Version:
+def find_version(connection: Connection, model: Model, number: int) -> Version:
     query = _VERSIONS.where(versions.c.model == model.name, versions.c.version == number)
     # The range check keeps a number too large for an SQL integer out of the query.
-    row = connection.execute(query).mappings().first() if 0 < number <= model.latest_version else None
+    row = connection.execute(query).mappings().first() if 0 < number < 2**31 else None
     if row is None:
         raise NotFoundError(f"model {model.name!r} has no version {number}; its latest is {model.latest_version}")
     return Version(**row)
+
+
+def _with_aliases(connection: Connection, name: str, latest_version: int, created_at: float) -> Model:
+    query = select(aliases.c.alias, aliases.c.version).where(aliases.c.model == name).order_by(aliases.c.alias)
+    return Model(name, latest_version, dict(connection.execute(query).all()), created_at)

@@ -29,7 +29,9 @@ datasets = Table(
     Column("counts", JSON, nullable=False),
     Column("readings", JSON, nullable=False),  # how each folder or label was understood
     Column("skipped", JSON, nullable=False),  # [{file, reason}]
+    Column("snapshot", Integer, nullable=False),  # how many uploads it holds
     Column("created_at", Double, nullable=False),
+    Column("deleted_at", Double),  # the row stays, for the jobs that name it
 )
 
 samples = Table(
@@ -37,6 +39,7 @@ samples = Table(
     metadata,
     Column("dataset", Text, ForeignKey("datasets.id"), primary_key=True),
     Column("position", Integer, primary_key=True),
+    Column("snapshot", Integer, nullable=False),  # the first that holds it
     Column("name", Text, nullable=False),
     Column("image", Text, nullable=False),  # SHA-256 of a blob
     Column("mask", Text),  # SHA-256 of a blob
@@ -49,21 +52,32 @@ jobs = Table(
     "jobs",
     metadata,
     Column("id", Text, primary_key=True),
+    Column("kind", Text, nullable=False),  # train; score; or shard, a part of a score job
+    Column("queue", Text, nullable=False),
     Column("model", Text, nullable=False),
     Column("dataset", Text, ForeignKey("datasets.id"), nullable=False),
+    Column("snapshot", Integer, nullable=False),
+    Column("parent", Text, ForeignKey("jobs.id")),
+    Column("first", Integer),  # a shard scores `size` samples from this position
+    Column("size", Integer),
+    Column("time_limit", Double, nullable=False),  # seconds an attempt
     Column("config", JSON, nullable=False),  # as submitted; the version holds it with defaults filled in
     Column("idempotency_key", Text, unique=True),
+    Column("request", Text),  # SHA-256 of the request that came with that key
     Column("state", Text, nullable=False),
     Column("attempt", Integer, nullable=False),  # the fence, so it only ever rises
     Column("attempts_left", Integer, nullable=False),
     Column("lease_expires_at", Double),
     Column("last_event", Integer, nullable=False),
     Column("progress", JSON(none_as_null=True)),  # {phase, done, total}
-    Column("version", Integer),
+    Column("version", Integer),  # the one that it made, or that it scores with
+    Column("checkpoint", Text),  # SHA-256 of a blob: training as of the last finished epoch
+    Column("output", Text),  # SHA-256 of a blob: a shard's CSV rows
     Column("error", Text),
     Column("created_at", Double, nullable=False),
     Column("finished_at", Double),
     Index("ix_jobs_state", "state", "created_at"),
+    Index("ix_jobs_parent", "parent"),
 )
 
 job_events = Table(
@@ -74,6 +88,17 @@ job_events = Table(
     Column("type", Text, nullable=False),
     Column("data", JSON, nullable=False),
     Column("created_at", Double, nullable=False),
+)
+
+job_logs = Table(
+    "job_logs",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("job", Text, ForeignKey("jobs.id"), nullable=False),
+    Column("attempt", Integer, nullable=False),
+    Column("line", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Index("ix_job_logs_job", "job"),
 )
 
 models = Table(
@@ -104,4 +129,40 @@ aliases = Table(
     Column("alias", Text, primary_key=True),
     Column("version", Integer, nullable=False),
     ForeignKeyConstraint(["model", "version"], ["versions.model", "versions.version"]),
+)
+
+alias_moves = Table(
+    "alias_moves",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("model", Text, ForeignKey("models.name"), nullable=False),
+    Column("alias", Text, nullable=False),
+    Column("action", Text, nullable=False),  # first, set, rollback or delete
+    Column("version", Integer),
+    Column("previous", Integer),
+    Column("undo", Integer),  # the move that a rollback from here returns to
+    Column("key_id", Text),
+    Column("key_name", Text),
+    Column("created_at", Double, nullable=False),
+    Index("ix_alias_moves_model", "model", "alias"),
+)
+
+gates = Table(
+    "gates",
+    metadata,
+    Column("model", Text, ForeignKey("models.name"), primary_key=True),
+    Column("dataset", Text, ForeignKey("datasets.id"), nullable=False),
+    Column("snapshot", Integer, nullable=False),
+    Column("tolerance", Double, nullable=False),
+)
+
+api_keys = Table(
+    "api_keys",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("digest", Text, nullable=False, unique=True),  # SHA-256 of the secret
+    Column("scopes", JSON, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("revoked_at", Double),
 )

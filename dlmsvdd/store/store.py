@@ -1,62 +1,63 @@
 """Opening the store."""
 
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from obstore.store import LocalStore
-from sqlalchemy import URL
-
+from dlmsvdd.store.aliases import Aliases
 from dlmsvdd.store.blobs import Blobs
 from dlmsvdd.store.database import Database
 from dlmsvdd.store.datasets import Datasets
 from dlmsvdd.store.errors import StoreError
 from dlmsvdd.store.jobs import Jobs
+from dlmsvdd.store.keys import Keys
 from dlmsvdd.store.leases import Leases
+from dlmsvdd.store.location import Location
 from dlmsvdd.store.migrations import upgrade
 from dlmsvdd.store.registry import Registry
 
 
 @dataclass(frozen=True)
 class Store:
-    """Everything the service keeps. Threads may share one, and several processes may open the same home."""
+    """Everything the service keeps. Threads may share one, and any number of processes may open the same."""
 
-    home: Path
+    location: Location
     database: Database
     blobs: Blobs
     datasets: Datasets
     jobs: Jobs
     leases: Leases
     registry: Registry
+    aliases: Aliases
+    keys: Keys
 
     @classmethod
-    def open(cls, home: Path) -> Self:
-        """Open the store in `home`, creating it or bringing its schema up to date."""
-        try:
-            home = home.expanduser().resolve()
-            (home / "blobs").mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=home).close()
-        except (OSError, RuntimeError) as error:
-            cause = getattr(error, "strerror", None) or error
-            raise StoreError(f"cannot write to the home folder {home}: {cause}. Choose another with --home") from None
-        database = Database(URL.create("sqlite", database=str(home / "dlmsvdd.db")))
+    def open(cls, home: Path, database_url: str | None = None, blob_url: str | None = None) -> Self:
+        """Create the store or bring its schema up to date. What has no URL is kept in `home`."""
+        location = Location(home, blob_url).prepared()
+        blobs, url = location.blobs(), location.database_url(database_url)
+        database = Database(url)
         try:
             with database.write() as connection:
                 upgrade(connection)
         except StoreError as error:
             database.close()
-            raise StoreError(f"cannot open {home / 'dlmsvdd.db'}: {error}") from None
-        blobs = Blobs(LocalStore(home / "blobs"))
+            raise StoreError(f"cannot open {url.database}: {error}") from None
         return cls(
-            home=home,
+            location=location,
             database=database,
             blobs=blobs,
             datasets=Datasets(database, blobs),
             jobs=Jobs(database),
             leases=Leases(database),
-            registry=Registry(database, blobs),
+            registry=Registry(database),
+            aliases=Aliases(database),
+            keys=Keys(database),
         )
+
+    @property
+    def home(self) -> Path:
+        return self.location.home
 
     @property
     def scratch(self) -> Path:

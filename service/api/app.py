@@ -3,16 +3,23 @@
 import threading
 from importlib.metadata import version
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
+from fastapi.security import HTTPBearer
 
 from dlmsvdd.store import Store
+from service.api.auth import Authenticate, Keyring
 from service.api.deps import Parts
-from service.api.guards import LoopbackOnly, StateBodyLimit
-from service.api.metrics import Metrics, TimeRequests
+from service.api.guards import StateBodyLimit
+from service.api.loading import Models
+from service.api.lookups import Lookups
+from service.api.metrics import Metrics
+from service.api.pressure import LimitPending
 from service.api.problems import OPENAPI_RESPONSES, answer_errors_with_problems
-from service.api.routes import datasets, health, jobs, models, score
+from service.api.requests import ObserveRequests
+from service.api.routes import admin, aliases, datasets, health, inference, jobs, models, score
 from service.api.scoring import Scorer
 from service.settings import Settings
+from workers.broker import Waker
 
 
 def create_app(settings: Settings, store: Store, stopping: threading.Event) -> FastAPI:
@@ -21,16 +28,32 @@ def create_app(settings: Settings, store: Store, stopping: threading.Event) -> F
         summary="Upload images, train a model on them through a job, and score new images against it.",
         version=version("dlmsvdd"),
         redoc_url=None,
+        redirect_slashes=False,
+        swagger_ui_oauth2_redirect_url=None,
         responses=OPENAPI_RESPONSES,
         generate_unique_id_function=lambda route: route.name,
     )
-    metrics = Metrics()
-    app.state.parts = Parts(settings, store, Scorer(store.registry, settings.cached_models), metrics, stopping)
-    for module in (datasets, jobs, models, score, health):
-        app.include_router(module.router)
+    metrics, lookups = Metrics(), Lookups()
+    keyring = Keyring(store.keys, lookups, settings.key_cache_seconds)
+    app.state.parts = Parts(
+        settings=settings,
+        store=store,
+        lookups=lookups,
+        keyring=keyring,
+        models=Models(store, lookups, settings, metrics),
+        scorer=Scorer(metrics),
+        waker=None if settings.broker_url is None else Waker(settings.broker_url.get_secret_value()),
+        metrics=metrics,
+        stopping=stopping,
+    )
+    for module in (datasets, jobs, models, aliases, score, inference, admin):
+        # Declared for the schema only: the middleware checks keys.
+        app.include_router(module.router, dependencies=[Depends(HTTPBearer(auto_error=False))])
+    app.include_router(health.router)
     answer_errors_with_problems(app)
     # The last one added is the first to see a request.
     app.add_middleware(StateBodyLimit)
-    app.add_middleware(LoopbackOnly)
-    app.add_middleware(TimeRequests, metrics=metrics)
+    app.add_middleware(LimitPending, most=settings.max_pending, metrics=metrics)
+    app.add_middleware(Authenticate, keyring=keyring)
+    app.add_middleware(ObserveRequests, metrics=metrics)
     return app

@@ -7,10 +7,15 @@ from typing import Annotated
 from fastapi import Depends, Query, Request
 
 from dlmsvdd.store import Store
+from dlmsvdd.store.keys import Key
+from service.api.auth import Keyring
 from service.api.limits import MAX_INTEGER, MAX_PAGE
+from service.api.loading import Models
+from service.api.lookups import Lookups
 from service.api.metrics import Metrics
 from service.api.scoring import Scorer
 from service.settings import Settings
+from workers.broker import Waker
 
 DEFAULT_PAGE = 50
 
@@ -21,7 +26,11 @@ class Parts:
 
     settings: Settings
     store: Store
+    lookups: Lookups
+    keyring: Keyring
+    models: Models
     scorer: Scorer
+    waker: Waker | None  # None when jobs run in this process
     metrics: Metrics
     stopping: threading.Event
 
@@ -31,6 +40,11 @@ async def _parts(request: Request) -> Parts:
     return parts
 
 
+async def _caller(request: Request) -> Key | None:
+    return getattr(request.state, "key", None)
+
+
+Caller = Annotated[Key | None, Depends(_caller)]
 Service = Annotated[Parts, Depends(_parts)]
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
 Offset = Annotated[int, Query(ge=0, le=MAX_INTEGER)]

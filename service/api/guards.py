@@ -1,4 +1,4 @@
-"""Middleware that refuses a request before its body is read."""
+"""Checks of a request's headers, made before its body is read."""
 
 import ipaddress
 from dataclasses import dataclass
@@ -18,27 +18,21 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-@dataclass(frozen=True)
-class LoopbackOnly:
-    """Keeps web pages out. A page can send requests to loopback, and read them by pointing its own name there."""
-
-    app: ASGIApp
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        cause = _foreign(Headers(scope=scope)) if scope["type"] == "http" else None
-        await (self.app if cause is None else problem(403, cause))(scope, receive, send)
-
-
-def _foreign(headers: Headers) -> str | None:
+def foreign_host(headers: Headers) -> str | None:
+    """Why to refuse, when there are no keys. A web page can read loopback's answers by pointing its own name there."""
     host = headers.get("host", "")
     try:
         name = urlsplit(f"//{host}").hostname or ""
     except ValueError:
         name = ""
     if "@" in host or not is_loopback(name):
-        return f"the Host header {host!r} is refused: this service answers to localhost and loopback addresses only"
-    origin = headers.get("origin")
-    if origin is not None and origin.lower() != f"http://{host.lower()}":
+        return f"the Host header {host!r} is refused: without keys this service answers to loopback names only"
+    return None
+
+
+def foreign_origin(headers: Headers) -> str | None:
+    origin, host = headers.get("origin"), headers.get("host", "").lower()
+    if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
         return f"the Origin header {origin!r} is refused: this service answers its own pages only"
     return None
 

@@ -1,42 +1,50 @@
-"""What a job's config may say. It comes from a client, so it may not point at the server's files."""
+"""What a job's config may say. It comes from a client, so it reaches only the backbones and files that are allowed."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
 from typing import Any
 
-from dlmsvdd.config import Config
+from dlmsvdd.config import Config, merge
 from dlmsvdd.errors import ConfigError
+from service.settings import Settings
 
 _PATH_KEYS = ("weights", "ignore_mask")
-_PART = r"[A-Za-z0-9][A-Za-z0-9_-]*(\.[A-Za-z0-9_-]+)*"
-_MODEL_NAME = re.compile(f"{_PART}(/{_PART})?")
-_WEIGHTS_FILE = (".bin", ".ckpt", ".npz", ".onnx", ".pt", ".pth", ".safetensors")
 
 
-def check_job_config(settings: Mapping[str, Any]) -> None:
-    """Raise a ConfigError for settings that are unknown, impossible, or name a path."""
-    # Paths come first, so that no validator can reveal whether a file exists.
-    for place, key, value in _entries(settings):
-        if key in _PATH_KEYS and value is not None:
-            raise ConfigError(f"{place}: a job may not name a file on the server; `dlmsvdd train` takes this key")
-        if key == "backbone" and isinstance(value, str) and not _is_model_name(value):
-            raise ConfigError(
-                f"{place}: a job takes a model's name, such as 'resnet18.a1_in1k' or 'facebook/dinov2-small', "
-                f"and not a path or URL like {value!r}"
-            )
-    Config.parse(settings)
+def checked_config(given: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
+    """The settings, with paths made absolute. Raises a ConfigError for any that are unknown, impossible or barred."""
+    config, checked = Config.parse(given), merge({}, given)
+    check_backbone(config.backbone, settings)
+    for key in _PATH_KEYS:
+        if (path := getattr(config, key)) is not None:
+            checked[key] = _under_root(key, path, settings)
+    return checked
 
 
-def _is_model_name(backbone: str) -> bool:
-    return bool(_MODEL_NAME.fullmatch(backbone)) and not backbone.lower().endswith(_WEIGHTS_FILE)
+def check_backbone(backbone: str, settings: Settings) -> None:
+    allowed = [pattern.strip() for pattern in settings.backbones.split(",")]
+    # A wildcard stands for names on the hub, and never for a path or a URL.
+    is_name = backbone.count("/") <= 1 and all(_is_word(part) for part in backbone.split("/"))
+    if backbone not in allowed and not (is_name and any(fnmatchcase(backbone, pattern) for pattern in allowed)):
+        raise ConfigError(
+            f"backbone: a job takes {', '.join(allowed)}, and not {backbone!r}; DLMSVDD_BACKBONES is the list"
+        )
 
 
-def _entries(settings: Mapping[str, Any]) -> Iterator[tuple[str, Any, Any]]:
-    """The dotted place, key and value of each setting, at any depth."""
-    pending: list[tuple[str, Any]] = [("", settings)]
-    while pending:
-        prefix, section = pending.pop()
-        for key, value in section.items() if isinstance(section, Mapping) else enumerate(section):
-            yield f"{prefix}{key}", key, value
-            if isinstance(value, Mapping | list):
-                pending.append((f"{prefix}{key}.", value))
+def _is_word(part: str) -> bool:
+    return part.isascii() and part[:1].isalnum() and all(letter.isalnum() or letter in "._-" for letter in part)
+
+
+def _under_root(key: str, given: str, settings: Settings) -> str:
+    if settings.file_root is None:
+        raise ConfigError(f"{key}: a job may not name a file on the server unless DLMSVDD_FILE_ROOT is set")
+    root = settings.file_root.expanduser().resolve()
+    try:
+        path = (root / PurePosixPath(given)).resolve()
+        if path.is_relative_to(root) and path.is_file():
+            return str(path)
+    except (OSError, ValueError, RuntimeError):
+        pass
+    # One answer for all, so that it cannot tell which files exist elsewhere.
+    raise ConfigError(f"{key}: {given!r} is not a file inside the server's DLMSVDD_FILE_ROOT")

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from dlmsvdd.errors import DlmsvddError, ModelError
-from dlmsvdd.store.errors import ConflictError, NotFoundError, StoreError
+from dlmsvdd.store.errors import ConflictError, DamagedError, NotFoundError, StoreError
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -20,6 +20,7 @@ _STATUS: dict[type[Exception], int] = {
     NotFoundError: 404,
     ConflictError: 409,
     ModelError: 409,
+    DamagedError: 409,
     StoreError: 503,
     DlmsvddError: 422,
 }
@@ -30,6 +31,7 @@ class Problem(BaseModel):
     title: str
     status: int
     detail: str
+    error: str  # the detail again, where Open Inference Protocol clients look for it
 
 
 OPENAPI_RESPONSES: dict[int | str, dict[str, Any]] = {
@@ -39,7 +41,8 @@ OPENAPI_RESPONSES: dict[int | str, dict[str, Any]] = {
 
 
 def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
-    body = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
+    body = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, error=detail)
+    headers = {**({"Retry-After": "1"} if status in (429, 503) else {}), **(headers or {})}
     # json.dumps escapes to ASCII, so a detail that quotes malformed text can still be sent.
     return Response(json.dumps(dict(body)), status, headers, MEDIA_TYPE)
 

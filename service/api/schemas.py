@@ -1,18 +1,13 @@
-"""The bodies of requests and responses."""
+"""What requests may say. The answers are in `dlmsvdd.replies`."""
 
 import re
-from datetime import datetime
-from typing import Annotated, Any, Generic, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
-from dlmsvdd.record import BoundaryRecord, Epoch, Suspect
-from dlmsvdd.results import MOST_NEIGHBOURS, Result
-from dlmsvdd.store.jobs import State
-from dlmsvdd.store.registry import Version
+from dlmsvdd.replies import Queue, Scope
+from dlmsvdd.results import MOST_NEIGHBOURS
 from service.api.limits import MAX_INTEGER
-
-T = TypeVar("T")
 
 
 def _spelled(first: str, rule: str) -> Any:
@@ -27,7 +22,8 @@ def _spelled(first: str, rule: str) -> Any:
     return AfterValidator(check)
 
 
-ModelName = Annotated[str, _spelled("[A-Za-z0-9]", "a letter or digit")]
+_MODEL_NAME = _spelled("[A-Za-z0-9]", "a letter or digit")
+ModelName = Annotated[str, _MODEL_NAME]
 AliasName = Annotated[str, _spelled("[A-Za-z]", "a letter")]
 
 
@@ -35,14 +31,45 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
+Number = Annotated[int, Field(ge=1, le=MAX_INTEGER)]
+DatasetId = Annotated[str, Field(min_length=1, max_length=64, description="The id of an uploaded dataset.")]
+Snapshot = Annotated[Number | None, Field(description="Of the dataset. Default: the latest, as of this request.")]
+
+
 class JobRequest(Body):
-    model: ModelName = Field(description="The model that gets the new version. It is created if need be.")
-    dataset: str = Field(min_length=1, max_length=64, description="The id of an uploaded dataset.")
+    kind: Literal["train", "score"] = "train"
+    model: str = Field(max_length=129, description="To train, the name that gets the version. To score, a ref.")
+    dataset: DatasetId
+    snapshot: Snapshot = None
     config: dict[str, Any] | None = Field(default=None, description="Training settings, as for `dlmsvdd train`.")
+    queue: Queue | None = Field(default=None, description="Default: gpu if the config's device is cuda, else cpu.")
+    time_limit: float | None = Field(default=None, gt=0, allow_inf_nan=False, description="Seconds an attempt.")
+
+    @field_validator("model")
+    @classmethod
+    def _name_to_train(cls, model: str, given: ValidationInfo) -> str:
+        return model if given.data.get("kind") == "score" else _MODEL_NAME.func(model)
+
+    @model_validator(mode="after")
+    def _no_config_to_score(self) -> Self:
+        if self.kind == "score" and self.config:
+            raise ValueError("config is for training; a score job uses the version as it is")
+        return self
 
 
 class AliasRequest(Body):
-    version: int = Field(ge=1, le=MAX_INTEGER)
+    version: Number
+
+
+class GateRequest(Body):
+    dataset: DatasetId
+    snapshot: Snapshot = None
+    tolerance: float = Field(default=0, ge=0, le=1, description="How far AUROC may fall, as a fraction.")
+
+
+class KeyRequest(Body):
+    name: str = Field(min_length=1, max_length=100, description="Who or what holds it.")
+    scopes: list[Scope] = Field(min_length=1, max_length=3)
 
 
 class Rates(BaseModel):
@@ -56,108 +83,5 @@ class ScoreOptions(Rates):
     heatmaps: bool = Field(False, description="Add each image's grid of local scores.")
     why: int = Field(0, ge=0, le=MOST_NEIGHBOURS, description="How many of the nearest good training images to name.")
 
-
-class Reply(BaseModel):
-    model_config = ConfigDict(from_attributes=True)
-
-
-class PageReply(Reply, Generic[T]):
-    items: list[T]
-    total: int
-    limit: int
-    offset: int
-
-
-class SkippedReply(Reply):
-    file: str
-    reason: str
-
-
-class CountsReply(Reply):
-    normal: int
-    anomalous: int
-    skipped: int
-
-
-class DatasetSummaryReply(Reply):
-    id: str
-    counts: CountsReply
-    created_at: datetime
-
-
-class DatasetReply(DatasetSummaryReply):
-    readings: list[str] = Field(description="How each folder or label was understood.")
-    skipped: list[SkippedReply]
-
-
-class ProgressReply(Reply):
-    phase: str
-    done: int
-    total: int
-
-
-class JobReply(Reply):
-    id: str
-    state: State
-    model: str
-    dataset: str
-    config: dict[str, Any]
-    attempt: int
-    progress: ProgressReply | None
-    version: int | None
-    error: str | None
-    created_at: datetime
-    finished_at: datetime | None
-
-
-class VersionSummaryReply(Reply):
-    model: str
-    version: int
-    job: str | None
-    dataset: str | None
-    data_hash: str
-    threshold: float
-    metrics: dict[str, float | None]
-    warnings: list[str]
-    created_at: datetime
-
-    @classmethod
-    def of(cls, version: Version) -> Self:
-        return cls.model_validate(version.record | vars(version))
-
-
-class VersionReply(VersionSummaryReply):
-    config: dict[str, Any]
-    counts: dict[str, int]
-    skipped: list[SkippedReply]
-    choices: list[str] = Field(description="What training chose, and why.")
-    boundaries: list[BoundaryRecord]
-    epochs: list[Epoch]
-    suspects: list[Suspect] = Field(description="Training images that look mislabelled.")
-
-
-class ModelSummaryReply(Reply):
-    name: str
-    latest_version: int
-    aliases: dict[str, int]
-    created_at: datetime
-
-
-class ModelReply(ModelSummaryReply):
-    versions: list[VersionSummaryReply] = Field(description="The newest; `/versions` pages through them all.")
-
-
-class AliasReply(Reply):
-    model: str
-    alias: str
-    version: int
-
-
-class ScoreReply(Reply):
-    model: str
-    version: int
-    results: list[Result]
-
-
-class StatusReply(Reply):
-    status: str
+    part_id: str | None = Field(None, description="Comes back with each result.")
+    metadata: str | None = Field(None, description="A JSON object, which comes back with each result.")

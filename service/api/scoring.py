@@ -1,18 +1,15 @@
-"""Loading registered versions and scoring with them, away from the event loop."""
+"""Scoring, away from the event loop."""
 
 import io
-import tempfile
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import IO, TYPE_CHECKING, TypeVar
 
 import anyio
 
-from dlmsvdd.errors import ModelError
+from dlmsvdd.data.decode import ImageSource
 from dlmsvdd.results import Result
-from dlmsvdd.store.errors import DamagedError
-from dlmsvdd.store.registry import Registry, Version
+from service.api.loading import Loaded
+from service.api.metrics import Metrics
 from service.api.schemas import Rates, ScoreOptions
 
 if TYPE_CHECKING:
@@ -22,70 +19,62 @@ T = TypeVar("T")
 
 # torch spreads one call over every core, so more at once would only take more memory.
 CONCURRENT_CALLS = 2
+# Uploads wait on disk and are read this many at a time, which also lets small requests pass a large one.
+IMAGES_PER_CALL = 16
+
+Upload = IO[bytes] | ImageSource
 
 
 class Scorer:
-    """Keeps the `capacity` most recently used versions in memory. Versions never change, so none goes stale."""
-
-    def __init__(self, registry: Registry, capacity: int) -> None:
-        self._registry = registry
-        self._capacity = capacity
-        self._loaded: OrderedDict[tuple[str, int], Detector] = OrderedDict()
-        self._loading = anyio.Lock()
+    def __init__(self, metrics: Metrics) -> None:
+        self._metrics = metrics
         self._threads = anyio.CapacityLimiter(CONCURRENT_CALLS)
 
-    async def score(
-        self, version: Version, images: Sequence[bytes], names: Sequence[str], options: ScoreOptions
-    ) -> list[Result]:
-        def work(detector: "Detector") -> list[Result]:
-            results = detector.score(images, names=names, heatmaps=options.heatmaps, why=options.why)
-            if options.false_alarm_rate is not None:  # it may be lower than the version can promise
-                news = [warning for warning in detector.record.warnings if warning not in version.record["warnings"]]
-                for result in results:
-                    result.warnings = None if result.warnings is None else result.warnings + news
-            return results
+    async def score(self, loaded: Loaded, images: Sequence[tuple[str, Upload]], options: ScoreOptions) -> list[Result]:
+        version, detector = loaded[0], _with(loaded[1], options)
 
-        return await self._run(work, version, options)
+        def work(batch: Sequence[tuple[str, Upload]]) -> list[Result]:
+            names, sources = [name for name, _ in batch], [_content(upload) for _, upload in batch]
+            return detector.score(sources, names=names, heatmaps=options.heatmaps, why=options.why)
 
-    async def draw(self, version: Version, image: bytes, rates: Rates) -> tuple[Result, bytes]:
+        results = []
+        for start in range(0, len(images), IMAGES_PER_CALL):
+            results += await self.run(work, images[start : start + IMAGES_PER_CALL])
+        # A rate that the request names may be lower than the version can promise.
+        news = (
+            [w for w in detector.record.warnings if w not in version.record["warnings"]]
+            if options.false_alarm_rate
+            else []
+        )
+        for result in results:
+            result.warnings = None if result.warnings is None else result.warnings + news
+            self._metrics.images.labels(result.verdict or "error").inc()
+        return results
+
+    async def draw(self, loaded: Loaded, upload: Upload, rates: Rates) -> tuple[Result, bytes]:
         """The result, and a PNG of the image under its heat map. An unreadable image is an ImageError."""
 
         def work(detector: "Detector") -> tuple[Result, bytes]:
+            image, buffer = _content(upload), io.BytesIO()
             (result,) = detector.score([image], heatmaps=True)
-            buffer = io.BytesIO()
             detector.overlay(image, result).save(buffer, "PNG", compress_level=3)
+            self._metrics.images.labels(result.verdict).inc()
             return result, buffer.getvalue()
 
-        return await self._run(work, version, rates)
+        return await self.run(work, _with(loaded[1], rates))
 
-    async def _run(self, work: Callable[["Detector"], T], version: Version, rates: Rates) -> T:
-        detector = await self._detector(version)
-        if changes := rates.model_dump(include=set(Rates.model_fields), exclude_none=True):
-            detector = detector.with_rates(**changes)
-        return await anyio.to_thread.run_sync(work, detector, limiter=self._threads)
+    async def run(self, work: Callable[..., T], *arguments: object) -> T:
+        return await anyio.to_thread.run_sync(work, *arguments, limiter=self._threads)
 
-    async def _detector(self, version: Version) -> "Detector":
-        key = (version.model, version.version)
-        if key not in self._loaded:
-            # Requests for a version that is loading wait for that one load; those for loaded versions do not wait.
-            async with self._loading:
-                if key not in self._loaded:
-                    self._loaded[key] = await anyio.to_thread.run_sync(self._load, version)
-                    if len(self._loaded) > self._capacity:
-                        self._loaded.popitem(last=False)
-        self._loaded.move_to_end(key)
-        return self._loaded[key]
 
-    def _load(self, version: Version) -> "Detector":
-        # Imported on first use, so that the service starts without waiting for torch.
-        from dlmsvdd.detector import Detector
+def _with(detector: "Detector", rates: Rates) -> "Detector":
+    changes = rates.model_dump(include=set(Rates.model_fields), exclude_none=True)
+    return detector.with_rates(**changes) if changes else detector
 
-        with tempfile.TemporaryDirectory(prefix="dlmsvdd-", ignore_cleanup_errors=True) as folder:
-            try:
-                self._registry.fetch(version, Path(folder))
-                return Detector.load(Path(folder))
-            except (DamagedError, ModelError) as error:
-                raise ModelError(
-                    f"{version.model}@{version.version} cannot be loaded: {error}. "
-                    "Use another version, or train it again"
-                ) from None
+
+def _content(upload: Upload) -> ImageSource:
+    if not isinstance(upload, io.IOBase):
+        return upload  # type: ignore[return-value]
+    upload.seek(0)
+    content: bytes = upload.read()
+    return content

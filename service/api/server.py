@@ -1,4 +1,4 @@
-"""Running the API and its worker in this process."""
+"""Running the API in this process, and with no broker its worker too."""
 
 import errno
 import logging
@@ -14,7 +14,6 @@ from pathlib import Path
 import uvicorn
 
 from dlmsvdd.errors import ConfigError
-from dlmsvdd.store import Store
 from service.api.app import create_app
 from service.api.guards import is_loopback
 from service.api.limits import MAX_FILES
@@ -46,14 +45,26 @@ class Running:
 def serving(settings: Settings) -> Iterator[Running]:
     """Serve from background threads. Leaving the block finishes open requests and puts a running job back."""
     with ExitStack() as stack:
-        listener = stack.enter_context(_listen(settings.host, settings.port))
-        store = stack.enter_context(closing(Store.open(settings.home)))
+        # A port in use is found before a home is made; any other address waits until it is known that there are keys.
+        local = stack.enter_context(_listen(settings.host, settings.port)) if is_loopback(settings.host) else None
+        store = stack.enter_context(closing(settings.open_store()))
+        if settings.admin_key is not None:
+            store.keys.adopt(settings.admin_key.get_secret_value())
+        if (local is None or settings.broker_url) and not store.keys.any_exist():
+            raise ConfigError(
+                "there is no API key, so --host must be a loopback address and there can be no broker. "
+                "Set DLMSVDD_ADMIN_KEY to a secret, such as `openssl rand -hex 32` prints"
+            )
+        listener = local or stack.enter_context(_listen(settings.host, settings.port))
         _allow_open_files(4 * MAX_FILES)
         stopping = threading.Event()
-        stack.enter_context(embedded_worker(store, lease_seconds=settings.lease_seconds, stop=stopping))
+        if settings.broker_url is None:
+            stack.enter_context(embedded_worker(store, lease_seconds=settings.lease_seconds, stop=stopping))
 
         app = create_app(settings, store, stopping)
-        config = uvicorn.Config(app, log_config=None, proxy_headers=False, timeout_graceful_shutdown=GRACE_SECONDS)
+        config = uvicorn.Config(
+            app, log_config=None, access_log=False, proxy_headers=False, timeout_graceful_shutdown=GRACE_SECONDS
+        )
         logging.getLogger("uvicorn.error").setLevel(logging.WARNING)
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],), name="api", daemon=True)
@@ -69,11 +80,6 @@ def serving(settings: Settings) -> Iterator[Running]:
 
 
 def _listen(host: str, port: int) -> socket.socket:
-    if not is_loopback(host):
-        raise ConfigError(
-            f"will not listen on {host!r}: the service has no authentication, so --host must be a loopback address "
-            "such as 127.0.0.1. Reach it from another machine through an SSH tunnel"
-        )
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:

@@ -53,7 +53,7 @@ class DatasetForm(BaseModel):
 
 
 @contextmanager
-def open_upload(form: DatasetForm) -> Iterator[Dataset]:
+def open_upload(form: DatasetForm, *, adding: bool = False) -> Iterator[Dataset]:
     """The form's dataset, whose files last as long as the context. No uploaded name is used as a path."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dlmsvdd-")))
@@ -64,7 +64,9 @@ def open_upload(form: DatasetForm) -> Iterator[Dataset]:
             data, names = _save_with_manifest(form, folder)
         try:
             dataset = stack.enter_context(
-                open_dataset(data, normal=form.normal, all_normal=form.all_normal, confine=True)
+                open_dataset(
+                    data, normal=form.normal, all_normal=form.all_normal, confine=True, needs_normal=not adding
+                )
             )
         except DataError as error:
             message = str(error).replace("--all-normal", "the field `all_normal=true`")

@@ -12,16 +12,22 @@ from dlmsvdd.errors import DlmsvddError, TrainingWarning
 from service.cli.demo import demo
 from service.cli.display import remark
 from service.cli.evaluate import evaluate
+from service.cli.remote import datasets, jobs, keys, models
 from service.cli.score import score
 from service.cli.serve import serve
 from service.cli.threshold import threshold
 from service.cli.train import train
+from service.cli.worker import migrate, worker
 
 REFUSED = 2
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (train, score, evaluate, threshold, serve, demo):
+for command in (train, score, evaluate, threshold, demo):
     app.command()(command)
+for part in (serve, worker, migrate):
+    app.command(rich_help_panel="Run a service")(part)
+for name, group in {"datasets": datasets, "jobs": jobs, "models": models, "keys": keys}.items():
+    app.add_typer(group.app, name=name, rich_help_panel="Use a service")
 
 
 def _show_version(asked: bool) -> None:

@@ -16,13 +16,13 @@ import typer
 from dlmsvdd.errors import ConfigError, DataError
 from dlmsvdd.progress import silent
 from dlmsvdd.results import MOST_NEIGHBOURS, Result
+from dlmsvdd.table import COLUMNS, row
 from service.cli.display import list_skipped, progress_bars, say
 from service.cli.options import Device, ModelFolder
 
 SOME_NOT_SCORED = 1
 PER_CALL = 32
 _PICTURE = re.compile(r"_heatmap(-\d+)?\.png$")
-COLUMNS = ("file", "score", "threshold", "p_value", "verdict", "regions", "warnings", "nearest", "error")
 
 
 def score(
@@ -104,18 +104,8 @@ def _write_text(result: Result) -> None:
         say(f"{'':11}warning, {warning}")
 
 
-def _csv_writer() -> Callable[[Result], None]:
+def _csv_writer() -> Callable[[Result], object]:
     writer = csv.writer(sys.stdout)
     writer.writerow(COLUMNS)
 
-    def cell(value: object) -> object:
-        if isinstance(value, list):
-            return json.dumps(value, ensure_ascii=False)
-        # A spreadsheet would run text that starts like a formula.
-        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
-
-    def write(result: Result) -> None:
-        fields = result.model_dump(mode="json", exclude={"heatmap"})
-        writer.writerow(cell(fields[column]) for column in COLUMNS)
-
-    return write
+    return lambda result: writer.writerow(row(result))

@@ -15,20 +15,23 @@ Home = Annotated[
 
 def serve(
     home: Home = None,
-    host: Annotated[str | None, typer.Option(help="Loopback address to listen on.", show_default="127.0.0.1")] = None,
+    host: Annotated[
+        str | None, typer.Option(help="Address to listen on; loopback unless there are keys.", show_default="127.0.0.1")
+    ] = None,
     port: Annotated[int | None, typer.Option(help="Port; 0 takes a free one.", show_default="8000")] = None,
 ) -> None:
-    """Serve the HTTP API and run its training jobs, until Ctrl-C."""
+    """Serve the HTTP API until Ctrl-C. Without DLMSVDD_BROKER_URL it runs its jobs too."""
     from service.api.server import serving
+    from service.logs import start_logging
     from service.settings import Settings
 
     settings = Settings.load(home=home, host=host, port=port)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    for name in ("workers", "uvicorn.access"):
-        logging.getLogger(name).setLevel(logging.INFO)
+    start_logging(settings.log_format)
     stop_on_sigterm()
     with suppress(KeyboardInterrupt), serving(settings) as service:
-        typer.echo(f"Serving {service.home} at {service.url} (routes at /docs). Ctrl-C stops it.", err=True)
+        logging.getLogger(__name__).info(
+            "Serving %s at %s (routes at /docs). Ctrl-C stops it.", service.home, service.url
+        )
         service.wait()
 
 

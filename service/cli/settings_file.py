@@ -29,8 +29,8 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_constructor("tag:yaml.org,2002:int", lambda loader, node: node.value)
 
 
-def read_settings(file: Path | None, assignments: Sequence[str]) -> dict[str, Any]:
-    """The file's settings, with each KEY=VALUE laid over them."""
+def read_settings(file: Path | None, assignments: Sequence[str], **flags: object) -> dict[str, Any]:
+    """The file's settings, with each KEY=VALUE laid over them, and then the flags that are not None."""
     settings = {} if file is None else _read_file(file)
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
@@ -41,7 +41,7 @@ def read_settings(file: Path | None, assignments: Sequence[str]) -> dict[str, An
         except (yaml.YAMLError, ValueError, RecursionError):
             value = text  # which the config then refuses by name
         settings = merge(settings, {key: value})
-    return settings
+    return settings | {key: value for key, value in flags.items() if value is not None}
 
 
 def _read_file(file: Path) -> dict[str, Any]:

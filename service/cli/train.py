@@ -7,18 +7,16 @@ import typer
 
 from dlmsvdd.record import Record
 from service.cli.display import list_skipped, progress_bars, remark, say
-from service.cli.options import AllNormal, Data, Normal
+from service.cli.options import AllNormal, Assignments, ConfigFile, Data, Normal, Preset, Seed
 
 
 def train(
     data: Data,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The model folder to write.", readable=False)],
-    preset: Annotated[str | None, typer.Option(help="fast, accurate or paper.", show_default="fast")] = None,
-    config: Annotated[Path | None, typer.Option(metavar="FILE", help="Settings in YAML, JSON or TOML.")] = None,
-    assignments: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting; may be repeated.")
-    ] = None,
-    seed: Annotated[int | None, typer.Option(help="The same seed gives the same model.", show_default="0")] = None,
+    preset: Preset = None,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    seed: Seed = None,
     normal: Normal = None,
     all_normal: AllNormal = False,
 ) -> None:
@@ -28,8 +26,7 @@ def train(
     from dlmsvdd.model.folder import check_destination
     from service.cli.settings_file import read_settings
 
-    flags = {key: value for key, value in {"preset": preset, "seed": seed}.items() if value is not None}
-    settings = Config.parse(read_settings(config, assignments or ()) | flags)
+    settings = Config.parse(read_settings(config, assignments or (), preset=preset, seed=seed))
     check_destination(out)
     with open_dataset(data, normal=normal or (), all_normal=all_normal) as dataset:
         for reading in dataset.readings:

@@ -11,8 +11,8 @@ import httpx2
 
 from dlmsvdd.errors import DlmsvddError
 from dlmsvdd.progress import Progress
+from dlmsvdd.replies import ScoreReply, VersionReply
 from dlmsvdd.results import Result
-from service.api.schemas import ScoreReply, VersionReply
 from service.api.server import PortInUseError, Running, serving
 from service.demo.cells import Cells
 from service.settings import Settings

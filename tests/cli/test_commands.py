@@ -9,26 +9,26 @@ import pytest
 from PIL import Image
 
 from dlmsvdd import Detector
-from service.cli.main import main
 from tests.parts import defect, encoded, plate, run, write
 
 QUICK = "--set", "image_size=64", "--set", "views.patch.bank_size=100"
 
 
-@pytest.fixture
-def call(monkeypatch, capsys):
-    """Runs the command in this process, which spares importing torch, and gives its exit code, stdout and stderr."""
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["dlmsvdd", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return call
-
-
-@pytest.mark.parametrize("command", [[], ["train"], ["score"], ["evaluate"], ["threshold"], ["serve"], ["demo"]])
+@pytest.mark.parametrize(
+    "command",
+    [
+        [],
+        ["train"],
+        ["score"],
+        ["evaluate"],
+        ["threshold"],
+        ["serve"],
+        ["demo"],
+        ["worker"],
+        ["jobs", "train"],
+        ["models"],
+    ],
+)
 def test_help_does_not_import_torch(command):
     script = "import sys; sys.modules['torch'] = None; from service.cli.main import main; main()"
     assert "Usage" in subprocess.check_output([sys.executable, "-c", script, *command, "--help"], text=True)

@@ -12,9 +12,11 @@ import httpx2
 import numpy as np
 from PIL import Image
 
+from dlmsvdd import Client
 from tests.parts import COMMAND
 
 QUICK = {"image_size": 64, "epochs": 0}
+ADMIN_KEY = "0123456789abcdef" * 2
 # Only a hang takes this long.
 PATIENCE_SECONDS = 300
 
@@ -59,26 +61,24 @@ def has_ended(pid):
     return state[:1] in ("", "Z")
 
 
-class Server:
-    def __init__(self, home, **settings):
-        self.home = home
-        self._log = home.with_name(f"{home.name}-{time.time_ns()}.log")
-        environment = {f"DLMSVDD_{name.upper()}": str(value) for name, value in settings.items()}
-        with self._log.open("wb") as log:
+class Command:
+    """A running `dlmsvdd` command. Settings become DLMSVDD_* variables."""
+
+    def __init__(self, arguments, log, environment=(), prefix=(), **settings):
+        self._log = log.with_name(f"{log.name}-{time.time_ns()}.log")
+        variables = {f"DLMSVDD_{name.upper()}": str(value) for name, value in settings.items()}
+        with self._log.open("wb") as stream:
             self.process = subprocess.Popen(
-                [*COMMAND, "serve", "--home", str(home), "--port", "0"],
-                stderr=log,
-                env={**os.environ, "OMP_NUM_THREADS": "1", **environment},
+                [*prefix, *COMMAND, *map(str, arguments)],
+                stderr=stream,
+                env={**os.environ, "OMP_NUM_THREADS": "1", **dict(environment), **variables},
             )
-        self.url = self.logged(r"at (http://\S+)")
-        self.http = httpx2.Client(base_url=self.url, timeout=PATIENCE_SECONDS, trust_env=False)
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
         self.stop()
-        self.http.close()
 
     @property
     def log(self):
@@ -94,6 +94,21 @@ class Server:
     def stop(self, how=signal.SIGTERM):
         self.process.send_signal(how)
         return self.process.wait(PATIENCE_SECONDS)
+
+
+class Server(Command):
+    def __init__(self, home, port=0, **settings):
+        super().__init__(["serve", "--home", home, "--port", port], home, **settings)
+        self.settings = settings
+        self.home, self.url = home, self.logged(r"at (http://\S+)")
+        headers = {"Authorization": f"Bearer {settings['admin_key']}"} if "admin_key" in settings else {}
+        self.http = httpx2.Client(base_url=self.url, headers=headers, timeout=PATIENCE_SECONDS, trust_env=False)
+        self.client = Client(self.url, settings.get("admin_key"), retries=0)
+
+    def __exit__(self, *_):
+        self.stop()
+        self.http.close()
+        self.client.close()
 
     def upload(self, files, **fields):
         return self.http.post("/v1/datasets", files={"file": ("data.zip", zipped(files))}, data=fields)

@@ -46,10 +46,10 @@ def test_an_idempotency_key_makes_one_job(server, dataset):
         ({"config": {"boundary": {"p": 1}}}, "boundary.p"),
         ({"config": {"weights": "weights.safetensors"}}, "weights: a job may not"),
         ({"config": {"ignore_mask": "mask.png"}}, "ignore_mask: a job may not"),
-        ({"config": {"views": [{"weights": "w"}]}}, "views.0.weights: a job may not"),
+        ({"config": {"views": [{"weights": "w"}]}}, "views"),
         *(
             ({"config": {"backbone": name}}, "backbone: a job takes")
-            for name in ("/models/a", "../a", "a/b/c", "~/a", "local-dir:a", "a.pth", "C:\\a", "resnet18\n")
+            for name in ("/models/a", "../a", "a/b/c", "~/a", "local-dir:a", "a.pth", "resnet34", "C:\\a", "resnet18\n")
         ),
         ({"config": "fast"}, "config"),
         ({"model": "a@b"}, "model: must start"),

@@ -33,7 +33,7 @@ def score(server, ref, content=None):
 
 
 def test_http_and_python_agree_on_a_file_that_needs_resizing(server, store, tmp_path):
-    store.registry.fetch(store.registry.resolve("plates"), tmp_path)
+    store.blobs.fetch_folder(store.registry.resolve("plates").files, tmp_path)
     content = image(100, size=(301, 123), defect=True)
     (expected,) = Detector.load(tmp_path).score([content], names=["image"])
     reply = score(server, "plates", content).json()

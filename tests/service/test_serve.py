@@ -22,7 +22,7 @@ def refusal(*options, **environment):
     return " ".join(done.stderr.split())
 
 
-def test_only_loopback_is_served(tmp_path):
+def test_without_keys_only_loopback_is_served(tmp_path):
     assert "must be a loopback address" in refusal("--home", tmp_path, "--host", "0.0.0.0", "--port", 0)
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from dlmsvdd.data.dataset import Dataset, Sample
 from dlmsvdd.store import Store
+from dlmsvdd.store.jobs import Order
 from tests.service.harness import PATIENCE_SECONDS, QUICK, image
 from workers.attempt import throttled
 from workers.claim import claim_and_run, sweep_scratch
@@ -25,7 +26,9 @@ def dataset(store):
 
 
 def test_an_attempt_exits_when_its_stdin_closes(store, dataset, tmp_path):
-    task = Task(home=store.home, folder=tmp_path, dataset=dataset, config=QUICK)
+    task = Task(
+        location=store.location, folder=tmp_path, listing=store.datasets.listing(dataset, 1), device="cpu", config=QUICK
+    )
     command = [sys.executable, "-m", "workers.attempt"]
     done = subprocess.run(command, input=to_line(task), capture_output=True, timeout=PATIENCE_SECONDS)
     assert (done.returncode, done.stderr) == (1, b"")
@@ -35,14 +38,14 @@ def test_an_attempt_exits_when_its_stdin_closes(store, dataset, tmp_path):
 def test_files_in_the_users_folder_cannot_shadow_the_attempts_imports(store, dataset, tmp_path, monkeypatch):
     (tmp_path / "workers.py").write_text("raise SystemExit(7)")
     monkeypatch.chdir(tmp_path)
-    job = store.jobs.submit("m", dataset, {"epoks": 1}, attempts=3)
+    job = store.jobs.submit(Order("m", dataset, {"epoks": 1}), attempts=3)
     assert claim_and_run(store, lease_seconds=60, stop=threading.Event())
     assert not claim_and_run(store, lease_seconds=60, stop=threading.Event())
     assert "epoks" in store.jobs.get(job.id).error
 
 
 def test_a_sweep_deletes_only_the_folders_of_dead_attempts(store, dataset):
-    store.jobs.submit("m", dataset, {}, attempts=3)
+    store.jobs.submit(Order("m", dataset), attempts=3)
     store.leases.release(store.leases.claim(60))
     job = store.leases.claim(60)
     for name in (f"{job.id}-1", f"{job.id}-2", "notes"):

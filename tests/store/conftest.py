@@ -7,6 +7,7 @@ from sqlalchemy import update
 
 from dlmsvdd.data.dataset import Dataset, Sample
 from dlmsvdd.store import Store
+from dlmsvdd.store.jobs import Order
 from dlmsvdd.store.registry import SavedModel
 from dlmsvdd.store.schema import jobs
 
@@ -30,9 +31,10 @@ def expire_leases(store):
         connection.execute(update(jobs).values(lease_expires_at=jobs.c.lease_expires_at - 2 * LONG))
 
 
-@pytest.fixture
-def store(tmp_path):
-    store = Store.open(tmp_path / "home")
+@pytest.fixture(params=["sqlite", "postgresql"])
+def store(request, tmp_path):
+    url = request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else None
+    store = Store.open(tmp_path / "home", url)
     yield store
     store.close()
 
@@ -42,6 +44,6 @@ def submit(store, tmp_path):
     dataset = store.datasets.add(Dataset([Sample(write(tmp_path, "a.png", png(0)), "a.png")]))
 
     def submit(model="m", config=None, attempts=3, key=None):
-        return store.jobs.submit(model, dataset.id, config or {}, attempts=attempts, key=key)
+        return store.jobs.submit(Order(model, dataset.id, config or {}), attempts=attempts, key=key)
 
     return submit

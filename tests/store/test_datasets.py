@@ -12,7 +12,7 @@ def test_a_dataset_comes_back_with_its_bytes_and_labels(store, tmp_path):
         Sample(write(tmp_path, "b", png(2)), "crack/b'; --.png", kind="crack", mask=write(tmp_path, "m", png(3))),
     ]
     stored = store.datasets.add(Dataset(given, [Skipped("Thumbs.db", "not an image")], ["crack/: 1"]))
-    fetched = store.datasets.fetch(stored.id, tmp_path / "out")
+    fetched = store.datasets.listing(stored.id, 1).fetch(store.blobs, tmp_path / "out")
 
     def content(sample):
         mask = sample.mask and sample.mask.read_bytes()
@@ -48,9 +48,11 @@ def test_a_damaged_file_is_named_and_a_new_upload_mends_it(store, tmp_path):
     (blob,) = store.home.glob("blobs/*/*")
     blob.write_bytes(png(2))
     with pytest.raises(DamagedError, match=r"'a\.png' is damaged"):
-        store.datasets.fetch(stored.id, tmp_path / "first")
+        store.datasets.listing(stored.id, 1).fetch(store.blobs, tmp_path / "first")
     store.datasets.add(dataset)
-    assert store.datasets.fetch(stored.id, tmp_path / "second").samples[0].source.read_bytes() == png(1)
+    assert store.datasets.listing(stored.id, 1).fetch(store.blobs, tmp_path / "second").samples[
+        0
+    ].source.read_bytes() == png(1)
     blob.unlink()
     with pytest.raises(DamagedError, match=r"'a\.png' is missing"):
-        store.datasets.fetch(stored.id, tmp_path / "third")
+        store.datasets.listing(stored.id, 1).fetch(store.blobs, tmp_path / "third")

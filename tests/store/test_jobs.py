@@ -13,6 +13,9 @@ WRITES = {
     "renew": lambda leases, job: leases.renew(job, LONG),
     "report": lambda leases, job: leases.report(job, "solving", 1, 2),
     "succeed": lambda leases, job: leases.succeed(job, SAVED),
+    "log": lambda leases, job: leases.log(job, "line"),
+    "checkpoint": lambda leases, job: leases.checkpoint(job, "digest"),
+    "deliver": lambda leases, job: leases.deliver(job, "digest"),
     "fail": lambda leases, job: leases.fail(job, "bad data"),
     "retry": lambda leases, job: leases.retry(job, "crash"),
     "release": lambda leases, job: leases.release(job),
@@ -93,6 +96,7 @@ def test_lost_attempts_stop_at_the_cap(store, submit):
         assert store.leases.claim(LONG).attempt == attempt
         expire_leases(store)
     assert store.leases.claim(LONG) is None
+    assert store.leases.expire() == set()
     ended = store.jobs.get(job.id)
     assert (ended.state, ended.attempt) == ("failed", 2)
     assert "worker died" in ended.error

@@ -13,9 +13,11 @@ from dlmsvdd.store.schema import metadata
 def test_migrations_build_the_tables_that_the_code_reads(store):
     with store.database.read() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
-        assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
+        if connection.dialect.name == "sqlite":
+            assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
 
 
+@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
 def test_opening_again_keeps_what_was_stored(store, submit):
     job = submit(config={"epochs": 2})
     store.close()
@@ -23,6 +25,7 @@ def test_opening_again_keeps_what_was_stored(store, submit):
         assert again.jobs.get(job.id) == job
 
 
+@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
 def test_a_database_from_a_newer_release_is_refused(store):
     with closing(sqlite3.connect(store.home / "dlmsvdd.db")) as connection, connection:
         connection.execute("UPDATE alembic_version SET version_num = '9999'")

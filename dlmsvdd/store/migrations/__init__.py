@@ -8,11 +8,13 @@ from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import Connection
 
+from dlmsvdd.store.database import take_turn
 from dlmsvdd.store.errors import StoreError
 
 
 def upgrade(connection: Connection) -> None:
     """Bring the schema up to date inside the caller's transaction, refusing one that this release does not know."""
+    take_turn(connection, "migrations")
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
     known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
@@ -20,6 +22,6 @@ def upgrade(connection: Connection) -> None:
     if current is not None and current not in known:
         raise StoreError(
             f"it was written by a newer release of dlmsvdd (schema {current!r}; this release knows up to "
-            f"{max(known)!r}). Upgrade dlmsvdd, or choose another folder with --home"
+            f"{max(known)!r}). Upgrade dlmsvdd"
         )
     command.upgrade(config, "head")

@@ -1,12 +1,12 @@
-"""Uploading and reading datasets."""
+"""Uploading, reading and deleting datasets."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, File, Response
 
+from dlmsvdd.replies import DatasetReply, DatasetSummaryReply, PageReply
 from service.api.deps import DEFAULT_PAGE, Limit, Offset, Service
 from service.api.limits import MAX_DATASET_BODY, MAX_FILES
-from service.api.schemas import DatasetReply, DatasetSummaryReply, PageReply
 from service.api.uploads import DatasetForm, open_upload
 
 router = APIRouter(
@@ -35,3 +35,16 @@ def list_datasets(service: Service, limit: Limit = DEFAULT_PAGE, offset: Offset 
 @router.get("/{id}")
 def get_dataset(service: Service, id: str) -> DatasetReply:
     return DatasetReply.model_validate(service.store.datasets.get(id))
+
+
+@router.post("/{id}/images")
+def add_images(service: Service, id: str, form: Annotated[DatasetForm, File()]) -> DatasetReply:
+    """Add to a dataset, as its next snapshot. An image that it holds under the same name and label is not repeated."""
+    with open_upload(form, adding=True) as dataset:
+        return DatasetReply.model_validate(service.store.datasets.add(dataset, to=id))
+
+
+@router.delete("/{id}", status_code=204)
+def delete_dataset(service: Service, id: str) -> None:
+    """Refused while a job or a gate needs it. Models trained on it stay."""
+    service.store.datasets.delete(id)

@@ -4,8 +4,9 @@ from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
+from dlmsvdd.replies import StatusReply
+from dlmsvdd.store.errors import StoreError
 from service.api.deps import Service
-from service.api.schemas import StatusReply
 
 router = APIRouter(tags=["health"])
 
@@ -22,13 +23,17 @@ async def health() -> StatusReply:
 
 
 @router.get("/readyz")
-def readiness(service: Service) -> StatusReply:
+async def readiness(service: Service) -> StatusReply:
     """The database answers too."""
-    service.store.jobs.count_by_state()
+    await service.lookups.read(service.store.keys.any_exist)
     return StatusReply(status="ok")
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
-def metrics(service: Service) -> Response:
+async def metrics(service: Service) -> Response:
     """Counts and timings in Prometheus's text format."""
-    return Response(service.metrics.render(service.store.jobs.count_by_state()), media_type=CONTENT_TYPE_LATEST)
+    try:
+        jobs = await service.lookups.read(service.store.jobs.count_by_state)
+    except StoreError:
+        jobs = None
+    return Response(service.metrics.render(jobs), media_type=CONTENT_TYPE_LATEST)

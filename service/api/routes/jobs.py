@@ -1,18 +1,23 @@
-"""Submitting, following and cancelling training jobs."""
+"""Submitting, following and cancelling jobs."""
 
+import math
 from collections.abc import AsyncIterable
 from typing import Annotated
 
 import anyio
-from fastapi import APIRouter, Depends, Header, Response
+from fastapi import APIRouter, BackgroundTasks, Depends, Header, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from dlmsvdd.store.jobs import UNFINISHED, Job
-from service.api.deps import DEFAULT_PAGE, Limit, Offset, Service
-from service.api.job_config import check_job_config
+from dlmsvdd.errors import ConfigError
+from dlmsvdd.replies import UNFINISHED, JobReply, LogLineReply, PageReply, State
+from dlmsvdd.store.errors import ConflictError, StoreError
+from dlmsvdd.store.jobs import Job, Order
+from dlmsvdd.table import COLUMNS
+from service.api.deps import DEFAULT_PAGE, Limit, Offset, Parts, Service
+from service.api.job_config import checked_config
 from service.api.limits import MAX_INTEGER, MAX_JSON_BODY
-from service.api.schemas import JobReply, JobRequest, PageReply
+from service.api.schemas import JobRequest
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"], max_body_size=MAX_JSON_BODY)
 
@@ -31,22 +36,40 @@ def submit_job(
     service: Service,
     body: JobRequest,
     response: Response,
+    afterwards: BackgroundTasks,
     idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
 ) -> JobReply:
-    """Queue a training job. Repeating a request with its `Idempotency-Key` returns the same job."""
-    config = body.config or {}
-    check_job_config(config)
+    """Queue a job that trains or scores. Repeating it with its `Idempotency-Key` returns the same job."""
+    settings = service.settings
+    config = checked_config(body.config or {}, settings) if body.kind == "train" else {}
+    device = str(config.get("device", "auto"))
+    queue = body.queue or ("gpu" if device.startswith("cuda") else "cpu")
+    if device != "auto" and (queue == "gpu") != device.startswith("cuda"):
+        raise ConfigError(f"the queue {queue} contradicts the device {device}")
+    if (time_limit := body.time_limit or settings.time_limit) > settings.time_limit:
+        raise ConfigError(f"time_limit may be {settings.time_limit:g} seconds at most; DLMSVDD_TIME_LIMIT sets that")
+    order = Order(body.model, body.dataset, config, body.kind, body.snapshot, queue, time_limit)
     job = service.store.jobs.submit(
-        body.model, body.dataset, config, attempts=service.settings.max_attempts, key=idempotency_key
+        order, attempts=settings.max_attempts, key=idempotency_key, shard_size=settings.shard_size
     )
+    afterwards.add_task(_wake_workers, service, job)
     response.headers["Location"] = f"{router.prefix}/{job.id}"
     return JobReply.model_validate(job)
 
 
+def _wake_workers(service: Parts, job: Job) -> None:
+    """The job is stored already, and workers find it by themselves if this fails."""
+    count = math.ceil((job.size or 1) / service.settings.shard_size)
+    if service.waker is not None and not service.waker.wake(job.queue, count):
+        service.metrics.unsent.inc()
+
+
 @router.get("")
-def list_jobs(service: Service, limit: Limit = DEFAULT_PAGE, offset: Offset = 0) -> PageReply[JobReply]:
+def list_jobs(
+    service: Service, limit: Limit = DEFAULT_PAGE, offset: Offset = 0, state: State | None = None
+) -> PageReply[JobReply]:
     """Newest first."""
-    return PageReply[JobReply].model_validate(service.store.jobs.page(limit, offset))
+    return PageReply[JobReply].model_validate(service.store.jobs.page(limit, offset, state))
 
 
 @router.get("/{id}")
@@ -61,15 +84,39 @@ async def follow_job(
     """Each change of state or progress, from the first or from after `Last-Event-ID`, until the job ends."""
     jobs, seen = service.store.jobs, last_event_id
     while not service.stopping.is_set():
-        if seen < job.last_event:
-            for event in await run_in_threadpool(jobs.events, job.id, seen):
-                seen = event.number
-                yield ServerSentEvent(id=str(event.number), event=event.type, data=event.data)
-        elif job.state in UNFINISHED:
-            await anyio.sleep(EVENT_POLL_SECONDS)
-            job = await run_in_threadpool(jobs.get, job.id)
-        else:
+        if seen >= job.last_event and job.state not in UNFINISHED:
             return
+        try:
+            job = await run_in_threadpool(jobs.get, job.id)
+            events = await run_in_threadpool(jobs.events, job.id, seen) if seen < job.last_event else []
+        except StoreError:  # the stream outlasts an outage
+            events = []
+        for event in events:
+            seen = event.number
+            yield ServerSentEvent(id=str(event.number), event=event.type, data=event.data)
+        if not events:
+            await anyio.sleep(EVENT_POLL_SECONDS)
+
+
+@router.get("/{id}/logs")
+def job_logs(
+    service: Service, job: KnownJob, limit: Limit = DEFAULT_PAGE, offset: Offset = 0
+) -> PageReply[LogLineReply]:
+    """What its attempts said and printed, oldest first."""
+    return PageReply[LogLineReply].model_validate(service.store.jobs.logs(job.id, limit, offset))
+
+
+@router.get("/{id}/results", response_class=Response, responses={200: {"content": {"text/csv": {}}}})
+def job_results(service: Service, job: KnownJob) -> Response:
+    """A score job's results as CSV, in the dataset's order."""
+    if (job.kind, job.state) != ("score", "succeeded"):
+        raise ConflictError(
+            f"only a score job that has succeeded has results, and this is a {job.state} {job.kind} job"
+        )
+    outputs = (shard.output or "" for shard in service.store.jobs.shards(job.id))
+    rows = b"".join(piece for output in outputs for piece in service.store.blobs.read(output, "results"))
+    headers = {"Content-Disposition": f'attachment; filename="{job.id}.csv"'}
+    return Response(",".join([*COLUMNS, "label\r\n"]).encode() + rows, media_type="text/csv", headers=headers)
 
 
 @router.post("/{id}/cancel")

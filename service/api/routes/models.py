@@ -1,21 +1,30 @@
-"""Reading the registry and moving aliases."""
+"""Models and their versions: reading, import, export and deletion."""
 
-from fastapi import APIRouter
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
 
-from service.api.deps import DEFAULT_PAGE, Limit, Offset, Service
-from service.api.limits import MAX_JSON_BODY
-from service.api.schemas import (
-    AliasName,
-    AliasReply,
-    AliasRequest,
-    ModelReply,
-    ModelSummaryReply,
-    PageReply,
-    VersionReply,
-    VersionSummaryReply,
-)
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
 
-router = APIRouter(prefix="/v1/models", tags=["models"], max_body_size=MAX_JSON_BODY)
+from dlmsvdd.data.archive import expand
+from dlmsvdd.errors import DataError, ModelError
+from dlmsvdd.model.folder import MANIFEST
+from dlmsvdd.replies import ModelReply, ModelSummaryReply, PageReply, VersionReply, VersionSummaryReply
+from dlmsvdd.store.registry import SavedModel, Version
+from service.api.bodies import BINARY, RAW_BODY, spooled
+from service.api.deps import DEFAULT_PAGE, Limit, Offset, Parts, Service
+from service.api.job_config import check_backbone
+from service.api.limits import MAX_MODEL_BODY
+from service.api.schemas import ModelName
+
+router = APIRouter(prefix="/v1/models", tags=["models"], max_body_size=MAX_MODEL_BODY)
+
+ZIP = "application/zip"
 
 
 @router.get("")
@@ -26,7 +35,8 @@ def list_models(service: Service, limit: Limit = DEFAULT_PAGE, offset: Offset = 
 
 @router.get("/{name}")
 def get_model(service: Service, name: str) -> ModelReply:
-    return ModelReply(**vars(service.store.registry.get(name)), versions=list_versions(service, name).items)
+    more = {"gate": service.store.aliases.gate(name), "versions": list_versions(service, name).items}
+    return ModelReply.model_validate(vars(service.store.registry.get(name)) | more)
 
 
 @router.get("/{name}/versions")
@@ -35,17 +45,73 @@ def list_versions(
 ) -> PageReply[VersionSummaryReply]:
     """Newest first."""
     page = service.store.registry.versions(name, limit, offset)
-    items = [VersionSummaryReply.of(version) for version in page.items]
+    items = [VersionSummaryReply.model_validate(version.record | vars(version)) for version in page.items]
     return PageReply(items=items, total=page.total, limit=limit, offset=offset)
 
 
 @router.get("/{name}/versions/{version}")
 def get_version(service: Service, name: str, version: int) -> VersionReply:
-    return VersionReply.of(service.store.registry.version(name, version))
+    return _reply(service.store.registry.version(name, version))
 
 
-@router.put("/{name}/aliases/{alias}")
-def set_alias(service: Service, name: str, alias: AliasName, body: AliasRequest) -> AliasReply:
-    """Point an alias at a version. A model's bare name means the alias `production`."""
-    service.store.registry.set_alias(name, alias, body.version)
-    return AliasReply(model=name, alias=alias, version=body.version)
+@router.delete("/{name}/versions/{version}", status_code=204)
+def delete_version(service: Service, name: str, version: int) -> None:
+    """Refused while an alias points at it, or a job has yet to score with it."""
+    service.store.registry.delete(name, version)
+
+
+@router.post("/{name}/versions", status_code=201, openapi_extra=RAW_BODY)
+async def import_version(service: Service, name: ModelName, request: Request) -> VersionReply:
+    """Register a ZIP of a model folder as the next version."""
+    async with spooled(request, "send a ZIP of a model folder (curl --data-binary @model.zip)") as file:
+        return _reply(await run_in_threadpool(_import, service, name, file))
+
+
+@router.get(
+    "/{name}/versions/{version}/export",
+    response_class=Response,
+    responses={200: {"content": {ZIP: {"schema": BINARY}}}},
+)
+def export_version(service: Service, name: str, version: int) -> Response:
+    """A ZIP of the model's folder."""
+    stored = service.store.registry.version(name, version)
+    file = tempfile.TemporaryFile()  # noqa: SIM115 - closed once it has been sent
+    with zipfile.ZipFile(file, "w") as archive:
+        for member, digest in stored.files.items():
+            with archive.open(member, "w", force_zip64=True) as target:
+                target.writelines(service.store.blobs.read(digest, member))
+    headers = {
+        "Content-Disposition": f'attachment; filename="{name}-{version}.zip"',
+        "Content-Length": str(file.tell()),
+    }
+    return StreamingResponse(_pieces(file), media_type=ZIP, headers=headers)
+
+
+def _reply(version: Version) -> VersionReply:
+    return VersionReply.model_validate(version.record | vars(version))
+
+
+def _pieces(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        file.seek(0)
+        yield from iter(lambda: file.read(2**20), b"")
+
+
+def _import(service: Parts, name: str, upload: IO[bytes]) -> Version:
+    with tempfile.TemporaryDirectory(prefix="dlmsvdd-") as scratch:
+        archive, given, clean = (Path(scratch, part) for part in ("model.zip", "given", "clean"))
+        with archive.open("wb") as file:
+            shutil.copyfileobj(upload, file)
+        given.mkdir()
+        expand(archive, given)
+        if len(manifests := list(given.rglob(MANIFEST))) != 1:
+            raise DataError(f"the ZIP must hold one model folder, and has {len(manifests)} files named {MANIFEST}")
+        try:
+            detector = service.models.open(manifests[0].parent)
+        except ModelError as error:
+            raise DataError(str(error)) from None
+        check_backbone(detector.config.backbone, service.settings)
+        detector.save(clean)  # without whatever else the ZIP held
+        config, record = (part.model_dump(mode="json") for part in (detector.config, detector.record))
+        saved = SavedModel(service.store.blobs.put_folder(clean), config, detector.threshold, record)
+    return service.store.registry.add(name, saved)

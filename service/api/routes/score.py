@@ -1,27 +1,31 @@
 """Scoring images."""
 
-from typing import Annotated
+import json
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
-from fastapi.concurrency import run_in_threadpool
-from starlette.datastructures import UploadFile
+from starlette.datastructures import FormData, UploadFile
 
 from dlmsvdd.errors import DataError
-from dlmsvdd.results import Result
+from dlmsvdd.replies import PartResult, ScoreReply
+from service.api.bodies import BINARY, RAW_BODY, is_form, spooled
 from service.api.deps import Service
-from service.api.limits import MAX_FILES, MAX_SCORE_BODY
-from service.api.schemas import Rates, ScoreOptions, ScoreReply
+from service.api.limits import MAX_FILES, MAX_METADATA, MAX_PART_ID, MAX_SCORE_BODY
+from service.api.schemas import Rates, ScoreOptions
+from service.api.scoring import Upload
 
 router = APIRouter(prefix="/v1/models", tags=["score"], max_body_size=MAX_SCORE_BODY)
 
 RAW_IMAGE_NAME = "image"
-# Uploads wait on disk and are read this many at a time, which also lets small requests pass a large one.
-FILES_PER_CALL = 16
 
-_HOW = "send one image as the body (curl --data-binary @a.png), or several as multipart (curl -F files=@a.png)"
-_BINARY = {"type": "string", "format": "binary"}
-_FORM = {"type": "object", "required": ["files"], "properties": {"files": {"type": "array", "items": _BINARY}}}
-_BODIES = {"multipart/form-data": {"schema": _FORM}, "application/octet-stream": {"schema": _BINARY}}
+_RAW = "send one image as the body (curl --data-binary @a.png)"
+_HOW = f"{_RAW}, or several as multipart (curl -F files=@a.png)"
+_TEXTS = {"type": "array", "items": {"type": "string"}, "description": "One for each file, or one for all."}
+_FIELDS = {"files": {"type": "array", "items": BINARY}, "part_id": _TEXTS, "metadata": _TEXTS}
+_FORM = {"type": "object", "required": ["files"], "properties": _FIELDS}
+_BODIES = {"multipart/form-data": {"schema": _FORM}, "application/octet-stream": {"schema": BINARY}}
 
 
 @router.post("/{ref}/score", openapi_extra={"requestBody": {"required": True, "content": _BODIES}})
@@ -30,54 +34,64 @@ async def score(service: Service, ref: str, request: Request, options: Annotated
 
     Results keep the order of the files. One that cannot be read has `error` set, and the others are still scored.
     """
-    version = await run_in_threadpool(service.store.registry.resolve, ref)
-    results: list[Result] = []
-    if _is_form(request):
-        async with request.form(max_files=MAX_FILES, max_fields=16) as form:
-            files = _files(form.multi_items())
-            for start in range(0, len(files), FILES_PER_CALL):
-                batch = files[start : start + FILES_PER_CALL]
-                names = [file.filename or RAW_IMAGE_NAME for file in batch]
-                results += await service.scorer.score(version, [await file.read() for file in batch], names, options)
-    elif body := await request.body():
-        results = await service.scorer.score(version, [body], [RAW_IMAGE_NAME], options)
-    else:
-        raise DataError(f"the body is empty: {_HOW}")
-    for result in results:
-        service.metrics.images.labels(result.verdict or "error").inc()
-    return ScoreReply(model=version.model, version=version.version, results=results)
+    loaded = await service.models.serve(ref)
+    async with AsyncExitStack() as stack:
+        images: list[tuple[str, Upload]]
+        if is_form(request):
+            limits = {"max_files": MAX_FILES, "max_fields": 2 * MAX_FILES, "max_part_size": 4 * MAX_METADATA}
+            form = await stack.enter_async_context(request.form(**limits))
+            images = [(file.filename or RAW_IMAGE_NAME, file.file) for file in _files(form)]
+        else:
+            form, images = FormData(), [(RAW_IMAGE_NAME, await stack.enter_async_context(spooled(request, _HOW)))]
+        part_ids = _each("part_id", options.part_id, form, len(images), MAX_PART_ID)
+        metadata = [_json_object(text) for text in _each("metadata", options.metadata, form, len(images), MAX_METADATA)]
+        results = await service.scorer.score(loaded, images, options)
+    parts = [PartResult(**dict(r), part_id=p, metadata=m) for r, p, m in zip(results, part_ids, metadata, strict=True)]
+    return ScoreReply(model=loaded[0].model, version=loaded[0].version, results=parts)
 
 
 @router.post(
-    "/{ref}/heatmap",
-    response_class=Response,
-    responses={200: {"content": {"image/png": {}}}},
-    openapi_extra={"requestBody": {"required": True, "content": {"application/octet-stream": {"schema": _BINARY}}}},
+    "/{ref}/heatmap", response_class=Response, responses={200: {"content": {"image/png": {}}}}, openapi_extra=RAW_BODY
 )
 async def heatmap(service: Service, ref: str, request: Request, rates: Annotated[Rates, Query()]) -> Response:
     """One raw image under its heat map and regions, as a PNG of the upright original's size."""
-    version = await run_in_threadpool(service.store.registry.resolve, ref)
-    if _is_form(request) or not (body := await request.body()):
-        raise DataError("send one image as the body (curl --data-binary @a.png)")
-    result, picture = await service.scorer.draw(version, body, rates)
-    service.metrics.images.labels(result.verdict).inc()
-    headers = {"Dlmsvdd-Version": version.version, "Dlmsvdd-Score": result.score, "Dlmsvdd-Verdict": result.verdict}
+    loaded = await service.models.serve(ref)
+    async with spooled(request, _RAW) as file:
+        result, picture = await service.scorer.draw(loaded, file, rates)
+    headers = {"Dlmsvdd-Version": loaded[0].version, "Dlmsvdd-Score": result.score, "Dlmsvdd-Verdict": result.verdict}
     return Response(picture, media_type="image/png", headers={name: str(value) for name, value in headers.items()})
 
 
-def _is_form(request: Request) -> bool:
-    """Any other type is a raw image: curl labels one as a URL-encoded form unless told otherwise."""
-    return request.headers.get("content-type", "").lower().startswith("multipart/form-data")
-
-
-def _files(fields: list[tuple[str, UploadFile | str]]) -> list[UploadFile]:
-    files = []
-    for name, value in fields:
-        if name != "files":
+def _files(form: FormData) -> list[UploadFile]:
+    for name, value in form.multi_items():
+        if name not in _FIELDS:
             raise DataError(f"unknown form field {name!r}: images go in `files`")
-        if isinstance(value, str):
-            raise DataError(f"`files` holds text and not a file: {_HOW}")
-        files.append(value)
-    if not files:
+        if isinstance(value, str) == (name == "files"):
+            raise DataError(f"`files` holds text and not a file: {_HOW}" if name == "files" else f"`{name}` takes text")
+    if "files" not in form:
         raise DataError(f"the form has no `files`: {_HOW}")
-    return files
+    return [file for file in form.getlist("files") if isinstance(file, UploadFile)]
+
+
+def _each(name: str, in_query: str | None, form: FormData, count: int, longest: int) -> Sequence[str | None]:
+    """A caller's field for each of `count` images."""
+    texts = [text for text in (in_query, *form.getlist(name)) if isinstance(text, str)]
+    if len(texts) not in (0, 1, count):
+        raise DataError(f"there are {len(texts)} of `{name}` for {count} images; give one each, or one for all")
+    if any(len(text) > longest for text in texts):
+        raise DataError(f"`{name}` may have {longest} characters at most")
+    return [None] * count if not texts else texts * (count // len(texts))
+
+
+def _json_object(text: str | None) -> dict[str, Any] | None:
+    if text is None:
+        return None
+    try:
+        value = json.loads(text)
+        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()  # it has to be sent back
+        PartResult(file="", metadata=value).model_dump_json()
+    except (ValueError, RecursionError):
+        value = None
+    if not isinstance(value, dict):
+        raise DataError('`metadata` must be a JSON object, such as {"line": 2}')
+    return value

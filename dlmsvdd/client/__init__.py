@@ -1,0 +1,5 @@
+"""The typed client of the HTTP API. Importing it does not import torch."""
+
+from dlmsvdd.client.client import Client
+
+__all__ = ["Client"]

@@ -1,0 +1,236 @@
+"""One method for each thing that the service does."""
+
+import io
+import json
+import os
+import secrets
+import tempfile
+import time
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from dlmsvdd import replies
+from dlmsvdd.client.packing import pack_dataset, pack_model
+from dlmsvdd.client.transport import Transport, route
+from dlmsvdd.data.dataset import open_dataset
+from dlmsvdd.data.listing import printable
+from dlmsvdd.errors import DataError, ModelError, ServiceError
+from dlmsvdd.model.folder import MANIFEST, check_destination, read_folder, write_folder
+from dlmsvdd.progress import Progress, silent
+from dlmsvdd.replies import UNFINISHED, DatasetReply, JobReply, Queue, Scope, State, VersionReply
+
+FilePath = str | os.PathLike
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+POLL_SECONDS = 0.5
+
+
+class Client:
+    """`url` and `key` default to DLMSVDD_URL and DLMSVDD_API_KEY. Every refusal is a ServiceError.
+
+    >>> with Client() as client:  # doctest: +SKIP
+    ...     client.wait(client.train("plates", client.upload("plates/").id).id)
+    ...     client.score("plates", "new.png").results[0].verdict
+    """
+
+    def __init__(
+        self, url: str | None = None, key: str | None = None, *, timeout: float = 600, retries: int = 3
+    ) -> None:
+        url, key = url or os.environ.get("DLMSVDD_URL") or DEFAULT_URL, key or os.environ.get("DLMSVDD_API_KEY")
+        self._to = Transport(url, key.strip() if key else None, timeout, retries)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._to.http.close()
+
+    def score(
+        self,
+        ref: str,
+        images: FilePath | bytes | Iterable[FilePath | bytes],
+        *,
+        part_id: str | Sequence[str] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        heatmaps: bool = False,
+        why: int = 0,
+    ) -> replies.ScoreReply:
+        """Score up to 1,000 image files, or their bytes, with one version."""
+        listed = [images] if isinstance(images, str | os.PathLike | bytes) else images
+        files = [
+            ("files", ("image", i) if isinstance(i, bytes) else (printable(i), Path(i).read_bytes())) for i in listed
+        ]
+        form = _given(
+            part_id=part_id if isinstance(part_id, str | None) else list(part_id),
+            metadata=None if metadata is None else json.dumps(metadata),
+        )
+        options = {"files": files, "data": form, "params": {"heatmaps": heatmaps, "why": why}}
+        return self._to.ask(replies.ScoreReply, "POST", route("models", ref, "score"), repeatable=True, **options)
+
+    def upload(
+        self,
+        data: FilePath,
+        *,
+        to: str | None = None,
+        split: Literal["train", "test"] = "train",
+        normal: Sequence[str] = (),
+        all_normal: bool = False,
+    ) -> DatasetReply:
+        """Store DATA as a new dataset, or add it `to` one. `skipped` includes what was not sent."""
+        with tempfile.TemporaryFile() as file:
+            with open_dataset(
+                data, split=split, normal=normal, all_normal=all_normal, needs_normal=to is None
+            ) as dataset:
+                unsent = pack_dataset(dataset, file)
+            path = route("datasets") if to is None else route("datasets", to, "images")
+            reply = self._to.ask(DatasetReply, "POST", path, files={"file": ("data.zip", file)})
+        reply.skipped += map(replies.SkippedReply.model_validate, unsent)
+        return reply
+
+    def dataset(self, id: str) -> DatasetReply:
+        return self._to.ask(DatasetReply, "GET", route("datasets", id))
+
+    def datasets(self) -> Iterator[replies.DatasetSummaryReply]:
+        return self._to.each(replies.DatasetSummaryReply, route("datasets"))
+
+    def delete_dataset(self, id: str) -> None:
+        self._to.send("DELETE", route("datasets", id))
+
+    def train(
+        self,
+        model: str,
+        dataset: str,
+        config: Mapping[str, Any] | None = None,
+        *,
+        snapshot: int | None = None,
+        queue: Queue | None = None,
+        time_limit: float | None = None,
+        idempotency_key: str | None = None,
+    ) -> JobReply:
+        """Queue a job that adds a version to `model`."""
+        options = {"snapshot": snapshot, "queue": queue, "time_limit": time_limit}
+        return self._submit(idempotency_key, model=model, dataset=dataset, config=dict(config or {}), **options)
+
+    def score_dataset(
+        self,
+        ref: str,
+        dataset: str,
+        *,
+        snapshot: int | None = None,
+        queue: Queue | None = None,
+        time_limit: float | None = None,
+        idempotency_key: str | None = None,
+    ) -> JobReply:
+        """Queue a job that scores a stored dataset; `results` then gives its CSV."""
+        options = {"snapshot": snapshot, "queue": queue, "time_limit": time_limit}
+        return self._submit(idempotency_key, kind="score", model=ref, dataset=dataset, **options)
+
+    def job(self, id: str) -> JobReply:
+        return self._to.ask(JobReply, "GET", route("jobs", id))
+
+    def jobs(self, state: State | None = None) -> Iterator[JobReply]:
+        return self._to.each(JobReply, route("jobs"), **_given(state=state))
+
+    def wait(self, id: str, *, timeout: float | None = None, progress: Progress = silent) -> JobReply:
+        """The job once it has ended in any state, or a TimeoutError. It outlasts a restart of the service."""
+        job, start = self.job(id), time.monotonic()
+        while job.state in UNFINISHED:
+            if timeout is not None and time.monotonic() - start > timeout:
+                raise TimeoutError(f"job {id} is still {job.state} after {timeout:g} seconds")
+            time.sleep(POLL_SECONDS)
+            try:
+                job = self.job(id)
+            except ServiceError as error:
+                if error.status not in (None, 502, 503, 504):
+                    raise
+            if job.progress is not None:
+                progress(job.progress.phase, job.progress.done, job.progress.total)
+        return job
+
+    def cancel(self, id: str) -> JobReply:
+        return self._to.ask(JobReply, "POST", route("jobs", id, "cancel"), repeatable=True)
+
+    def logs(self, id: str) -> Iterator[replies.LogLineReply]:
+        return self._to.each(replies.LogLineReply, route("jobs", id, "logs"))
+
+    def results(self, id: str) -> str:
+        return self._to.send("GET", route("jobs", id, "results")).text
+
+    def model(self, name: str) -> replies.ModelReply:
+        return self._to.ask(replies.ModelReply, "GET", route("models", name))
+
+    def models(self) -> Iterator[replies.ModelSummaryReply]:
+        return self._to.each(replies.ModelSummaryReply, route("models"))
+
+    def version(self, name: str, version: int) -> VersionReply:
+        return self._to.ask(VersionReply, "GET", route("models", name, "versions", version))
+
+    def delete_version(self, name: str, version: int) -> None:
+        self._to.send("DELETE", route("models", name, "versions", version))
+
+    def promote(self, name: str, version: int, alias: str = "production") -> replies.AliasReply:
+        return self._to.ask(
+            replies.AliasReply, "PUT", route("models", name, "aliases", alias), json={"version": version}
+        )
+
+    def rollback(self, name: str, alias: str = "production") -> replies.AliasReply:
+        return self._to.ask(replies.AliasReply, "POST", route("models", name, "aliases", alias, "rollback"))
+
+    def delete_alias(self, name: str, alias: str) -> None:
+        self._to.send("DELETE", route("models", name, "aliases", alias))
+
+    def history(self, name: str) -> Iterator[replies.MoveReply]:
+        return self._to.each(replies.MoveReply, route("models", name, "history"))
+
+    def set_gate(
+        self, name: str, dataset: str, *, snapshot: int | None = None, tolerance: float = 0
+    ) -> replies.GateReply:
+        body = {"dataset": dataset, "snapshot": snapshot, "tolerance": tolerance}
+        return self._to.ask(replies.GateReply, "PUT", route("models", name, "gate"), json=body)
+
+    def delete_gate(self, name: str) -> None:
+        self._to.send("DELETE", route("models", name, "gate"))
+
+    def import_model(self, name: str, folder: FilePath) -> VersionReply:
+        """Register a model folder as the next version of `name`."""
+        if not Path(folder, MANIFEST).is_file():
+            raise ModelError(f"'{printable(folder)}' is not a model folder: it has no {MANIFEST}")
+        with tempfile.TemporaryFile() as file:
+            pack_model(Path(folder), file)
+            file.seek(0)
+            return self._to.ask(VersionReply, "POST", route("models", name, "versions"), content=file)
+
+    def export_model(self, name: str, version: int, folder: FilePath) -> None:
+        """Write a version as a model folder, which `Detector.load` opens."""
+        check_destination(Path(folder))
+        content = self._to.send("GET", route("models", name, "versions", version, "export")).content
+        with tempfile.TemporaryDirectory(prefix="dlmsvdd-") as scratch, zipfile.ZipFile(io.BytesIO(content)) as archive:
+            archive.extractall(scratch)
+            write_folder(Path(folder), *read_folder(Path(scratch)))
+
+    def clean_up(self) -> replies.CleanupReply:
+        return self._to.ask(replies.CleanupReply, "POST", route("cleanup"))
+
+    def create_key(self, name: str, scopes: Sequence[Scope]) -> replies.NewKeyReply:
+        return self._to.ask(replies.NewKeyReply, "POST", route("keys"), json={"name": name, "scopes": scopes})
+
+    def keys(self) -> Iterator[replies.KeyReply]:
+        return self._to.each(replies.KeyReply, route("keys"))
+
+    def revoke_key(self, id: str) -> replies.KeyReply:
+        return self._to.ask(replies.KeyReply, "DELETE", route("keys", id))
+
+    def _submit(self, key: str | None, **body: Any) -> JobReply:
+        if key is not None and not (key.isascii() and key.isprintable() and key == key.strip()):
+            raise DataError("an idempotency key must be printable ASCII, with no space at either end")
+        headers = {"Idempotency-Key": key or secrets.token_hex(16)}  # which makes trying again safe
+        return self._to.ask(JobReply, "POST", route("jobs"), repeatable=True, json=_given(**body), headers=headers)
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}

@@ -1,0 +1,47 @@
+"""Local data and models as the ZIPs that the service takes."""
+
+import json
+import os
+import zipfile
+from pathlib import Path, PurePosixPath
+from typing import IO, cast
+
+from dlmsvdd.data.dataset import Dataset, Skipped
+
+
+def pack_dataset(dataset: Dataset, target: IO[bytes]) -> list[Skipped]:
+    """The images under a manifest, so that the service reads the labels as they were read here.
+
+    Returns the files that were left out.
+    """
+    rows, skipped, taken = [], list(dataset.skipped), {"manifest.jsonl"}
+    with zipfile.ZipFile(target, "w", strict_timestamps=False) as archive:
+        for number, sample in enumerate(dataset.samples):
+            parts = PurePosixPath(sample.name).parts
+            plain = "\\" not in sample.name and ":" not in sample.name and not any(part[0] in "./" for part in parts)
+            name = sample.name if plain and sample.name.casefold() not in taken else f"other/{number}"
+            taken.add(name.casefold())
+            row = {"path": name, "label": _label(sample.kind), "group": sample.group, "variant": sample.variant}
+            try:
+                archive.write(cast(os.PathLike, sample.source), name)
+                if sample.mask is not None:
+                    row["mask"] = f"masks/{number}"
+                    archive.write(cast(os.PathLike, sample.mask), row["mask"])
+            except OSError as error:
+                skipped.append(Skipped(sample.name, f"it cannot be read: {error.strerror}"))
+                continue
+            rows.append(json.dumps({key: value for key, value in row.items() if value is not None}))
+        archive.writestr("manifest.jsonl", "\n".join(rows))
+    return skipped
+
+
+def _label(kind: str | None) -> str:
+    if kind is None:
+        return "normal"
+    return kind if any(map(str.isalpha, kind)) else f"kind {kind}"  # in a manifest, 0 would mean normal
+
+
+def pack_model(folder: Path, target: IO[bytes]) -> None:
+    with zipfile.ZipFile(target, "w", strict_timestamps=False) as archive:
+        for file in [folder / "manifest.json", *folder.glob("*.safetensors")]:
+            archive.write(file, file.name)

@@ -1,0 +1,81 @@
+"""Requests, with retries where they are safe, and errors that name their cause."""
+
+import time
+from collections.abc import Iterator
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import httpx2
+from pydantic import BaseModel, ValidationError
+
+from dlmsvdd.errors import ServiceError
+from dlmsvdd.replies import PageReply
+
+R = TypeVar("R", bound=BaseModel)
+
+PAGE = 200
+PAUSE_SECONDS = 1.0
+
+
+def route(*parts: object) -> str:
+    """Each part stays one segment, whatever it holds."""
+    return "/v1/" + "/".join(quote(str(part), safe="@").replace(".", "%2E") for part in parts)
+
+
+class Transport:
+    def __init__(self, url: str, key: str | None, timeout: float, retries: int) -> None:
+        if not url.startswith(("http://", "https://")):
+            raise ServiceError(f"the service's URL must start with http:// or https://, and is {url!r}")
+        if key is not None and not (key.isascii() and key.isprintable()):
+            raise ServiceError("the API key holds characters that no key has")
+        self._url, self._retries = url, retries
+        try:
+            self.http = httpx2.Client(
+                base_url=url,
+                headers={"Authorization": f"Bearer {key}"} if key else {},
+                timeout=httpx2.Timeout(timeout, connect=10),
+                # A proxy named in the environment could not reach this machine's loopback.
+                trust_env=httpx2.URL(url).host not in ("127.0.0.1", "localhost", "::1"),
+            )
+        except httpx2.InvalidURL as error:
+            raise ServiceError(f"{url!r} is not a URL: {error}") from None
+
+    def send(self, method: str, path: str, *, repeatable: bool = False, **options: Any) -> httpx2.Response:
+        """A 429 was not acted on, so it is always tried again. A 503 or a lost connection is if `repeatable`."""
+        left = self._retries
+        while True:
+            try:
+                return self._once(method, path, **options)
+            except ServiceError as error:
+                unsure = error.status in (None, 503) and (repeatable or method == "GET")
+                if not left or not (error.status == 429 or unsure):
+                    raise
+            left -= 1
+            time.sleep(PAUSE_SECONDS)
+
+    def ask(self, reply: type[R], method: str, path: str, **options: Any) -> R:
+        try:
+            return reply.model_validate_json(self.send(method, path, **options).content)
+        except ValidationError as error:
+            raise ServiceError(f"{self._url} did not answer as dlmsvdd does: {error.errors()[0]['msg']}") from None
+
+    def each(self, item: type[R], path: str, **query: Any) -> Iterator[R]:
+        offset = 0
+        while True:
+            page = self.ask(PageReply[Any], "GET", path, params={"limit": PAGE, "offset": offset, **query})
+            yield from map(item.model_validate, page.items)
+            if (offset := offset + PAGE) >= page.total:
+                return
+
+    def _once(self, method: str, path: str, **options: Any) -> httpx2.Response:
+        try:
+            response = self.http.request(method, path, **options)
+        except httpx2.TransportError as error:
+            raise ServiceError(f"cannot reach the service at {self._url}: {error or type(error).__name__}") from error
+        if response.is_success:
+            return response
+        try:
+            cause = str(response.json()["detail"])
+        except (ValueError, KeyError, TypeError):
+            cause = f"{self._url} answered {response.status_code} {response.reason_phrase}"
+        raise ServiceError(cause, response.status_code)

@@ -1,0 +1,24 @@
+"""Deleting the blobs that nothing refers to."""
+
+from datetime import UTC, datetime, timedelta
+
+from sqlalchemy import select
+
+from dlmsvdd.store.schema import jobs, samples, versions
+from dlmsvdd.store.store import Store
+
+
+def clean_up(store: Store, grace_seconds: float) -> tuple[int, int]:
+    """Returns how many blobs went, and their bytes.
+
+    A blob is written before the row that names it, so one younger than `grace_seconds` is spared.
+    """
+    moment = datetime.now(UTC) - timedelta(seconds=grace_seconds)
+    unused = store.blobs.written_before(moment)
+    with store.database.read() as connection:
+        for column in samples.c.image, samples.c.mask, jobs.c.checkpoint, jobs.c.output:
+            unused.difference_update(connection.scalars(select(column).distinct()))
+        for files in connection.scalars(select(versions.c.files)):
+            unused.difference_update(files.values())
+    freed = [store.blobs.delete(digest, unless_written_since=moment) for digest in unused]
+    return sum(size > 0 for size in freed), sum(freed)

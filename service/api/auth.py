@@ -1,0 +1,118 @@
+"""Who may call what. This is middleware, because FastAPI reads a whole upload before a dependency runs."""
+
+import base64
+import re
+import time
+from dataclasses import dataclass
+
+from starlette.datastructures import Headers
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from dlmsvdd.store.errors import StoreError
+from dlmsvdd.store.keys import Key, Keys, digest_of
+from service.api.guards import foreign_host, foreign_origin
+from service.api.lookups import Lookups
+from service.api.problems import problem
+
+RECHECK_SECONDS = 5.0  # while the database answers
+
+SCORING = re.compile(r"POST (/v1/models/[^/]+/(score|heatmap)|/v2/models/.+/infer)")
+_OPEN = re.compile(r"GET (/|/healthz|/readyz|/v2/health/(live|ready))")
+_PAGES = re.compile(r"GET (/docs|/openapi\.json)")
+# The first that matches names the scopes that may call a route, besides admin. With no match, only admin may.
+_RULES: list[tuple[re.Pattern[str], set[str]]] = [
+    (SCORING, {"score"}),
+    (re.compile(r"GET /v2(/.*)?"), {"score"}),
+    (re.compile(r"(GET|POST) /v1/(datasets|jobs)(/.*)?"), {"train"}),
+    (re.compile(r"GET /v1/models(/[^/]+(/history|/versions(/[^/]+)?)?)?"), {"score", "train"}),
+    (re.compile(r"GET /metrics"), {"score", "train"}),
+    (_PAGES, {"score", "train"}),
+]
+
+
+class Keyring:
+    """Verified keys, remembered for `cache_seconds` at most."""
+
+    def __init__(self, keys: Keys, lookups: Lookups, cache_seconds: float) -> None:
+        self._keys, self._lookups, self._cache_seconds = keys, lookups, cache_seconds
+        self._verified: dict[str, tuple[Key, float]] = {}
+        self._required, self._checked = keys.any_exist(), time.monotonic()
+
+    async def required(self) -> bool:
+        """Keys are revoked and never deleted, so once true this stays true."""
+        if not self._required:
+            try:
+                self._required, self._checked = await self._lookups.read(self._keys.any_exist), time.monotonic()
+            except StoreError:
+                if time.monotonic() - self._checked >= self._cache_seconds:
+                    raise
+        return self._required
+
+    async def verify(self, secret: str) -> Key | None:
+        digest, asked = digest_of(secret), time.monotonic()
+        key, verified = self._verified.get(digest, (None, 0.0))
+        if key is not None and asked - verified < min(RECHECK_SECONDS, self._cache_seconds):
+            return key
+        try:
+            key = await self._lookups.read(lambda: self._keys.find(digest))
+        except StoreError:
+            if key is None or time.monotonic() - verified >= self._cache_seconds:
+                raise
+            return key
+        if key is None:
+            self._verified.pop(digest, None)
+        else:
+            self._verified[digest] = key, asked
+        return key
+
+    def forget(self, key_id: str) -> None:
+        self._verified = {digest: entry for digest, entry in self._verified.items() if entry[0].id != key_id}
+
+
+@dataclass(frozen=True)
+class Authenticate:
+    app: ASGIApp
+    keyring: Keyring
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            refusal = await self._refusal(scope) if scope["type"] == "http" else None
+        except StoreError as error:
+            refusal = problem(503, f"the key cannot be checked, because {error}")
+        await (refusal or self.app)(scope, receive, send)
+
+    async def _refusal(self, scope: Scope) -> Response | None:
+        headers, route = Headers(scope=scope), f"{scope['method']} {scope['path']}"
+        if cause := foreign_origin(headers):
+            return problem(403, cause)
+        if _OPEN.fullmatch(route) and not foreign_host(headers):
+            return None
+        if not await self.keyring.required():
+            return problem(403, cause) if (cause := foreign_host(headers)) else None
+        if _OPEN.fullmatch(route):
+            return None
+
+        # A browser sends a remembered password with any request, so that is taken for the two pages alone.
+        scheme = "Basic" if _PAGES.fullmatch(route) else "Bearer"
+        secret = _secret(headers.get("authorization", ""), scheme == "Basic") or headers.get("x-api-key")
+        if not secret or not (key := await self.keyring.verify(secret)):
+            cause = "the API key is unknown or revoked" if secret else "send an API key as 'Authorization: Bearer KEY'"
+            return problem(401, cause, {"WWW-Authenticate": f'{scheme} realm="dlmsvdd"'})
+        scope.setdefault("state", {})["key"] = key
+        enough = next((scopes for rule, scopes in _RULES if rule.fullmatch(route)), set()) | {"admin"}
+        if enough.isdisjoint(key.scopes):
+            return problem(
+                403, f"this needs the scope {' or '.join(sorted(enough))}, and the key has {', '.join(key.scopes)}"
+            )
+        return None
+
+
+def _secret(authorization: str, allow_basic: bool) -> str | None:
+    scheme, _, value = authorization.partition(" ")
+    if scheme.lower() == "basic" and allow_basic:
+        try:
+            return base64.b64decode(value).decode().partition(":")[2]
+        except ValueError:
+            return None
+    return value.strip() if scheme.lower() == "bearer" else None

@@ -1,0 +1,38 @@
+"""What a version must pass before an alias moves to it."""
+
+import tempfile
+from pathlib import Path
+
+import anyio
+
+from dlmsvdd.store.aliases import Gate
+from dlmsvdd.store.errors import ConflictError
+from dlmsvdd.store.registry import DEFAULT_ALIAS, Model, Version
+from service.api.deps import Parts
+from service.api.loading import Loaded
+
+
+async def check_promotion(service: Parts, model: Model, alias: str, version: Version) -> None:
+    """It must load, which also has it ready for the first request. For production it must pass the model's gate."""
+    candidate, store = await service.models.load(version), service.store
+    current = model.aliases.get(alias)
+    if alias != DEFAULT_ALIAS or current in (None, version.version):
+        return
+    if (gate := await anyio.to_thread.run_sync(store.aliases.gate, model.name)) is None:
+        return
+    serving = await service.models.load(
+        await anyio.to_thread.run_sync(store.registry.version, model.name, current or 0)
+    )
+    new, old = await anyio.to_thread.run_sync(_areas, service, gate, [candidate, serving])
+    if new < old - gate.tolerance:
+        raise ConflictError(
+            f"the gate refuses version {version.version}: its AUROC on dataset {gate.dataset} is {new:.4f}, against "
+            f"{old:.4f} for version {current}, and the tolerance is {gate.tolerance:g}"
+        )
+
+
+def _areas(service: Parts, gate: Gate, versions: list[Loaded]) -> list[float]:
+    store = service.store
+    with tempfile.TemporaryDirectory(prefix="dlmsvdd-") as folder:
+        dataset = store.datasets.listing(gate.dataset, gate.snapshot).fetch(store.blobs, Path(folder))
+        return [detector.evaluate(dataset).auroc or 0.0 for _, detector in versions]

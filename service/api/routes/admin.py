@@ -1,0 +1,37 @@
+"""API keys, and cleaning up."""
+
+from fastapi import APIRouter
+
+from dlmsvdd.replies import CleanupReply, KeyReply, NewKeyReply, PageReply
+from dlmsvdd.store.cleanup import clean_up
+from service.api.deps import DEFAULT_PAGE, Limit, Offset, Service
+from service.api.limits import MAX_JSON_BODY
+from service.api.schemas import KeyRequest
+
+router = APIRouter(prefix="/v1", tags=["admin"], max_body_size=MAX_JSON_BODY)
+
+
+@router.post("/keys", status_code=201)
+def create_key(service: Service, body: KeyRequest) -> NewKeyReply:
+    """Once there is a key, every route but health needs one."""
+    key, secret = service.store.keys.create(body.name, body.scopes)
+    return NewKeyReply.model_validate(vars(key) | {"secret": secret})
+
+
+@router.get("/keys")
+def list_keys(service: Service, limit: Limit = DEFAULT_PAGE, offset: Offset = 0) -> PageReply[KeyReply]:
+    return PageReply[KeyReply].model_validate(service.store.keys.page(limit, offset))
+
+
+@router.delete("/keys/{id}")
+def revoke_key(service: Service, id: str) -> KeyReply:
+    key = service.store.keys.revoke(id)
+    service.keyring.forget(key.id)
+    return KeyReply.model_validate(key)
+
+
+@router.post("/cleanup")
+def cleanup(service: Service) -> CleanupReply:
+    """Delete stored files that no dataset, version or job refers to, unless they are recent."""
+    blobs, size = clean_up(service.store, service.settings.blob_grace_seconds)
+    return CleanupReply(blobs=blobs, bytes=size)

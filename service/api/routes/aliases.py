@@ -1,0 +1,55 @@
+"""Promoting, rolling back, and the gate."""
+
+from fastapi import APIRouter
+from fastapi.concurrency import run_in_threadpool
+
+from dlmsvdd.replies import AliasReply, GateReply, MoveReply, PageReply
+from service.api.deps import DEFAULT_PAGE, Caller, Limit, Offset, Service
+from service.api.limits import MAX_JSON_BODY
+from service.api.promotion import check_promotion
+from service.api.schemas import AliasName, AliasRequest, GateRequest
+
+router = APIRouter(prefix="/v1/models/{name}", tags=["aliases"], max_body_size=MAX_JSON_BODY)
+
+
+@router.put("/aliases/{alias}")
+async def set_alias(service: Service, key: Caller, name: str, alias: AliasName, body: AliasRequest) -> AliasReply:
+    """Point an alias at a version, if that loads and passes any gate. A bare name means the alias `production`."""
+    model = await run_in_threadpool(service.store.registry.get, name)
+    version = await run_in_threadpool(service.store.registry.version, name, body.version)
+    await check_promotion(service, model, alias, version)
+    await run_in_threadpool(service.store.aliases.set, model, alias, body.version, key)
+    service.models.note(f"{name}@{alias}", version)
+    return AliasReply(model=name, alias=alias, version=body.version)
+
+
+@router.post("/aliases/{alias}/rollback")
+async def roll_back(service: Service, key: Caller, name: str, alias: str) -> AliasReply:
+    """Return to the version before the last move; again for the one before that. The gate does not apply."""
+    model = await run_in_threadpool(service.store.registry.get, name)
+    version, _ = await service.models.load(await run_in_threadpool(service.store.aliases.rollback_target, model, alias))
+    number = await run_in_threadpool(service.store.aliases.rollback, model, alias, key)
+    service.models.note(f"{name}@{alias}", version)
+    return AliasReply(model=name, alias=alias, version=number)
+
+
+@router.delete("/aliases/{alias}", status_code=204)
+def delete_alias(service: Service, key: Caller, name: str, alias: str) -> None:
+    service.store.aliases.delete(name, alias, key)
+
+
+@router.get("/history")
+def alias_history(service: Service, name: str, limit: Limit = DEFAULT_PAGE, offset: Offset = 0) -> PageReply[MoveReply]:
+    """Each move of an alias and the key that made it, newest first."""
+    return PageReply[MoveReply].model_validate(service.store.aliases.history(name, limit, offset))
+
+
+@router.put("/gate")
+def set_gate(service: Service, name: str, body: GateRequest) -> GateReply:
+    """From now on, refuse to move `production` to a version whose AUROC on this snapshot is lower."""
+    return GateReply.model_validate(service.store.aliases.set_gate(name, body.dataset, body.snapshot, body.tolerance))
+
+
+@router.delete("/gate", status_code=204)
+def delete_gate(service: Service, name: str) -> None:
+    service.store.aliases.delete_gate(name)

@@ -1,0 +1,89 @@
+"""The Open Inference Protocol, version 2."""
+
+from importlib.metadata import version as release
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from dlmsvdd.errors import DataError
+from service.api.bodies import BINARY, RAW_BODY, spooled
+from service.api.deps import Service
+from service.api.limits import MAX_INFER_BODY, MAX_PAGE
+from service.api.routes.health import readiness
+from service.api.schemas import ScoreOptions
+from service.api.tensors import JSON_LENGTH, OUTPUTS, read_request, write_reply
+
+router = APIRouter(prefix="/v2", tags=["open inference protocol"], max_body_size=MAX_INFER_BODY)
+
+JsonLength = Annotated[int | None, Header(alias=JSON_LENGTH, ge=0, le=MAX_INFER_BODY)]
+_INFER: dict[str, Any] = {
+    "openapi_extra": RAW_BODY,
+    "responses": {200: {"content": {"application/octet-stream": {"schema": BINARY}}}},
+}
+
+
+@router.get("")
+async def server_metadata() -> dict[str, Any]:
+    return {"name": "dlmsvdd", "version": release("dlmsvdd"), "extensions": ["binary_tensor_data"]}
+
+
+@router.get("/health/live")
+async def server_live() -> dict[str, bool]:
+    return {"live": True}
+
+
+@router.get("/health/ready")
+async def server_ready(service: Service) -> dict[str, bool]:
+    await readiness(service)
+    return {"ready": True}
+
+
+@router.get("/models/{ref}")
+def model_metadata(service: Service, ref: str) -> dict[str, Any]:
+    name = service.store.registry.resolve(ref).model
+    return {
+        "name": name,
+        "versions": [str(each.version) for each in service.store.registry.versions(name, MAX_PAGE, 0).items],
+        "platform": "dlmsvdd",
+        "inputs": [{"name": "image", "datatype": "BYTES", "shape": [-1]}],
+        "outputs": [{"name": output, "datatype": kind, "shape": [-1]} for output, kind in OUTPUTS.items()],
+    }
+
+
+@router.get("/models/{ref}/ready")
+async def model_ready(service: Service, ref: str) -> dict[str, Any]:
+    """Loads the version, so a first request need not wait."""
+    return {"name": (await service.models.serve(ref))[0].model, "ready": True}
+
+
+@router.post("/models/{ref}/infer", **_INFER)
+async def infer(service: Service, ref: str, request: Request, json_length: JsonLength = None) -> Response:
+    """The input `image` is BYTES [n] of image files, or UINT8 [n, height, width, channels]."""
+    if request.headers.get("content-encoding", "identity") != "identity":
+        raise DataError("a compressed request is not accepted")
+    loaded = await service.models.serve(ref)
+    async with spooled(request, "send an inference request") as file:
+        asked, images = await run_in_threadpool(lambda: read_request(file.read(), json_length))
+    results = await service.scorer.score(loaded, [("image", image) for image in images], ScoreOptions())
+    body, length = write_reply(asked, results, {"model_name": loaded[0].model, "model_version": str(loaded[0].version)})
+    if length is None:
+        return Response(body, media_type="application/json")
+    return Response(body, media_type="application/octet-stream", headers={JSON_LENGTH: str(length)})
+
+
+@router.get("/models/{name}/versions/{version}")
+def version_metadata(service: Service, name: str, version: str) -> dict[str, Any]:
+    return model_metadata(service, f"{name}@{version}")
+
+
+@router.get("/models/{name}/versions/{version}/ready")
+async def version_ready(service: Service, name: str, version: str) -> dict[str, Any]:
+    return await model_ready(service, f"{name}@{version}")
+
+
+@router.post("/models/{name}/versions/{version}/infer", **_INFER)
+async def version_infer(
+    service: Service, name: str, version: str, request: Request, json_length: JsonLength = None
+) -> Response:
+    return await infer(service, f"{name}@{version}", request, json_length)

@@ -1,0 +1,41 @@
+"""`dlmsvdd datasets`."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from service.cli.options import AllNormal, Data, Normal
+from service.cli.remote.group import Id, connect, new_group, show
+
+app = new_group("Upload and manage a service's datasets.")
+
+
+@app.command()
+def upload(
+    context: typer.Context,
+    data: Data,
+    to: Annotated[str | None, typer.Option(metavar="ID", help="Add to this dataset, as its next snapshot.")] = None,
+    split: Annotated[Literal["train", "test"], typer.Option(help="Of an MVTec-style root.")] = "train",
+    normal: Normal = None,
+    all_normal: AllNormal = False,
+) -> None:
+    """Store images as a new dataset, or add them to one."""
+    show(connect(context).upload(data, to=to, split=split, normal=normal or (), all_normal=all_normal))
+
+
+@app.command("list")
+def list_datasets(context: typer.Context) -> None:
+    """Newest first."""
+    show(connect(context).datasets())
+
+
+@app.command("show")
+def show_dataset(context: typer.Context, id: Id) -> None:
+    """Its counts, and the files that were skipped."""
+    show(connect(context).dataset(id))
+
+
+@app.command()
+def delete(context: typer.Context, id: Id) -> None:
+    """Delete a dataset. Models trained on it stay."""
+    connect(context).delete_dataset(id)

@@ -1,0 +1,21 @@
+"""Holds an attempt's process in a phase for as long as a file of that name exists, so that tests need not race it."""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+if "workers.attempt" in sys.orig_argv:
+    from workers import work
+
+    train = work.train
+
+    def held_train(task, progress, send):
+        def report_and_hold(phase, done, total):
+            progress(phase, done, total)
+            while Path(os.environ["HOLD_FOLDER"], phase).exists():
+                time.sleep(0.05)
+
+        return train(task, report_and_hold, send)
+
+    work.train = held_train

@@ -1,0 +1,89 @@
+"""`dlmsvdd worker`: a Celery worker that runs one job at a time, and the reconciler beside it."""
+
+import logging
+import os
+import socket
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from celery import signals
+
+from dlmsvdd.store import Store
+from dlmsvdd.store.errors import StoreError
+from workers.broker import WAKE, Waker, celery_app, queue_name
+from workers.claim import claim_and_run, reconcile, sweep_scratch
+
+log = logging.getLogger(__name__)
+
+
+def run_worker(store: Store, broker_url: str, queues: Sequence[str], lease_seconds: float, alive: Path | None) -> int:
+    """Until SIGTERM or Ctrl-C, which puts a running job back. `alive` is touched whenever the database answers."""
+    stop, busy, waker = threading.Event(), threading.Lock(), Waker(broker_url)
+    app = celery_app(
+        broker_url,
+        # Messages are acknowledged before they are acted on, so a long job is never delivered twice over.
+        task_acks_late=False,
+        worker_disable_prefetch=True,
+        worker_prefetch_multiplier=1,
+        worker_enable_remote_control=False,
+        worker_cancel_long_running_tasks_on_connection_loss=False,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        broker_transport_options={"socket_timeout": 5, "socket_connect_timeout": 5},
+    )
+
+    def run_waiting_jobs() -> None:
+        with busy:
+            try:
+                while not stop.is_set() and claim_and_run(store, lease_seconds=lease_seconds, stop=stop, queues=queues):
+                    pass
+            except StoreError as error:
+                log.warning("%s", error)
+
+    def keep_reconciling() -> None:
+        while not stop.is_set():
+            try:
+                for queue in reconcile(store).intersection(() if busy.locked() else queues):
+                    waker.wake(queue)
+                with suppress(OSError):
+                    if alive is not None:
+                        alive.touch()
+            except Exception as error:  # this thread must outlive any outage
+                log.warning("could not reconcile: %s", error)
+            stop.wait(lease_seconds / 3)
+
+    def on_shutdown(**_: Any) -> None:
+        stop.set()
+
+    app.task(name=WAKE)(run_waiting_jobs)
+    signals.worker_shutting_down.connect(on_shutdown)
+    signals.setup_logging.connect(_keep_our_logging)
+    sweep_scratch(store)
+    threading.Thread(target=keep_reconciling, name="reconciler", daemon=True).start()
+    # Threads, since each attempt has a process of its own already.
+    worker = app.Worker(
+        hostname=f"dlmsvdd-{os.getpid()}@{socket.gethostname()}",
+        queues=[queue_name(queue) for queue in queues],
+        pool="threads",
+        concurrency=1,
+        quiet=True,
+        redirect_stdouts=False,
+        without_gossip=True,
+        without_mingle=True,
+        without_heartbeat=True,
+    )
+    log.info("worker started on the queues %s", ", ".join(queues))
+    try:
+        worker.start()
+    finally:
+        stop.set()
+        with busy:
+            log.info("worker stopped")
+    return int(worker.exitcode or 0)
+
+
+def _keep_our_logging(**_: Any) -> None:
+    """Celery leaves logging alone once its signal has a receiver."""
