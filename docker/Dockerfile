@@ -1,0 +1,34 @@
+# Targets: cpu (the default) and gpu. Build from the repository root.
+FROM python:3.11-slim-bookworm AS builder
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PATH=/opt/venv/bin:$PATH
+RUN python -m venv /opt/venv
+WORKDIR /source
+
+FROM builder AS build-gpu
+RUN pip install torch==2.14.1 torchvision==0.29.1
+COPY . .
+# hadolint ignore=DL3013
+RUN pip install ".[transformers,faiss-gpu]"
+
+FROM builder AS build-cpu
+# PyPI's torch brings several GB of CUDA libraries.
+RUN pip install --index-url https://download.pytorch.org/whl/cpu torch==2.14.1 torchvision==0.29.1
+COPY . .
+# hadolint ignore=DL3013
+RUN pip install ".[transformers]"
+
+FROM python:3.11-slim-bookworm AS runtime
+ENV PATH=/opt/venv/bin:$PATH PYTHONUNBUFFERED=1
+# A new named volume takes its owner from the folder that it is mounted on.
+RUN useradd --uid 10001 --create-home dlmsvdd && install -d -o dlmsvdd -g dlmsvdd /data /weights
+USER 10001
+WORKDIR /home/dlmsvdd
+EXPOSE 8000
+ENTRYPOINT ["dlmsvdd"]
+CMD ["--help"]
+
+FROM runtime AS gpu
+COPY --from=build-gpu /opt/venv /opt/venv
+
+FROM runtime AS cpu
+COPY --from=build-cpu /opt/venv /opt/venv
