@@ -23,7 +23,7 @@ x-environment: &environment
   DLMSVDD_HOME: /data
   DLMSVDD_DATABASE_URL: postgresql://dlmsvdd:${POSTGRES_PASSWORD:?set it in .env}@postgres:5432/dlmsvdd
   DLMSVDD_BROKER_URL: redis://:${REDIS_PASSWORD:?set it in .env}@redis:6379/0
-  DLMSVDD_LOG_FORMAT: json
+  DLMSVDD_LOG_FORMAT: ${DLMSVDD_LOG_FORMAT:-json}
   HF_HOME: /weights
 
 x-after-migrating: &after-migrating

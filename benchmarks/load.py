@@ -26,7 +26,14 @@ from dlmsvdd import Client
 def server(folder: Path, max_pending: int) -> Iterator[str]:
     """`dlmsvdd serve` in a process of its own, and its URL."""
     log = folder / "log"
-    command = [Path(sys.executable).with_name("dlmsvdd"), "serve", "--home", folder / "home", "--port", "0"]
+    command: list[Path | str] = [
+        Path(sys.executable).with_name("dlmsvdd"),
+        "serve",
+        "--home",
+        folder / "home",
+        "--port",
+        "0",
+    ]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("DLMSVDD_")}
     with log.open("wb") as stream:
         process = subprocess.Popen(command, stderr=stream, env=environment | {"DLMSVDD_MAX_PENDING": str(max_pending)})

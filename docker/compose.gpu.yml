@@ -1,4 +1,4 @@
-# docker compose -f docker-compose.yml -f docker/compose.gpu.yml up --build
+# To use it, add to .env: COMPOSE_FILE=docker-compose.yml:docker/compose.gpu.yml
 # Needs the NVIDIA Container Toolkit. Workers then take both queues.
 services:
   worker:

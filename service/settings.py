@@ -33,6 +33,7 @@ class Settings(BaseSettings):
 
     cached_models: int = Field(default=4, ge=1)
     max_pending: int = Field(default=64, ge=1)
+    upload_idle_seconds: float = Field(default=30, gt=0)
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
 
     lease_seconds: float = Field(default=15, ge=1, le=3600)
@@ -54,8 +55,11 @@ class Settings(BaseSettings):
     @field_validator("broker_url")
     @classmethod
     def _redis_with_a_database(cls, url: SecretStr | None, given: ValidationInfo) -> SecretStr | None:
-        if url is not None and not url.get_secret_value().startswith(("redis://", "rediss://")):
-            raise ValueError("it must start with redis:// or rediss://")
+        # A URL that parses wrongly would put a part of its password into error messages.
+        if url is not None and not re.fullmatch(
+            r"rediss?://([^/?#@]*@)?[^/?#@]+(/\d*)?(\?[^@]*)?", url.get_secret_value()
+        ):
+            raise ValueError("it must be redis://:PASSWORD@HOST:PORT/NUMBER or rediss://..., percent-encoded")
         if url is not None and given.data.get("database_url") is None:
             raise ValueError("workers need PostgreSQL too, so set DLMSVDD_DATABASE_URL")
         return url

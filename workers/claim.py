@@ -47,11 +47,12 @@ def claim_and_run(
     return True
 
 
-def reconcile(store: Store) -> set[str]:
+def reconcile(store: Store, *, expire: bool = True) -> set[str]:
     """Finish what dead processes left undone. Returns the queues in which jobs wait."""
-    waiting = store.leases.expire()
+    if expire:
+        store.leases.expire()
     store.jobs.settle()
-    return waiting
+    return store.leases.waiting()
 
 
 def sweep_scratch(store: Store) -> None:
@@ -69,7 +70,7 @@ def _folder(store: Store, job_id: str, attempt: int) -> Path:
 class _Attempt:
     def __init__(self, store: Store, job: Job, lease_seconds: float, stop: threading.Event) -> None:
         self.store, self.job, self.lease_seconds, self.stop = store, job, lease_seconds, stop
-        self.checkpoint = job.checkpoint
+        self.checkpoint = self.newest_checkpoint = job.checkpoint  # the first is the one that the database has
 
     def run(self) -> Outcome | None:
         """Keep the lease and pass on messages until the process has an outcome, or None if told to stop."""
@@ -94,6 +95,7 @@ class _Attempt:
                     if time.monotonic() >= heartbeat_due:
                         heartbeat_due = time.monotonic() + min(HEARTBEAT_SECONDS, self.lease_seconds / 4)
                         self.store.leases.renew(job, self.lease_seconds)
+                        self._store_checkpoint()
                 except StoreError as error:
                     # The work goes on: if the job is taken over meanwhile, the fence refuses the next write.
                     log.warning("job %s: %s", job.id, error)
@@ -101,13 +103,13 @@ class _Attempt:
 
     def record(self, outcome: Outcome | None) -> None:
         """Wait out a database that is down, since the work would otherwise be done again."""
-        # On a full disk, this is what makes room for the write.
-        shutil.rmtree(_folder(self.store, self.job.id, self.job.attempt), ignore_errors=True)
         while True:
             try:
                 return self._write(outcome)
             except StoreError as error:
                 log.warning("job %s: %s", self.job.id, error)
+                # On a full disk, this is what makes room for the write.
+                shutil.rmtree(_folder(self.store, self.job.id, self.job.attempt), ignore_errors=True)
                 if self.stop.wait(RETRY_SECONDS):
                     raise
 
@@ -132,8 +134,13 @@ class _Attempt:
             case Logged(line=line):
                 self._note(line)
             case Checkpointed(digest=digest):
-                self.store.leases.checkpoint(self.job, digest)
-                self._replace_checkpoint(digest)
+                self.newest_checkpoint = digest
+                self._store_checkpoint()
+
+    def _store_checkpoint(self) -> None:
+        if self.newest_checkpoint not in (None, self.checkpoint):
+            self.store.leases.checkpoint(self.job, self.newest_checkpoint or "")
+            self._replace_checkpoint(self.newest_checkpoint)
 
     def _write(self, outcome: Outcome | None) -> None:
         job, leases = self.job, self.store.leases

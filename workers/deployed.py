@@ -4,6 +4,7 @@ import logging
 import os
 import socket
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -44,15 +45,19 @@ def run_worker(store: Store, broker_url: str, queues: Sequence[str], lease_secon
                 log.warning("%s", error)
 
     def keep_reconciling() -> None:
+        # Every lease lapses during an outage of the database, so holders get time to renew once it is back.
+        patient_until = time.monotonic() + lease_seconds
         while not stop.is_set():
             try:
-                for queue in reconcile(store).intersection(() if busy.locked() else queues):
+                waiting = reconcile(store, expire=time.monotonic() > patient_until)
+                for queue in waiting.intersection(() if busy.locked() else queues):
                     waker.wake(queue)
-                with suppress(OSError):
-                    if alive is not None:
+                if alive is not None:
+                    with suppress(OSError):
                         alive.touch()
             except Exception as error:  # this thread must outlive any outage
                 log.warning("could not reconcile: %s", error)
+                patient_until = time.monotonic() + lease_seconds
             stop.wait(lease_seconds / 3)
 
     def on_shutdown(**_: Any) -> None:

@@ -2,11 +2,15 @@
 
 import hashlib
 import io
+import os
 import re
+import secrets
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
+from typing import IO
 
 import obstore
 from obstore.exceptions import BaseError
@@ -14,19 +18,27 @@ from obstore.store import ObjectStore
 
 from dlmsvdd.store.errors import DamagedError, StoreError
 
+_PARTIAL = ".partial-"
 _KEY = re.compile(r"([0-9a-f]{2})/(\1[0-9a-f]{62})")
 
 
 class Blobs:
-    def __init__(self, objects: ObjectStore) -> None:
-        self._objects = objects
+    def __init__(self, objects: ObjectStore, folder: Path | None = None) -> None:
+        """`folder` is where `objects` keeps its files, if that is on a disk."""
+        self._objects, self._folder = objects, folder
 
     def put(self, source: Path | bytes) -> str:
         """Store a file and return its digest. The write is atomic, mends a damaged copy, and renews the blob's age."""
-        with _failing("a file could not be stored"):
-            with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()
-            obstore.put(self._objects, _key(digest), source)
+        with (
+            _failing("a file could not be stored"),
+            io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file,
+        ):
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+            if self._folder is None:
+                obstore.put(self._objects, _key(digest), source)
+            else:
+                file.seek(0)
+                _write_durably(file, self._folder / _key(digest))
         return digest
 
     def put_folder(self, folder: Path) -> dict[str, str]:
@@ -64,6 +76,13 @@ class Blobs:
             matches = (_KEY.fullmatch(entry["path"]) for entry in entries if entry["last_modified"] < moment)
             return {match[2] for match in matches if match}
 
+    def drop_partial_writes(self, before: datetime) -> None:
+        """Those of processes that were killed."""
+        for file in self._folder.glob(f"??/{_PARTIAL}*") if self._folder else ():
+            with suppress(OSError):
+                if file.stat().st_mtime < before.timestamp():
+                    file.unlink()
+
     def delete(self, digest: str, unless_written_since: datetime | None = None) -> int:
         """Returns the bytes freed."""
         with _failing("a stored file could not be deleted"), suppress(FileNotFoundError):
@@ -72,6 +91,26 @@ class Blobs:
                 obstore.delete(self._objects, _key(digest))
                 return entry["size"]
         return 0
+
+
+def _write_durably(source: IO[bytes], target: Path) -> None:
+    """obstore does not sync, so after a power cut a committed row could name an empty file."""
+    target.parent.mkdir(exist_ok=True)
+    partial = target.with_name(_PARTIAL + secrets.token_hex(8))
+    try:
+        with partial.open("wb") as file:
+            shutil.copyfileobj(source, file)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+    with suppress(OSError):  # not every file system can sync a folder
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 def _key(digest: str) -> str:

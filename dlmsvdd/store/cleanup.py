@@ -14,6 +14,7 @@ def clean_up(store: Store, grace_seconds: float) -> tuple[int, int]:
     A blob is written before the row that names it, so one younger than `grace_seconds` is spared.
     """
     moment = datetime.now(UTC) - timedelta(seconds=grace_seconds)
+    store.blobs.drop_partial_writes(moment)
     unused = store.blobs.written_before(moment)
     with store.database.read() as connection:
         for column in samples.c.image, samples.c.mask, jobs.c.checkpoint, jobs.c.output:

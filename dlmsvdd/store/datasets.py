@@ -1,7 +1,7 @@
 """Labelled images, stored by content. A dataset only grows, so its id and a snapshot number pin what a job reads."""
 
 import os
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 
 from sqlalchemy import Connection, delete, func, insert, select, update
@@ -86,14 +86,14 @@ class Datasets:
                 connection.execute(insert(datasets).values(id=(to := new_id()), created_at=Now(), **empty))
             before = find_dataset(connection, to, lock=True)
             held = _samples(connection, to, before.snapshot)
-            known = set(held)
-            new = [sample for sample in stored if sample not in known]
-            if not new:  # the same upload again
-                return before
+            new, clashing = _not_held(stored, held)
+            notes = [{"file": storable(s.file), "reason": storable(s.reason)} for s in skipped + clashing]
+            notes = before.skipped + [note for note in notes if note not in before.skipped]
+            if not new:
+                return replace(before, skipped=notes)
             snapshot, normal = before.snapshot + 1, sum(sample.kind is None for sample in held + new)
             rows = [{"position": position, **asdict(sample)} for position, sample in enumerate(new, len(held))]
             connection.execute(insert(samples).values(dataset=to, snapshot=snapshot), rows)
-            notes = before.skipped + [{"file": storable(s.file), "reason": storable(s.reason)} for s in skipped]
             connection.execute(
                 update(datasets)
                 .where(datasets.c.id == to)
@@ -188,6 +188,18 @@ def _samples(
     return [
         StoredSample(*row) for row in connection.execute(query.where(samples.c.position >= (first or 0)).limit(size))
     ]
+
+
+def _not_held(given: list[StoredSample], held: list[StoredSample]) -> tuple[list[StoredSample], list[Skipped]]:
+    """The samples that are new, and those left out because their file is held under another label."""
+    known, kinds = set(held), {sample.image: sample.kind for sample in held}
+    new, clashing = [], []
+    for sample in given:
+        if (kind := kinds.get(sample.image, sample.kind)) != sample.kind:
+            clashing.append(Skipped(sample.name, f"the dataset holds this file already, as {kind or 'normal'}"))
+        elif sample not in known:
+            new.append(sample)
+    return new, clashing
 
 
 def _file(source: ImageSource) -> Path | bytes:

@@ -16,7 +16,7 @@ from dlmsvdd.store.schema import job_logs, jobs
 
 _QUEUED: dict[str, Any] = {"state": "queued", "lease_expires_at": None, "progress": None}
 _EXPIRED = (jobs.c.state == "running") & (jobs.c.lease_expires_at < Now())
-_CLAIMABLE = ((jobs.c.state == "queued") | _EXPIRED) & (jobs.c.attempts_left > 0) & (jobs.c.kind != "score")
+_CLAIMABLE = (jobs.c.state == "queued") & (jobs.c.kind != "score")
 
 
 class LeaseLostError(Exception):
@@ -28,7 +28,7 @@ class Leases:
         self._database = database
 
     def claim(self, seconds: float, queues: Collection[str] = ("cpu", "gpu")) -> Job | None:
-        """Take the oldest job that is queued or whose lease has run out."""
+        """Take the oldest job that is queued."""
         oldest = (
             select(jobs.c.id)
             .where(_CLAIMABLE, jobs.c.queue.in_(queues))
@@ -51,8 +51,8 @@ class Leases:
             )
         return claimed[0] if claimed else None
 
-    def expire(self) -> set[str]:
-        """Queue again the jobs whose workers have gone silent, or fail them. Returns the queues in which jobs wait."""
+    def expire(self) -> None:
+        """Queue again the jobs whose workers have gone silent, or fail them."""
         with self._database.read() as connection:
             lapsed = connection.scalars(select(jobs.c.id).where(_EXPIRED)).all()
         for job_id in lapsed:
@@ -62,6 +62,9 @@ class Leases:
                 change(
                     connection, this, "state", **ended("failed"), error=f"the last attempt allowed was lost: {error}"
                 )
+
+    def waiting(self) -> set[str]:
+        """The queues in which jobs wait."""
         with self._database.read() as connection:
             return set(connection.scalars(select(jobs.c.queue).where(_CLAIMABLE).distinct()))
 

@@ -39,7 +39,7 @@ class Location:
             raise StoreError("DLMSVDD_BLOB_URL must be s3://BUCKET or s3://BUCKET/PREFIX")
         try:
             if self.blob_url is None:
-                return Blobs(LocalStore(self.home / "blobs", mkdir=True))
+                return Blobs(LocalStore(self.home / "blobs", mkdir=True), self.home / "blobs")
             return Blobs(S3Store.from_url(self.blob_url, retry_config={"retry_timeout": timedelta(seconds=15)}))
         except (BaseError, OSError) as error:
             raise StoreError(f"cannot open the blob store: {str(error).partition(chr(10))[0]}") from error
@@ -51,6 +51,8 @@ class Location:
             url = make_url(given)
         except (ArgumentError, ValueError):
             url = None
-        if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
-            raise StoreError("DLMSVDD_DATABASE_URL must be postgresql://USER:PASSWORD@HOST:PORT/DATABASE")
+        if url is None or url.get_backend_name() not in ("postgresql", "postgres") or "@" in (url.host or ""):
+            raise StoreError(
+                "DLMSVDD_DATABASE_URL must be postgresql://USER:PASSWORD@HOST:PORT/DATABASE, percent-encoded"
+            )
         return url.set(drivername="postgresql+psycopg")

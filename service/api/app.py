@@ -53,7 +53,9 @@ def create_app(settings: Settings, store: Store, stopping: threading.Event) -> F
     answer_errors_with_problems(app)
     # The last one added is the first to see a request.
     app.add_middleware(StateBodyLimit)
-    app.add_middleware(LimitPending, most=settings.max_pending, metrics=metrics)
+    app.add_middleware(
+        LimitPending, most=settings.max_pending, idle_seconds=settings.upload_idle_seconds, metrics=metrics
+    )
     app.add_middleware(Authenticate, keyring=keyring)
     app.add_middleware(ObserveRequests, metrics=metrics)
     return app

@@ -11,7 +11,7 @@ import anyio
 
 from dlmsvdd.errors import ModelError
 from dlmsvdd.store import Store
-from dlmsvdd.store.errors import DamagedError, NotFoundError, StoreError
+from dlmsvdd.store.errors import NotFoundError, StoreError
 from dlmsvdd.store.registry import Version
 from service.api.lookups import Lookups
 from service.api.metrics import Metrics
@@ -88,14 +88,18 @@ class Models:
             raise
 
     def _fetch(self, version: Version) -> "Detector":
-        with tempfile.TemporaryDirectory(prefix="dlmsvdd-", ignore_cleanup_errors=True) as folder:
-            try:
+        try:
+            with tempfile.TemporaryDirectory(prefix="dlmsvdd-", ignore_cleanup_errors=True) as folder:
                 self._store.blobs.fetch_folder(version.files, Path(folder))
                 return self.open(Path(folder))
-            except (DamagedError, ModelError) as error:
-                raise ModelError(
-                    f"{_name(version)} cannot be loaded: {error}. Use another version, or train it again"
-                ) from None
+        except StoreError:
+            raise
+        except (OSError, MemoryError) as error:  # the server's fault, and not the version's
+            raise StoreError(f"{_name(version)} could not be loaded: {error!r}") from error
+        except Exception as error:
+            raise ModelError(
+                f"{_name(version)} cannot be loaded: {error}. Use another version, or train it again"
+            ) from error
 
 
 def _name(version: Version) -> str:

@@ -1,6 +1,8 @@
 """A bound on the scoring requests in hand. One more is refused before its body is read."""
 
-from starlette.types import ASGIApp, Receive, Scope, Send
+import anyio
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from service.api.auth import SCORING
 from service.api.metrics import Metrics
@@ -8,8 +10,9 @@ from service.api.problems import problem
 
 
 class LimitPending:
-    def __init__(self, app: ASGIApp, most: int, metrics: Metrics) -> None:
+    def __init__(self, app: ASGIApp, most: int, idle_seconds: float, metrics: Metrics) -> None:
         self._app, self._most, self._pending = app, most, 0
+        self._idle_seconds = idle_seconds
         metrics.pending.set_function(lambda: self._pending)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -21,6 +24,20 @@ class LimitPending:
             )
         self._pending += 1
         try:
-            await self._app(scope, receive, send)
+            await self._app(scope, self._impatient(receive), send)
         finally:
             self._pending -= 1
+
+    def _impatient(self, receive: Receive) -> Receive:
+        """A camera that is unplugged in the middle of an upload would otherwise keep its place for ever."""
+        patience: float | None = self._idle_seconds
+
+        async def receive_in_time() -> Message:
+            nonlocal patience
+            with anyio.move_on_after(patience):
+                message = await receive()
+                patience = patience if message.get("more_body") else None
+                return message
+            raise HTTPException(408, f"no more of the body came for {patience:g} seconds", {"Connection": "close"})
+
+        return receive_in_time

@@ -73,10 +73,6 @@ def answer_errors_with_problems(app: FastAPI) -> None:
     async def out_of_resources(request: Request, error: OSError) -> Response:
         return problem(503, f"the server could not read or write a file: {error.strerror or error}")
 
-    @app.exception_handler(Exception)
-    async def broken(request: Request, error: Exception) -> Response:
-        return problem(500, f"the service met an unexpected {type(error).__name__}; its log has the traceback")
-
 
 def _describe(fault: Mapping[str, Any]) -> str:
     if fault["type"] == "json_invalid":

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import anyio
 
+from dlmsvdd.errors import ModelError
 from dlmsvdd.store.aliases import Gate
 from dlmsvdd.store.errors import ConflictError
 from dlmsvdd.store.registry import DEFAULT_ALIAS, Model, Version
@@ -20,9 +21,13 @@ async def check_promotion(service: Parts, model: Model, alias: str, version: Ver
         return
     if (gate := await anyio.to_thread.run_sync(store.aliases.gate, model.name)) is None:
         return
-    serving = await service.models.load(
-        await anyio.to_thread.run_sync(store.registry.version, model.name, current or 0)
-    )
+    incumbent = await anyio.to_thread.run_sync(store.registry.version, model.name, current or 0)
+    try:
+        serving = await service.models.load(incumbent)
+    except ModelError:
+        raise ConflictError(
+            f"the gate cannot compare with version {current}, which does not load; roll back, or remove the gate"
+        ) from None
     new, old = await anyio.to_thread.run_sync(_areas, service, gate, [candidate, serving])
     if new < old - gate.tolerance:
         raise ConflictError(

@@ -11,6 +11,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from service.api.metrics import Metrics
+from service.api.problems import problem
 from service.logs import request_id
 
 log = logging.getLogger("service.requests")
@@ -28,16 +29,25 @@ class ObserveRequests:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
         given, start = Headers(scope=scope).get("x-request-id", ""), time.perf_counter()
-        # Left set, for the handler of an unexpected error. Each request has a context of its own.
+        started = False
         request_id.set(name := given if _ID.fullmatch(given) else secrets.token_hex(8))
 
         async def observe_and_send(message: Message) -> None:
+            nonlocal started
             if message["type"] == "http.response.start":
+                started = True
                 MutableHeaders(scope=message)["X-Request-ID"] = name
                 self._observe(scope, message["status"], time.perf_counter() - start)
             await send(message)
 
-        await self.app(scope, receive, observe_and_send)
+        try:
+            await self.app(scope, receive, observe_and_send)
+        except Exception as error:  # answered here, so that it too has an id and is counted
+            if started:
+                raise
+            log.exception("unexpected error")
+            detail = f"the service met an unexpected {type(error).__name__}; its log has the traceback"
+            await problem(500, detail)(scope, receive, observe_and_send)
 
     def _observe(self, scope: Scope, status: int, seconds: float) -> None:
         method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "other"

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -95,7 +96,7 @@ def test_redis_restarts_empty_and_then_delivers_duplicates(cluster, submit):
     assert cluster.ends_once(job).attempt == 1
 
 
-def test_postgresql_is_down_when_the_job_finishes(cluster, submit):
+def test_postgresql_is_down_past_the_lease_when_the_job_finishes(cluster, submit):
     (worker,) = cluster.only_workers(1)
     with cluster.holding("saving"):
         job = submit()
@@ -107,9 +108,10 @@ def test_postgresql_is_down_when_the_job_finishes(cluster, submit):
         with pytest.raises(ServiceError, match="the database failed") as refusal:
             submit()
         assert refusal.value.status == 503
+        time.sleep(cluster.settings["lease_seconds"])
     finally:
         cluster.postgres.start()
-    cluster.ends_once(job)
+    assert cluster.ends_once(job).attempt == 1
 
 
 def test_the_disk_fills_during_the_save(cluster, submit):

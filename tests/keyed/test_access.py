@@ -89,6 +89,7 @@ def test_a_key_is_stored_hashed_and_stops_working_when_revoked(tmp_path):
     [
         ({"admin_key": "hunter2"}, "32 to 200 random"),
         ({"admin_key": "changeme-0123456789abcdef-hunter2"}, "32 to 200 random"),
+        ({"broker_url": "redis://:hunter2/x@127.0.0.1:1"}, "percent-encoded"),
         ({"broker_url": "redis://:hunter2@127.0.0.1:1"}, "DLMSVDD_DATABASE_URL"),
     ],
 )
@@ -112,15 +113,15 @@ def test_a_job_reads_files_only_under_the_root_and_backbones_only_from_the_list(
             server.client.train("m", dataset, config)
 
 
-def test_a_full_queue_answers_429_and_recovers(server):
+def test_a_full_queue_answers_429_until_stalled_uploads_are_dropped(server):
     def score():
         return server.http.post("/v1/models/plates/score", content=encoded(plate(0)))
 
     with ExitStack() as stack:
-        for _ in range(4):
-            stack.enter_context(closing(begin(server, "/v1/models/plates/score", 100)))
+        stalled = [stack.enter_context(closing(begin(server, "/v1/models/plates/score", 100))) for _ in range(4)]
         wait_for(lambda: "dlmsvdd_scoring_pending 4" in server.http.get("/metrics").text)
         assert "in hand" in detail(refused := score(), 429) and refused.headers["retry-after"] == "1"
+        assert [connection.getresponse().status for connection in stalled] == [408] * 4
     wait_for(lambda: score().status_code == 200)
 
 

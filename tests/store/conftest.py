@@ -26,9 +26,15 @@ def write(folder, name, content):
     return folder / name
 
 
-def expire_leases(store):
+def lapse_leases(store):
     with store.database.write() as connection:
         connection.execute(update(jobs).values(lease_expires_at=jobs.c.lease_expires_at - 2 * LONG))
+
+
+def expire_leases(store):
+    lapse_leases(store)
+    store.leases.expire()
+    return store.leases.waiting()
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -38,13 +38,20 @@ def test_a_job_keeps_its_snapshot_while_the_dataset_grows(store):
         store.jobs.submit(Order("m", first.id, snapshot=3), attempts=1)
 
 
+def test_an_addition_says_what_it_left_out_even_if_nothing_is_new(store):
+    first = store.datasets.add(images([0]))
+    again = Dataset([*images([0]).samples, Sample(b"text", "cut.png"), *images([0], "crack").samples])
+    reply = store.datasets.add(again, to=first.id)
+    assert (reply.snapshot, [skip["file"] for skip in reply.skipped]) == (1, ["cut.png", "0.png"])
+    assert "as normal" in reply.skipped[1]["reason"]
+
+
 def test_a_queue_is_served_only_by_its_workers(store):
     store.jobs.submit(Order("m", store.datasets.add(images([0])).id, queue="gpu"), attempts=2)
     assert store.leases.claim(LONG, ["cpu"]) is None
     assert store.leases.claim(LONG, ["gpu"]) is not None
-    assert store.leases.expire() == set()
-    expire_leases(store)
-    assert store.leases.expire() == {"gpu"}
+    assert store.leases.waiting() == set()
+    assert expire_leases(store) == {"gpu"}
 
 
 def test_shards_cover_the_dataset_once_and_end_their_job_once(store, scoring):
@@ -88,6 +95,7 @@ def test_a_clean_up_deletes_only_old_blobs_that_nothing_refers_to(store, submit)
     store.leases.checkpoint(store.leases.claim(LONG), store.blobs.put(b"checkpoint"))
     (store.home / "blobs" / "notes.txt").write_text("not ours")
     store.blobs.put(b"uploaded again")
+    (next(store.home.glob("blobs/??")) / ".partial-1").write_text("cut short")
     for file in store.home.glob("blobs/**/*"):
         os.utime(file, (0, 0))
     store.blobs.put(b"uploaded again")

@@ -7,7 +7,7 @@ from sqlalchemy.exc import IntegrityError
 
 from dlmsvdd.store.errors import ConflictError, NotFoundError
 from dlmsvdd.store.leases import LeaseLostError
-from tests.store.conftest import LONG, SAVED, expire_leases
+from tests.store.conftest import LONG, SAVED, expire_leases, lapse_leases
 
 WRITES = {
     "renew": lambda leases, job: leases.renew(job, LONG),
@@ -56,8 +56,10 @@ def test_a_job_is_taken_over_only_once_its_lease_has_run_out(store, submit):
     submit()
     first = store.leases.claim(LONG)
     assert store.leases.claim(LONG) is None
-    expire_leases(store)
+    lapse_leases(store)
+    assert store.leases.claim(LONG) is None
     store.leases.renew(first, LONG)
+    store.leases.expire()
     assert store.leases.claim(LONG) is None
     expire_leases(store)
     winners = [job for job in at_once(lambda: store.leases.claim(LONG)) if job]
@@ -96,7 +98,6 @@ def test_lost_attempts_stop_at_the_cap(store, submit):
         assert store.leases.claim(LONG).attempt == attempt
         expire_leases(store)
     assert store.leases.claim(LONG) is None
-    assert store.leases.expire() == set()
     ended = store.jobs.get(job.id)
     assert (ended.state, ended.attempt) == ("failed", 2)
     assert "worker died" in ended.error
