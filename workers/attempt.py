@@ -65,6 +65,9 @@ def main() -> None:
     except Exception as error:
         traceback.print_exc()
         send(Crashed(cause=storable(f"{type(error).__name__}: {error}")))
+    # Tearing down torch can take seconds on a busy machine, and the worker would wait for it while its lease ran out.
+    sys.stderr.flush()
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -86,6 +86,8 @@ class _Attempt:
             while not self.stop.is_set():
                 message = process.receive(TICK_SECONDS)
                 if isinstance(message, Outcome):
+                    with suppress(StoreError):  # a whole lease in which to end the process and record this
+                        self.store.leases.renew(job, self.lease_seconds)
                     return message
                 if time.monotonic() > deadline:
                     return Refused(error=f"it ran past its time limit of {job.time_limit:g} seconds")

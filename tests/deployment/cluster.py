@@ -24,7 +24,7 @@ class Cluster(ExitStack):
             "database_url": postgres.new_database(),
             "broker_url": redis.url,
             "blob_url": s3.new_bucket(),
-            "lease_seconds": 4,
+            "lease_seconds": 6,
             "log_format": "json",
             "environment": s3.environment | {"PYTHONPATH": path, "HOLD_FOLDER": str(self.holds)},
             **settings,

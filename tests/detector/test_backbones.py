@@ -22,7 +22,7 @@ def check_finds_the_spot_after_loading(detector, folder):
 @pytest.mark.parametrize("settings", [{"preset": "accurate"}, {"backbone": "microsoft/resnet-50"}])
 def test_a_transformers_backbone(settings, require, tmp_path):
     require(find_spec("transformers"), "transformers")
-    check_finds_the_spot_after_loading(fit(PLATES, image_size=112, **settings), tmp_path / "model")
+    check_finds_the_spot_after_loading(fit(PLATES, image_size=196, **settings), tmp_path / "model")
 
 
 @pytest.mark.parametrize("name", ["mobilenetv3_small_050", "vit_tiny_patch16_224", "swin_tiny_patch4_window7_224"])

@@ -26,7 +26,7 @@ def wait_for(condition):
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError("the awaited condition never came true")
-        time.sleep(0.05)
+        time.sleep(0.2)
     return value
 
 
