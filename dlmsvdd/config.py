@@ -28,10 +28,15 @@ Rate = Annotated[Number, Field(gt=0, lt=1)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 Side = Annotated[Integer, Field(ge=32, le=2048)]
 Name = Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)]
-Backend = Literal["auto", "exact", "nystrom", "rff", "rpcholesky"]
+Backend = Literal["auto", "exact", "nystrom", "rpcholesky", "rff", "orf", "qmc", "sorf", "fastfood"]
 Rank = Annotated[Integer, Field(ge=2, le=8192)]
 View = Literal["image", "patch"]
 
+KERNEL_KEYS = {
+    "kernel.landmarks": ("nystrom",),
+    "kernel.residual": ("rpcholesky",),
+    "kernel.memory_mb": ("auto", "exact"),
+}
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": {},
     "accurate": {"backbone": "facebook/dinov2-small", "image_size": 280},
@@ -52,7 +57,10 @@ class Section(BaseModel):
 
 class KernelConfig(Section):
     backend: Backend = "auto"
-    rank: Rank = 512
+    rank: Rank | Auto = "auto"
+    landmarks: Literal["uniform", "kmeans"] = "uniform"
+    residual: Annotated[Number, Field(ge=0, lt=1)] = 1e-4
+    memory_mb: Annotated[Integer, Field(ge=1, le=2**22)] = 2048
 
 
 class ViewKernelConfig(Section):
@@ -140,6 +148,9 @@ class Config(Section):
             "epochs": "training.stages is 0" if self.training.stages == 0 and self.epochs != 0 else None,
             "kernel.rank": "kernel.backend is exact" if self.kernel.backend == "exact" else None,
         }
+        backends = {self.kernel.backend, self.views.image.kernel.backend, self.views.patch.kernel.backend}
+        for key, users in KERNEL_KEYS.items():
+            idle[key] = None if backends.intersection(users) else f"no backend is {' or '.join(users)}"
         if weights[1] == 0 or weights == (1, "auto"):
             keys = ("tiles", "min_defect_area", "views.patch.bank_size", "views.patch.kernel")
             idle |= dict.fromkeys(keys, "the patch view has no weight")

@@ -21,6 +21,8 @@ class BoundaryRecord(BaseModel):
     weight: float
     auroc: float | None
     backend: str
+    rank: int | None = None
+    residual: float = 0
     gamma: float
     margin_weight: float
     radius2: float

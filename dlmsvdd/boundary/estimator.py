@@ -14,7 +14,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 from torch import Tensor
 
-from dlmsvdd.boundary.fit import EXACT_POINTS, Settings, fit_boundary, seeded
+from dlmsvdd.boundary.fit import Settings, fit_boundary, seeded
 from dlmsvdd.boundary.frank_wolfe import MAX_STEPS
 from dlmsvdd.boundary.selection import NARROW, candidates, choose, usual_settings
 from dlmsvdd.calibration import calibrate
@@ -22,6 +22,7 @@ from dlmsvdd.data.splits import FOLDS, assign_folds
 from dlmsvdd.devices import resolve_device
 from dlmsvdd.errors import DataError
 from dlmsvdd.kernels import BACKENDS
+from dlmsvdd.kernels.auto import EXACT_POINTS, Kernel
 from dlmsvdd.kernels.gaussian import median_gamma
 
 NEAREST_TO_FAR = 1e-9  # the threshold stays this far under the d(x) of an infinitely distant point
@@ -44,7 +45,12 @@ class LpSVDD(OutlierMixin, BaseEstimator):
     c1, c2 : the slack costs of normal points and of anomalies. "auto" is 100 over the size of the class.
     gamma : the kernel is exp(-gamma |a - b|^2). "median" is one over the median squared distance of normal points.
         "auto" is 16 times that without anomalies; with them it is cross-validated, as is `margin_weight`.
-    backend : "exact", or a low-rank kernel of size `rank`. "auto" is exact up to 6,000 points.
+    backend : "exact", or a low-rank kernel: "nystrom", "rpcholesky", "rff", "orf", "qmc", "sorf" or "fastfood".
+        "auto" is exact up to 6,000 points, and beyond that goes by `memory_mb` and a measured residual.
+    rank : of a low-rank kernel. "auto" is 512 for a named backend. For the backend "auto" a number is a limit.
+    landmarks : Nystrom's, "uniform" or "kmeans".
+    residual : the mean of 1 - |z|^2 at which RPCholesky stops short of `rank`.
+    memory_mb : for the kernel matrix, or for the factor that "auto" chooses.
     tol, max_iter : the solver stops at this gap, or warns after this many steps.
     false_alarm_rate : the share of new normal points that `predict` should call -1.
     device : "auto", "cpu", "cuda" or "cuda:N".
@@ -54,7 +60,7 @@ class LpSVDD(OutlierMixin, BaseEstimator):
     alpha_ : (n_samples,) dual weights.
     radius2_, margin2_ : R and M. M is negative when the classes overlap.
     offset_ : the threshold on `score_samples`, set from points held out of the fit.
-    gamma_, margin_weight_, backend_ : the settings that were used.
+    gamma_, margin_weight_, backend_, rank_ : the settings that were used. The exact kernel's rank is None.
     gap_, n_iter_ : the final Frank-Wolfe gap, which bounds the objective's error, and the steps taken.
     """
 
@@ -65,7 +71,10 @@ class LpSVDD(OutlierMixin, BaseEstimator):
         "c2": [_POSITIVE, _AUTO],
         "gamma": [_POSITIVE, StrOptions({"auto", "median"})],
         "backend": [StrOptions({"auto", *BACKENDS})],
-        "rank": [Interval(Integral, 1, None, closed="left")],
+        "rank": [Interval(Integral, 1, None, closed="left"), _AUTO],
+        "landmarks": [StrOptions({"uniform", "kmeans"})],
+        "residual": [Interval(Real, 0, 1, closed="left")],
+        "memory_mb": [Interval(Integral, 1, None, closed="left")],
         "tol": [_POSITIVE],
         "max_iter": [Interval(Integral, 1, None, closed="left")],
         "false_alarm_rate": [Interval(Real, 0, 1, closed="neither")],
@@ -82,7 +91,10 @@ class LpSVDD(OutlierMixin, BaseEstimator):
         c2: float | str = "auto",
         gamma: float | str = "auto",
         backend: str = "auto",
-        rank: int = 512,
+        rank: int | str = "auto",
+        landmarks: str = Kernel.landmarks,
+        residual: float = Kernel.residual,
+        memory_mb: int = Kernel.memory_mb,
         tol: float = 1e-6,
         max_iter: int = MAX_STEPS,
         false_alarm_rate: float = 0.05,
@@ -96,6 +108,9 @@ class LpSVDD(OutlierMixin, BaseEstimator):
         self.gamma = gamma
         self.backend = backend
         self.rank = rank
+        self.landmarks = landmarks
+        self.residual = residual
+        self.memory_mb = memory_mb
         self.tol = tol
         self.max_iter = max_iter
         self.false_alarm_rate = false_alarm_rate
@@ -126,6 +141,7 @@ class LpSVDD(OutlierMixin, BaseEstimator):
         self.radius2_, self.margin2_ = boundary.radius2, boundary.margin2
         self.gap_, self.n_iter_ = boundary.gap, boundary.steps
         self.gamma_, self.margin_weight_, self.backend_ = settings.gamma, settings.nu, boundary.backend
+        self.rank_ = boundary.rank
         self.offset_ = -(self._far + threshold)
         return self
 
@@ -154,7 +170,9 @@ class LpSVDD(OutlierMixin, BaseEstimator):
     def _candidates(self, normal: Tensor, anomalies: int, seed: int) -> list[Settings]:
         c1, c2 = (None if isinstance(cost, str) else float(cost) for cost in (self.c1, self.c2))
         median = median_gamma(normal, seeded(seed))
-        base = Settings(median, 1.0, float(self.p), c1, c2, self.backend, self.rank, self.tol, self.max_iter, seed)
+        rank = None if isinstance(self.rank, str) else int(self.rank)
+        kernel = Kernel(self.backend, rank, self.landmarks, float(self.residual), int(self.memory_mb))
+        base = Settings(median, 1.0, float(self.p), c1, c2, kernel, self.tol, self.max_iter, seed)
         options = candidates(base, usual_settings(anomalies), self.gamma, self.margin_weight)
         if anomalies and self.margin_weight == "auto":
             # Close to the label-free boundary, for data on which every bolder one lets far points in.

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from torch import Generator, Tensor
 
 from dlmsvdd.kernels.gaussian import KernelSum, by_blocks, gaussian, kernel_sum
-
-STORED_BYTES = 2**30  # a larger matrix is recomputed block by block at each use
+from dlmsvdd.kernels.protocol import Approximation
 
 
 @dataclass(frozen=True)
@@ -27,8 +26,8 @@ class ExactGram:
         return kernel_sum(self.points, weights, self.gamma)
 
 
-def exact(points: Tensor, gamma: float, rank: int, generator: Generator) -> ExactGram:
-    if len(points) ** 2 * points.element_size() > STORED_BYTES:
+def exact(points: Tensor, gamma: float, wanted: Approximation, generator: Generator) -> ExactGram:
+    if len(points) ** 2 > wanted.entries:  # it is then recomputed block by block at each use
         return ExactGram(points, gamma, None)
     matrix = by_blocks(lambda block: gaussian(block, points, gamma), points, len(points))
     return ExactGram(points, gamma, matrix.fill_diagonal_(1))

@@ -66,5 +66,5 @@ class KernelSum:
 
 def kernel_sum(points: Tensor, weights: Tensor, gamma: float) -> KernelSum:
     """The sum over the points whose weight is not zero."""
-    used = weights != 0
+    used = (weights != 0).reshape(len(weights), -1).any(1)
     return KernelSum(points[used], weights[used], torch.tensor(gamma, dtype=torch.float64, device=points.device))

@@ -29,4 +29,4 @@ class LowRankGram:
         return row
 
     def centre(self, weights: Tensor) -> Centre:
-        return self.lift(weights @ self.factor)
+        return self.lift(self.factor.T @ weights)

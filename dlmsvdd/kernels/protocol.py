@@ -1,15 +1,26 @@
 """What the solver and the scorers need from a kernel backend."""
 
+from dataclasses import dataclass
 from typing import Protocol
 
 from torch import Generator, Tensor
+
+
+@dataclass(frozen=True)
+class Approximation:
+    """What is asked of a backend. Each reads the fields that concern it."""
+
+    rank: int
+    landmarks: str = "uniform"  # Nystrom's, or "kmeans"
+    residual: float = 0.0  # the mean of 1 - |z|^2 at which RPCholesky stops
+    entries: int = 2**27  # of the largest exact matrix to store
 
 
 class Centre(Protocol):
     """The sphere's centre C, as the function x -> <phi(x), C>. It tends to zero far from the data."""
 
     def __call__(self, x: Tensor) -> Tensor:
-        """(m, d) -> (m,), differentiable in x."""
+        """(m, d) -> (m,), or (m, k) for k centres. Differentiable in x."""
 
     def tensors(self) -> dict[str, Tensor]:
         """The keyword arguments that rebuild it."""
@@ -25,9 +36,9 @@ class Gram(Protocol):
         """K[index], which the caller must not change."""
 
     def centre(self, weights: Tensor) -> Centre:
-        """The point sum_i weights_i phi(x_i)."""
+        """The point sum_i weights_i phi(x_i), or one for each column of `weights`."""
 
 
 class Backend(Protocol):
-    def __call__(self, points: Tensor, gamma: float, rank: int, generator: Generator) -> Gram:
+    def __call__(self, points: Tensor, gamma: float, wanted: Approximation, generator: Generator) -> Gram:
         """Prepare the Gram matrix of float64 `points`. The generator is on the CPU, so devices draw alike."""

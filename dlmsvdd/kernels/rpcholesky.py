@@ -1,35 +1,61 @@
-"""Randomly pivoted Cholesky: landmarks drawn in proportion to what is still unexplained."""
+"""Randomly pivoted Cholesky (Chen, Epperly, Tropp and Webber): landmarks drawn by what is still unexplained.
 
+Pivots are proposed a block at a time, so that the work is matrix products. Rejection sampling then thins the block,
+which leaves the pivots distributed as if they had been drawn one by one.
+"""
+
+import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from dlmsvdd.kernels.gaussian import LOWEST_EXPONENT, kernel_sum
+from dlmsvdd.kernels.gaussian import BLOCK_ENTRIES, gaussian, kernel_sum
 from dlmsvdd.kernels.lowrank import LowRankGram
+from dlmsvdd.kernels.protocol import Approximation
 
+BLOCK = 64
 RESIDUAL_FLOOR = 1e-9  # below this a point's residual is rounding error, and a pivot on it would amplify that
 
 
-def rpcholesky(points: Tensor, gamma: float, rank: int, generator: Generator) -> LowRankGram:
-    norms = points.square().sum(1)
-    columns = points.new_zeros(min(rank, len(points)), len(points))  # Z', filled a row at a time
-    residual = torch.ones_like(norms)
-    pivots: list[int] = []
-    for done, draw in enumerate(torch.rand(len(columns), generator=generator, device="cpu").tolist()):
+def rpcholesky(points: Tensor, gamma: float, wanted: Approximation, generator: Generator) -> LowRankGram:
+    """Stops at `wanted.rank`, or sooner, once the mean residual is down to `wanted.residual`."""
+    columns = points.new_empty(min(wanted.rank, len(points)), len(points))  # Z', filled a block of rows at a time
+    residual = points.new_ones(len(points))
+    pivots = torch.empty(0, dtype=torch.long, device=points.device)
+    while (done := len(pivots)) < len(columns) and float(residual.mean()) > wanted.residual:
+        draws = torch.rand(2, min(BLOCK, len(columns)), generator=generator, dtype=points.dtype, device="cpu")
         cumulative = residual.cumsum(0)
-        if cumulative[-1] == 0:
-            break
-        pivot = int(torch.searchsorted(cumulative, draw * cumulative[-1], right=True))
-        distances = norms + norms[pivot] - 2 * (points @ points[pivot])
-        column = (distances * -gamma).clamp(LOWEST_EXPONENT, 0).exp() - columns[:done, pivot] @ columns[:done]
-        columns[done] = column / residual[pivot].sqrt()
-        residual -= columns[done].square()
-        residual[residual < RESIDUAL_FLOOR] = 0
-        residual[pivot] = 0
-        pivots.append(pivot)
+        proposed = torch.searchsorted(cumulative, draws[0].to(points.device) * cumulative[-1], right=True)
+        known = columns[:done, proposed]
+        left = gaussian(points[proposed], points[proposed], gamma) - known.T @ known
+        left.diagonal().copy_(residual[proposed])
+        accepted, lower = _thin(left.cpu().numpy(), draws[1].numpy(), len(columns) - done)
+
+        new, known, solver = proposed[accepted], known[:, accepted].T, torch.from_numpy(lower).to(points.device)
+        for start in range(0, len(points), step := BLOCK_ENTRIES // BLOCK):
+            span = slice(start, start + step)
+            rows = torch.addmm(gaussian(points[new], points[span], gamma), known, columns[:done, span], alpha=-1)
+            columns[done : done + len(new), span] = rows = torch.linalg.solve_triangular(solver, rows, upper=False)
+            residual[span] -= rows.square().sum(0)
+        residual.masked_fill_(residual < RESIDUAL_FLOOR, 0).index_fill_(0, new, 0)
+        pivots = torch.cat([pivots, new])
 
     factor = columns[: len(pivots)].T
     landmarks, upper = points[pivots], factor[pivots].T  # z(x) = k(x, landmarks) @ inverse(upper)
-    return LowRankGram(
-        factor,
-        lambda w: kernel_sum(landmarks, torch.linalg.solve_triangular(upper, w[:, None], upper=True)[:, 0], gamma),
-    )
+
+    def unwhiten(w: Tensor) -> Tensor:
+        return torch.linalg.solve_triangular(upper, w.reshape(len(w), -1), upper=True).view_as(w)
+
+    return LowRankGram(factor, lambda w: kernel_sum(landmarks, unwhiten(w), gamma))
+
+
+def _thin(left: np.ndarray, luck: np.ndarray, most: int) -> tuple[list[int], np.ndarray]:
+    """Accept each proposal with the share of its residual that those before it leave, and factor their matrix."""
+    left, bars = left.copy(), np.maximum(luck * left.diagonal(), RESIDUAL_FLOOR)
+    accepted: list[int] = []
+    lower = np.zeros_like(left)
+    for index, bar in enumerate(bars):
+        if left[index, index] >= bar and len(accepted) < most:
+            accepted.append(index)
+            lower[index:, index] = column = left[index:, index] / np.sqrt(left[index, index])
+            left[index:, index:] -= np.outer(column, column)
+    return accepted, lower[np.ix_(accepted, accepted)]

@@ -18,9 +18,10 @@ from dlmsvdd.features.extract import Extractor
 from dlmsvdd.features.looks import UsualLooks
 from dlmsvdd.features.origin import Origin
 from dlmsvdd.features.preprocess import Preprocessing
+from dlmsvdd.kernels.fourier import FourierSum
 from dlmsvdd.kernels.gaussian import KernelSum
 from dlmsvdd.kernels.protocol import Centre
-from dlmsvdd.kernels.rff import FourierSum
+from dlmsvdd.kernels.structured import HadamardSum
 from dlmsvdd.model.folder import MANIFEST, read_folder, write_folder
 from dlmsvdd.model.fusion import Fusion
 from dlmsvdd.model.head import Head, Projection, Remoteness
@@ -32,6 +33,7 @@ FUNCTIONS: dict[str, Callable[..., Centre]] = {
     "remoteness": Remoteness,
     "kernel_sum": KernelSum,
     "fourier_sum": FourierSum,
+    "hadamard_sum": HadamardSum,
 }
 
 

@@ -10,6 +10,7 @@ from dlmsvdd.boundary.fit import Boundary, Settings, fit_boundary, seeded
 from dlmsvdd.boundary.selection import candidates, usual_settings
 from dlmsvdd.config import Config, View, ViewConfig
 from dlmsvdd.features.backbone import Source
+from dlmsvdd.kernels.auto import Kernel
 from dlmsvdd.kernels.gaussian import median_gamma, sample_rows
 from dlmsvdd.kernels.protocol import Centre
 from dlmsvdd.model.head import Head, Projection, Remoteness
@@ -36,16 +37,20 @@ class Fitted:
 
 def settings_to_try(config: Config, view: View, normal: Sequence[Tensor], defects: int) -> list[Settings]:
     """The usual settings, then their neighbours; a setting that the config gives is not varied."""
-    given, own = config.boundary, view_config(config, view).kernel
-    backend, rank = own.backend or config.kernel.backend, own.rank or config.kernel.rank
     if view == "patch":
         median, usual = 1.0, PATCH_LABELLED if defects else PATCH_LABEL_FREE
     else:
         median = min(1e6, median_gamma(torch.cat(list(normal)).flatten(0, 1), seeded(config.seed)))
         usual = usual_settings(defects)
+    return candidates(base_settings(config, view, median), usual, config.boundary.gamma, config.boundary.margin_weight)
+
+
+def base_settings(config: Config, view: View, gamma: float) -> Settings:
+    given, shared, own = config.boundary, config.kernel, view_config(config, view).kernel
+    rank = own.rank or (None if shared.rank == "auto" else shared.rank)
+    kernel = Kernel(own.backend or shared.backend, rank, shared.landmarks, shared.residual, shared.memory_mb)
     c1, c2 = (None if isinstance(cost, str) else cost for cost in (given.c1, given.c2))
-    base = Settings(median, 1.0, given.p, c1, c2, backend, rank, given.tol, seed=config.seed)
-    return candidates(base, usual, given.gamma, given.margin_weight)
+    return Settings(gamma, 1.0, given.p, c1, c2, kernel, given.tol, seed=config.seed)
 
 
 def view_config(config: Config, view: View) -> ViewConfig:

@@ -159,6 +159,8 @@ def _describe(member: Member, weight: float, anomalous: np.ndarray) -> BoundaryR
         weight=weight,
         auroc=held_out_auroc(member.scores, anomalous),
         backend=boundary.backend,
+        rank=boundary.rank,
+        residual=boundary.residual,
         gamma=settings.gamma,
         margin_weight=settings.nu,
         radius2=boundary.radius2,

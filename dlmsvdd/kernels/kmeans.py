@@ -1,0 +1,47 @@
+"""Lloyd's k-means, through FAISS when it is installed and torch when not. Both start from the same points."""
+
+from importlib.util import find_spec
+
+import torch
+from torch import Generator, Tensor
+
+from dlmsvdd.kernels.gaussian import by_blocks, sample_rows, squared_distances
+
+ROUNDS = 10
+POINTS_A_CENTRE = 64  # more would move the centres very little
+
+
+def kmeans(points: Tensor, count: int, generator: Generator) -> Tensor:
+    """At most `count` centres."""
+    sample = sample_rows(points, POINTS_A_CENTRE * count, generator)
+    start = sample_rows(sample, count, generator)
+    if len(start) == len(sample):
+        return start
+    middle = sample.mean(0)  # single precision loses its digits far from the origin
+    lloyd = lloyd_faiss if find_spec("faiss") else lloyd_torch
+    return lloyd((sample - middle).float(), (start - middle).float()).to(points) + middle
+
+
+def lloyd_torch(points: Tensor, centres: Tensor) -> Tensor:
+    def nearest(block: Tensor) -> Tensor:
+        return squared_distances(block, centres).argmin(1)
+
+    for _ in range(ROUNDS):
+        owners = by_blocks(nearest, points, len(centres))
+        members = centres.new_zeros(len(centres)).index_add_(0, owners, torch.ones_like(points[:, 0]))[:, None]
+        means = torch.zeros_like(centres).index_add_(0, owners, points) / members
+        centres = torch.where(members > 0, means, centres)
+    return centres
+
+
+def lloyd_faiss(points: Tensor, centres: Tensor) -> Tensor:
+    import faiss  # only on use: on macOS its OpenMP clashes with torch's
+
+    on_gpu = points.is_cuda and faiss.get_num_gpus() > 0
+    if points.is_cuda and not on_gpu:
+        return lloyd_torch(points, centres)
+    search = faiss.Kmeans(
+        points.shape[1], len(centres), niter=ROUNDS, min_points_per_centroid=1, max_points_per_centroid=2**20, gpu=on_gpu
+    )
+    search.train(points.cpu().numpy(), init_centroids=centres.cpu().numpy())
+    return torch.from_numpy(search.centroids)

@@ -1,0 +1,64 @@
+"""Fourier features whose frequencies are products of Hadamard and diagonal matrices, and are never formed."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Generator, Tensor
+
+from dlmsvdd.kernels.fourier import normal_draws
+from dlmsvdd.kernels.hadamard import hadamard
+from dlmsvdd.kernels.lowrank import LowRankGram
+from dlmsvdd.kernels.protocol import Approximation
+from dlmsvdd.kernels.waves import Waves, pairs_in, wave_gram
+
+SHORTEST_BLOCK = 64  # a shorter transform has too few directions to offer, and its kernel is biased
+
+
+@dataclass(frozen=True)
+class HadamardSum(Waves):
+    """Each block pads x with zeros, then in each round scales it, transforms it, and perhaps shuffles it."""
+
+    diagonals: Tensor  # (rounds, blocks, length)
+    lengths: Tensor  # (pairs,)
+    shuffle: Tensor | None = None  # (blocks * length,), after the first round
+
+    def phases(self, x: Tensor) -> Tensor:
+        mixed = F.pad(x, (0, self.diagonals.shape[2] - x.shape[1]))[:, None]
+        for done, diagonal in enumerate(self.diagonals.to(x.dtype)):
+            mixed = hadamard(mixed * diagonal)  # (m, blocks, length)
+            if self.shuffle is not None and not done:
+                mixed = mixed.flatten(1)[:, self.shuffle].view_as(mixed)
+        return mixed.flatten(1)[:, : len(self.lengths)] * self.lengths.to(x.dtype)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
+def sorf(points: Tensor, gamma: float, wanted: Approximation, generator: Generator) -> LowRankGram:
+    """Structured orthogonal features (Yu et al.): H D3 H D2 H D1, with random signs in each D.
+
+    The paper gives every row one length. Here they have a normal vector's, so the kernel is right in few dimensions too.
+    """
+    blocks, length, lengths = _layout(points, gamma, wanted, generator)
+    signs = normal_draws(3 * blocks, length, generator).sign().view(3, blocks, length)
+    return wave_gram(HadamardSum, points, gamma, 2 * blocks * length, diagonals=signs, lengths=lengths)
+
+
+def fastfood(points: Tensor, gamma: float, wanted: Approximation, generator: Generator) -> LowRankGram:
+    """Fastfood (Le, Sarlos and Smola): S H G P H B, with signs in B, a permutation P, and normal draws in G."""
+    blocks, length, lengths = _layout(points, gamma, wanted, generator)
+    signs, normal = normal_draws(blocks, length, generator).sign(), normal_draws(blocks, length, generator)
+    diagonals = torch.stack([signs, F.normalize(normal) * math.sqrt(length)])  # so that rows have unit length before S
+    orders = [torch.randperm(length, generator=generator, device="cpu") + block * length for block in range(blocks)]
+    return wave_gram(
+        HadamardSum, points, gamma, 2 * blocks * length, diagonals=diagonals, lengths=lengths, shuffle=torch.cat(orders)
+    )
+
+
+def _layout(points: Tensor, gamma: float, wanted: Approximation, generator: Generator) -> tuple[int, int, Tensor]:
+    """The number of blocks, the transform's length, and the length of each frequency."""
+    pairs, length = pairs_in(wanted.rank), max(SHORTEST_BLOCK, 1 << (points.shape[1] - 1).bit_length())
+    lengths = torch.linalg.vector_norm(normal_draws(pairs, length, generator), dim=1) * math.sqrt(2 * gamma)
+    return math.ceil(pairs / length), length, lengths
