@@ -1,6 +1,6 @@
 """Image anomaly detection with a deep large-margin lp-SVDD boundary.
 
-The names in `__all__` are the public interface; every module under this package is internal.
+The names in `__all__` are the public interface; every other module under this package is internal.
 """
 
 from importlib import import_module
@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from dlmsvdd.errors import ConfigError, DataError, DlmsvddError, ImageError, ModelError, ServiceError, TrainingWarning
 
 if TYPE_CHECKING:
+    from dlmsvdd import objectives
+    from dlmsvdd.boundary.classifier import LpSVDDClassifier
     from dlmsvdd.boundary.estimator import LpSVDD
     from dlmsvdd.client import Client
     from dlmsvdd.config import Config
@@ -24,11 +26,13 @@ __all__ = [
     "DlmsvddError",
     "ImageError",
     "LpSVDD",
+    "LpSVDDClassifier",
     "ModelError",
     "Region",
     "Result",
     "ServiceError",
     "TrainingWarning",
+    "objectives",
 ]
 
 # Imported on first use, because torch takes seconds to load.
@@ -37,12 +41,15 @@ _LAZY = {
     "Config": "config",
     "Detector": "detector",
     "LpSVDD": "boundary.estimator",
+    "LpSVDDClassifier": "boundary.classifier",
     "Region": "results",
     "Result": "results",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "objectives":
+        return import_module("dlmsvdd.objectives")
     if name not in _LAZY:
         raise AttributeError(f"module 'dlmsvdd' has no attribute {name!r}")
     return getattr(import_module(f"dlmsvdd.{_LAZY[name]}"), name)

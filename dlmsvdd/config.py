@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from difflib import get_close_matches
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -31,11 +31,23 @@ Name = Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)]
 Backend = Literal["auto", "exact", "nystrom", "rpcholesky", "rff", "orf", "qmc", "sorf", "fastfood"]
 Rank = Annotated[Integer, Field(ge=2, le=8192)]
 View = Literal["image", "patch"]
+Subject = Literal["kind", "variant"]  # what a recogniser names
+ObjectiveName = Literal[
+    "none", "a_softmax", "am_softmax", "aam_softmax", "latent_boost", "alr", "alr_s", "difference_alignment"
+]
 
 KERNEL_KEYS = {
     "kernel.landmarks": ("nystrom",),
     "kernel.residual": ("rpcholesky",),
     "kernel.memory_mb": ("auto", "exact"),
+}
+_ANGULAR = "a_softmax", "am_softmax", "aam_softmax"
+OBJECTIVE_KEYS = {
+    "objective.weight": get_args(ObjectiveName)[1:],
+    "objective.margin": _ANGULAR,
+    "objective.inter_weight": _ANGULAR,
+    "objective.share": ("latent_boost", "difference_alignment"),
+    "objective.form": ("difference_alignment",),
 }
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": {},
@@ -86,6 +98,21 @@ class TrainingConfig(Section):
     cache_mb: Annotated[Integer, Field(ge=0)] = 2048
 
 
+class ObjectiveConfig(Section):
+    name: ObjectiveName = "none"
+    weight: Positive = 0.1
+    margin: Annotated[Number, Field(ge=0)] | Auto = "auto"
+    inter_weight: Annotated[Number, Field(ge=0)] = 0.01
+    share: Share = 0.5
+    form: Literal["scalar", "vector"] = "scalar"
+
+
+class RecognitionConfig(Section):
+    enabled: bool = True
+    unknown_rate: Annotated[Number, Field(ge=0, lt=1)] = 0.05
+    bank_size: Annotated[Integer, Field(ge=10, le=20_000)] = 500
+
+
 class ViewConfig(Section):
     weight: Share | Auto = "auto"
     bank_size: Annotated[Integer, Field(ge=16, le=20_000)] = 2000
@@ -114,6 +141,8 @@ class Config(Section):
     review_rate: Rate | None = None
     epochs: Annotated[Integer, Field(ge=0, le=1000)] | Auto = "auto"
     training: TrainingConfig = TrainingConfig()
+    objective: ObjectiveConfig = ObjectiveConfig()
+    recognition: RecognitionConfig = RecognitionConfig()
     boundary: BoundaryConfig = BoundaryConfig()
     kernel: KernelConfig = KernelConfig()
     views: ViewsConfig = ViewsConfig()
@@ -146,11 +175,16 @@ class Config(Section):
         idle = {
             "training.": "epochs is 0" if self.epochs == 0 else None,
             "epochs": "training.stages is 0" if self.training.stages == 0 and self.epochs != 0 else None,
+            "objective.": "the network is not trained" if 0 in (self.epochs, self.training.stages) else None,
+            "recognition.unknown_rate": None if self.recognition.enabled else "recognition.enabled is false",
+            "recognition.bank_size": None if self.recognition.enabled else "recognition.enabled is false",
             "kernel.rank": "kernel.backend is exact" if self.kernel.backend == "exact" else None,
         }
         backends = {self.kernel.backend, self.views.image.kernel.backend, self.views.patch.kernel.backend}
         for key, users in KERNEL_KEYS.items():
             idle[key] = None if backends.intersection(users) else f"no backend is {' or '.join(users)}"
+        for key, users in OBJECTIVE_KEYS.items():
+            idle[key] = None if self.objective.name in users else f"objective.name is {self.objective.name}"
         if weights[1] == 0 or weights == (1, "auto"):
             keys = ("tiles", "min_defect_area", "views.patch.bank_size", "views.patch.kernel")
             idle |= dict.fromkeys(keys, "the patch view has no weight")

@@ -1,5 +1,6 @@
 """How well a model does on labelled images."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,9 @@ from pydantic import BaseModel
 from scipy.stats import betabinom
 from sklearn.metrics import average_precision_score
 
+from dlmsvdd.config import Subject
 from dlmsvdd.data.decode import decode_mask
+from dlmsvdd.data.labels import names_no_kind
 from dlmsvdd.data.samples import Dataset, Sample, Skipped
 from dlmsvdd.errors import DataError, ImageError
 from dlmsvdd.heat import resample
@@ -24,6 +27,7 @@ class KindResult(BaseModel):
     count: int
     recall: float
     auroc: float | None
+    named: float | None  # of those found: rightly, or as none of the model's kinds if it never learned this one
 
 
 class Evaluation(BaseModel):
@@ -35,6 +39,8 @@ class Evaluation(BaseModel):
     pixel_auroc: float | None
     false_alarm_rate: float | None
     recall: float | None
+    kind_accuracy: float | None
+    variant_accuracy: float | None
     threshold: float
     counts: dict[str, int]
     kinds: dict[str, KindResult]
@@ -53,6 +59,8 @@ class Evaluation(BaseModel):
             ("Pixel AUROC", self.pixel_auroc, "{:.3f}"),
             ("False alarms", self.false_alarm_rate, f"{{:.1%}} of {good} good images"),
             ("Recall", self.recall, f"{{:.1%}} of {bad} defects"),
+            ("Kinds named", self.kind_accuracy, "{:.1%} of those found, as a mean over kinds"),
+            ("Variants named", self.variant_accuracy, "{:.1%}, as a mean over variants"),
         ]
         return [(name, form.format(value)) for name, value, form in rows if value is not None]
 
@@ -61,6 +69,8 @@ class Evaluation(BaseModel):
 class Outcome:
     sample: Sample
     score: float
+    kind: str | None
+    variant: str | None
 
 
 class PixelTally:
@@ -90,7 +100,7 @@ def evaluate(model: Model, dataset: Dataset, progress: Progress) -> tuple[Evalua
         if result.score is None:
             unscored.append(Skipped(sample.name, result.error or ""))
             continue
-        outcomes.append(Outcome(sample, result.score))
+        outcomes.append(Outcome(sample, result.score, result.kind, result.variant))
         familiar += any(neighbour.distance < 1e-4 for neighbour in result.nearest or [])
         try:
             _tally(pixels, sample, result)
@@ -104,11 +114,16 @@ def evaluate(model: Model, dataset: Dataset, progress: Progress) -> tuple[Evalua
     kinds = np.array([outcome.sample.kind for outcome in outcomes])
     bad = np.array([outcome.sample.anomalous for outcome in outcomes])
     flagged, both = scores > model.threshold, bad.any() and not bad.all()
+    found = [(each.sample.kind, each.kind) for each in outcomes if each.score > model.threshold]
+    named = _named_rightly(model, "kind", found)
+    variants = [(each.sample.variant, each.variant) for each in outcomes if not each.sample.anomalous]
     by_kind = {}
     for kind in sorted(set(kinds[bad])):
         members = kinds == kind
         area = auroc(scores[members | ~bad], bad[members | ~bad]) if both else None
-        by_kind[str(kind)] = KindResult(count=members.sum(), recall=flagged[members].mean(), auroc=area)
+        by_kind[str(kind)] = KindResult(
+            count=members.sum(), recall=flagged[members].mean(), auroc=area, named=named.get(kind)
+        )
     evaluation = Evaluation(
         auroc=auroc(scores, bad) if both else None,
         auroc_interval=auroc_interval(scores, bad) if both else None,
@@ -116,6 +131,8 @@ def evaluate(model: Model, dataset: Dataset, progress: Progress) -> tuple[Evalua
         pixel_auroc=pixels.auroc(),
         false_alarm_rate=None if bad.all() else flagged[~bad].mean(),
         recall=flagged[bad].mean() if bad.any() else None,
+        kind_accuracy=_mean(named),
+        variant_accuracy=_mean(_named_rightly(model, "variant", variants)),
         threshold=model.threshold,
         counts={"normal": int((~bad).sum()), "anomalous": int(bad.sum())},
         kinds=by_kind,
@@ -125,6 +142,22 @@ def evaluate(model: Model, dataset: Dataset, progress: Progress) -> tuple[Evalua
         warnings=_warnings(model, familiar, flagged[~bad]),
     )
     return evaluation, outcomes
+
+
+def _named_rightly(model: Model, subject: Subject, answers: list[tuple[str | None, str | None]]) -> dict[str, float]:
+    """From (truth, answer), the share of each class that is named, or is called none if the model never learned it."""
+    if subject not in model.namers:
+        return {}
+    learned, right = set(model.namers[subject].names), defaultdict(list)
+    for truth, answer in answers:
+        if truth is not None:
+            right[truth].append(answer == (truth if truth in learned else None))
+    unnamed = names_no_kind(right.keys()) - learned
+    return {name: float(np.mean(each)) for name, each in right.items() if name not in unnamed}
+
+
+def _mean(shares: dict[str, float]) -> float | None:
+    return float(np.mean(list(shares.values()))) if shares else None
 
 
 def _tally(pixels: PixelTally, sample: Sample, result: Result) -> None:

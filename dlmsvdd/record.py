@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from dlmsvdd.config import View
+from dlmsvdd.config import Subject, View
 from dlmsvdd.data.samples import Skipped
 
 
@@ -50,6 +50,14 @@ class Suspect(BaseModel):
     fitted: bool
 
 
+class ClassRecord(BaseModel):
+    """A kind or a variant. `accuracy` is the share of its held-out images that were put in it and not in another."""
+
+    name: str
+    count: int
+    accuracy: float | None
+
+
 class Record(BaseModel):
     data_hash: str
     counts: dict[str, int]
@@ -58,6 +66,7 @@ class Record(BaseModel):
     metrics: dict[str, float | None]
     choices: list[str]
     boundaries: list[BoundaryRecord]
+    classes: dict[Subject, list[ClassRecord]] = {}
     epochs: list[Epoch]
     suspects: list[Suspect]
     warnings: list[str]

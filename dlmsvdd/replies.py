@@ -5,7 +5,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from dlmsvdd.record import BoundaryRecord, Epoch, Suspect
+from dlmsvdd.record import BoundaryRecord, ClassRecord, Epoch, Suspect
 from dlmsvdd.results import Result
 
 T = TypeVar("T")
@@ -100,6 +100,7 @@ class VersionReply(VersionSummaryReply):
     skipped: list[SkippedReply]
     choices: list[str] = Field(description="What training chose, and why.")
     boundaries: list[BoundaryRecord]
+    classes: dict[str, list[ClassRecord]] = Field({}, description="The kinds and variants that it can name.")
     epochs: list[Epoch]
     suspects: list[Suspect] = Field(description="Training images that look mislabelled.")
 

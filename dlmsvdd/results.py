@@ -44,7 +44,8 @@ class Result(BaseModel):
     """The outcome for one image. Higher scores are more anomalous.
 
     An image that could not be read has `error` set and None in every other field but `file`.
-    `heatmap` and `nearest` are None unless they were asked for.
+    `heatmap` and `nearest` are None unless they were asked for. `kind` and `variant` are None for an image that is like
+    none of those that the model learned, and `kind` is for a normal image too.
     """
 
     file: str
@@ -52,6 +53,10 @@ class Result(BaseModel):
     threshold: float | None = None
     p_value: float | None = None
     verdict: Verdict | None = None
+    kind: str | None = None
+    kind_probability: float | None = None
+    variant: str | None = None
+    variant_probability: float | None = None
     regions: list[Region] | None = None
     warnings: list[str] | None = None
     heatmap: Heatmap | None = None

@@ -4,7 +4,10 @@ import json
 
 from dlmsvdd.results import Result
 
-COLUMNS = ("file", "score", "threshold", "p_value", "verdict", "regions", "warnings", "nearest", "error")
+COLUMNS = (
+    *("file", "score", "threshold", "p_value", "verdict", "regions", "warnings", "nearest", "error"),
+    *("kind", "kind_probability", "variant", "variant_probability"),
+)
 
 
 def row(result: Result) -> list[object]:

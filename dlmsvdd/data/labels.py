@@ -55,6 +55,12 @@ def looks_defective(name: str) -> bool:
     return not looks_normal(name) and bool(words & _DEFECT_WORDS or (words & _NORMAL_WORDS and words & _NEGATIONS))
 
 
+def names_no_kind(labels: Collection[str]) -> set[str]:
+    """The labels that say only that an image is defective: `anomalous`, or a word like `bad` with none beside it."""
+    alone = {label for label in labels if len(labels) == 1 and "".join(_words(label)) in _DEFECT_WORDS}
+    return alone | {label for label in labels if fold(label) == "anomalous"}
+
+
 def looks_like_masks(name: str) -> bool:
     """True of `masks` and `crack_masks`, but not of `solder_mask`, which is a kind of defect."""
     words = _words(name)

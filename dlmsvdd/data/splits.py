@@ -20,3 +20,11 @@ def assign_folds(groups: np.ndarray, anomalous: np.ndarray, seed: int, turns: np
     folds = np.empty(len(sizes), dtype=np.int64)
     folds[order] = np.arange(len(sizes)) % FOLDS
     return folds[member]
+
+
+def class_folds(groups: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
+    """A fold for each item, with each class's groups dealt in turn. A mixed group goes with its rarest class."""
+    rarest_first = np.argsort(np.bincount(labels)[labels], kind="stable")
+    distinct, first = np.unique(groups[rarest_first], return_index=True)
+    order = np.lexsort((np.random.default_rng(seed).random(len(first)), labels[rarest_first][first]))
+    return np.asarray(np.argsort(order)[np.searchsorted(distinct, groups)] % FOLDS)

@@ -66,6 +66,7 @@ def survey(dataset: Dataset, progress: Progress) -> Survey:
         skipped += [Skipped(other.sample.name, f"a copy of {first.sample.name}") for other in others]
         used.append(first)
         whole.update(repr((digest, first.sample.kind, first.mask_digest, first.sample.group)).encode())
+        whole.update((first.sample.variant or "").encode(errors="replace"))
 
     samples = [seen.sample for seen in used]
     firsts: dict[str, int] = {}

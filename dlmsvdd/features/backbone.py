@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from dlmsvdd.config import View
 from dlmsvdd.errors import ConfigError
 from dlmsvdd.features import from_timm, from_transformers
+from dlmsvdd.features.memo import Memo, Output, Outputs
 from dlmsvdd.features.network import Levels, Network
 from dlmsvdd.features.origin import Origin
 from dlmsvdd.features.views import Size, image_view, patch_view
@@ -40,14 +41,32 @@ class Backbone:
     def __init__(self, network: Network, origin: Origin, taps: Taps, device: torch.device) -> None:
         self.network = network.eval().requires_grad_(False).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.origin, self.taps, self.device = origin, taps, device
+        self.memo: Memo | None = None
         if device.type == "cuda":  # TF32 would make a score depend on its batch and device; torch has only this switch
             torch.backends.cudnn.allow_tf32 = False
 
     def reads(self, view: View) -> tuple[int, ...]:
         return self.taps.patch if view == "patch" else (self.taps.image,)
 
-    def levels(self, pixels: Tensor, upto: int) -> Levels:
-        return self.network({0: pixels.to(self.device).contiguous(memory_format=torch.channels_last)}, upto)
+    def feeds(self, source: Source) -> set[Output]:
+        """What the frozen network must give for a source."""
+        if source.tail is None:
+            return {source.view}
+        return {source.tail.start, *(level for level in self.reads(source.view) if level < source.tail.start)}
+
+    @torch.no_grad()
+    def frozen(self, pixels: Tensor, wanted: Collection[Output]) -> Outputs:
+        """Views and levels of (batch, 3, height, width) pixels, from one pass that stops at the last level needed."""
+        if self.memo is None or 0 in wanted:
+            return self._compute(pixels, wanted)
+        return {name: value.to(self.device) for name, value in self.memo(pixels, wanted, self._compute).items()}
+
+    def _compute(self, pixels: Tensor, wanted: Collection[Output]) -> Outputs:
+        levels = {0: pixels.to(self.device).contiguous(memory_format=torch.channels_last)}
+        if upto := max(name if isinstance(name, int) else self.reads(name)[-1] for name in wanted):
+            levels = self.network(levels, upto)
+        size = pixels.shape[2], pixels.shape[3]
+        return {name: levels[name] if isinstance(name, int) else self.view(name, levels, size) for name in wanted}
 
     def view(self, view: View, levels: Levels, size: Size) -> Tensor:
         """(batch, rows, columns, width), for inputs of this size."""
@@ -57,10 +76,10 @@ class Backbone:
 
     @torch.no_grad()
     def describe(self, pixels: Tensor, sources: Collection[Source]) -> dict[Source, Tensor]:
-        """Each source's view of (batch, 3, height, width) pixels, from one pass that stops at the last level needed."""
-        levels = self.levels(pixels, max(s.tail.start if s.tail else self.reads(s.view)[-1] for s in sources))
+        """Each source's view of (batch, 3, height, width) pixels."""
+        found = self.frozen(pixels, {name for source in sources for name in self.feeds(source)})
         size = pixels.shape[2], pixels.shape[3]
-        return {s: self.view(s.view, s.tail(levels) if s.tail else levels, size) for s in sources}
+        return {s: self.view(s.view, s.tail(found), size) if s.tail else found[s.view] for s in sources}
 
 
 def fetch_backbone(name: str, weights: str | None, device: torch.device) -> Backbone:

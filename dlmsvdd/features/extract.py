@@ -1,5 +1,6 @@
 """Running a backbone over frames of mixed sizes, whole or in tiles."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,8 @@ from dlmsvdd.features.preprocess import Frame, Preprocessing, prepare
 
 T = TypeVar("T")
 
-BATCH = 8
+BATCH_PIXELS = 8 * 256**2  # small images go in larger batches, or the time would go in reading the weights
+FEWEST_IN_A_BATCH, MOST_IN_A_BATCH = 8, 64
 MARGIN = 3  # cells dropped at a tile's inner edges, where the network saw padding instead of the neighbouring tile
 
 
@@ -26,9 +28,15 @@ class Extractor:
     ignored: Tensor | None
 
     @property
+    def inputs(self) -> int:
+        """How many frames or tiles the network takes at once."""
+        pixels = math.prod(self.preprocessing.input_size((1, 1)))
+        return min(MOST_IN_A_BATCH, max(FEWEST_IN_A_BATCH, BATCH_PIXELS // pixels))
+
+    @property
     def batch(self) -> int:
         """How many frames to hold at once."""
-        return max(1, BATCH // self.preprocessing.tiles)
+        return max(1, self.inputs // self.preprocessing.tiles)
 
     def frame(self, image: ImageSource) -> Frame:
         return prepare(decode(image), self.preprocessing, self.ignored)
@@ -38,7 +46,7 @@ class Extractor:
         tiled = [source for source in sources if source.view == "patch" and self.preprocessing.tiles > 1]
         whole = [source for source in sources if source not in tiled]
         found: list[dict[Source, Tensor]] = [{} for _ in frames]
-        for members in batches_by(frame.whole.shape for frame in frames) if whole else ():
+        for members in batches_by((frame.whole.shape for frame in frames), self.inputs) if whole else ():
             for source, grids in self.backbone.describe(torch.stack([frames[i].whole for i in members]), whole).items():
                 for index, grid in zip(members, grids, strict=True):
                     found[index][source] = grid
@@ -51,7 +59,7 @@ class Extractor:
         stride, (height, width) = self.preprocessing.stride, frame.whole.shape[1:]
         rows, columns = (_spans(side // stride, self.preprocessing.tiles) for side in (height, width))
         pieces = []
-        for spans in chunks(product(rows, columns), BATCH):
+        for spans in chunks(product(rows, columns), self.inputs):
             tiles = [frame.detail[:, y * stride :, x * stride :][:, :height, :width] for (y, _), (x, _) in spans]
             grids = self.backbone.describe(torch.stack(tiles), [source])[source]
             pieces += [grid[down, across] for grid, ((_, down), (_, across)) in zip(grids, spans, strict=True)]
@@ -64,13 +72,13 @@ def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield chunk
 
 
-def batches_by(keys: Iterable[Hashable]) -> Iterator[list[int]]:
+def batches_by(keys: Iterable[Hashable], size: int) -> Iterator[list[int]]:
     """Batches of positions whose keys are equal."""
     positions = defaultdict(list)
     for position, key in enumerate(keys):
         positions[key].append(position)
     for same in positions.values():
-        yield from chunks(same, BATCH)
+        yield from chunks(same, size)
 
 
 def _spans(cells: int, tiles: int) -> list[tuple[int, slice]]:

@@ -42,7 +42,7 @@ def qmc(points: Tensor, gamma: float, wanted: Approximation, generator: Generato
     with torch.device("cpu"):
         corners = SobolEngine(width, scramble=True, seed=seed).draw(pairs_in(wanted.rank), dtype=torch.float64)
     centres = corners + 2.0 ** -(SobolEngine.MAXBIT + 1)  # a corner at 0 would be an infinite frequency
-    return _gram(points, gamma, torch.special.ndtri(centres).T)
+    return _gram(points, gamma, torch.special.ndtri(centres).T.contiguous())
 
 
 def normal_draws(rows: int, columns: int, generator: Generator) -> Tensor:

@@ -41,7 +41,12 @@ def lloyd_faiss(points: Tensor, centres: Tensor) -> Tensor:
     if points.is_cuda and not on_gpu:
         return lloyd_torch(points, centres)
     search = faiss.Kmeans(
-        points.shape[1], len(centres), niter=ROUNDS, min_points_per_centroid=1, max_points_per_centroid=2**20, gpu=on_gpu
+        points.shape[1],
+        len(centres),
+        niter=ROUNDS,
+        min_points_per_centroid=1,
+        max_points_per_centroid=2**20,
+        gpu=on_gpu,
     )
     search.train(points.cpu().numpy(), init_centroids=centres.cpu().numpy())
     return torch.from_numpy(search.centroids)

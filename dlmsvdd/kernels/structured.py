@@ -39,7 +39,7 @@ class HadamardSum(Waves):
 def sorf(points: Tensor, gamma: float, wanted: Approximation, generator: Generator) -> LowRankGram:
     """Structured orthogonal features (Yu et al.): H D3 H D2 H D1, with random signs in each D.
 
-    The paper gives every row one length. Here they have a normal vector's, so the kernel is right in few dimensions too.
+    The paper gives every row one length. Here they have a normal vector's, which is right in few dimensions too.
     """
     blocks, length, lengths = _layout(points, gamma, wanted, generator)
     signs = normal_draws(3 * blocks, length, generator).sign().view(3, blocks, length)

@@ -1,6 +1,7 @@
 """One boundary over one view, and the scores that it gives to an image's cells."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -77,5 +78,11 @@ class Head:
 
 def places_of(grid: Tensor) -> Tensor:
     """The centre of each cell of a grid, row by row, with the image's edges at -1 and 1: (cells, 2)."""
-    axes = [(2 * torch.arange(count, device=grid.device) + 1) / count - 1 for count in grid.shape[:2]]
-    return torch.cartesian_prod(*axes)
+    return _places(grid.shape[0], grid.shape[1], grid.device)
+
+
+@lru_cache(256)
+def _places(rows: int, columns: int, device: torch.device) -> Tensor:
+    return torch.cartesian_prod(
+        *((2 * torch.arange(count, device=device) + 1) / count - 1 for count in (rows, columns))
+    )

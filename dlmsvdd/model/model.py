@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from dlmsvdd.calibration import Calibration
-from dlmsvdd.config import Config
+from dlmsvdd.config import Config, Subject
 from dlmsvdd.data.decode import ImageSource
 from dlmsvdd.errors import ImageError
 from dlmsvdd.features.backbone import Source
@@ -17,6 +17,7 @@ from dlmsvdd.features.preprocess import Frame
 from dlmsvdd.heat import find_regions
 from dlmsvdd.model.fusion import Fusion, combine
 from dlmsvdd.model.head import Head
+from dlmsvdd.model.naming import Namer
 from dlmsvdd.model.neighbours import Examples
 from dlmsvdd.model.pooling import Pooling, in_context
 from dlmsvdd.record import Record
@@ -36,6 +37,7 @@ class Model:
     defect_scores: np.ndarray  # of the known defects, each held out of the fit
     looks: UsualLooks
     examples: Examples
+    namers: dict[Subject, Namer]
     record: Record  # less what depends on the false-alarm rate
 
     @property
@@ -64,6 +66,7 @@ class Model:
     def score(self, images: Sequence[tuple[str, ImageSource]], heatmaps: bool, why: int) -> Iterator[Result]:
         """A result for each named image, in order, with a few images in memory at a time."""
         sources = {head.source for head in self.heads} | ({WHOLE_IMAGE} if why else set())
+        sources |= {source for namer in self.namers.values() for source in namer.sources}
         for batch in chunks(images, self.extractor.batch):
             frames = [self._frame(image) for _, image in batch]
             described = iter(self.extractor.describe([f for f in frames if isinstance(f, Frame)], sources))
@@ -84,7 +87,7 @@ class Model:
         pool = Pooling(config.tiles, config.min_defect_area)
         cells = [pool.sieve(h.cells(grids[h.source]).double().cpu().numpy(), height * width) for h in self.heads]
         score = float(self.fusion(np.array([[pool(each)] for each in cells]))[0])
-        heat = self._heat(cells) if self.locates else None
+        heat = heat_map(self.heads, self.backgrounds, self.fusion, cells)
         if heat is not None:
             score = pool.with_extent(score, heat, float(self.calibration.scores[-1]))
         review = self.calibration.threshold(config.review_rate or config.false_alarm_rate)
@@ -98,6 +101,10 @@ class Model:
             warnings=self.looks.warnings(frame.look),
             nearest=self.examples.nearest(grids[WHOLE_IMAGE], why) if why else None,
         )
+        if "variant" in self.namers:
+            result.variant, result.variant_probability = self.namers["variant"](grids, heat)
+        if "kind" in self.namers and score > review:
+            result.kind, result.kind_probability = self.namers["kind"](grids, heat)
         if heat is not None and score > review:
             level = self.threshold if score > self.threshold else review
             result.regions = find_regions(heat, frame.size, level, config.min_defect_area)
@@ -105,11 +112,15 @@ class Model:
             result.heatmap = Heatmap(width=width, height=height, values=heat.round(4).tolist())
         return result
 
-    def _heat(self, cells: list[np.ndarray]) -> np.ndarray:
-        """The patch boundaries' scores of each place, in the units of an image's score."""
-        patch = [i for i, head in enumerate(self.heads) if head.source.view == "patch"]
-        weights = np.array(self.fusion.weights)[patch]
-        if not weights.any():  # the view still locates
-            weights += 1
-        maps = [self.fusion.scales[i](in_context(cells[i], self.backgrounds[i])) for i in patch]
-        return combine(np.stack(maps), weights, np.array(self.fusion.labelled)[patch])
+
+def heat_map(
+    heads: Sequence[Head], backgrounds: Sequence[float], fusion: Fusion, cells: Sequence[np.ndarray]
+) -> np.ndarray | None:
+    """The patch boundaries' scores of each place, in the units of an image's score."""
+    if not (patch := [i for i, head in enumerate(heads) if head.source.view == "patch"]):
+        return None
+    weights = np.array(fusion.weights)[patch]
+    if not weights.any():  # the view still locates
+        weights += 1
+    maps = [fusion.scales[i](in_context(cells[i], backgrounds[i])) for i in patch]
+    return combine(np.stack(maps), weights, np.array(fusion.labelled)[patch])

@@ -1,5 +1,6 @@
 """A model as a manifest and named tensors. docs/models.md describes the format."""
 
+import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal
@@ -10,8 +11,10 @@ from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
 from torch import Tensor
 
+from dlmsvdd.boundary.classes import ClassBoundaries
+from dlmsvdd.boundary.recogniser import Recogniser, Scaling
 from dlmsvdd.calibration import Calibration
-from dlmsvdd.config import Config, View
+from dlmsvdd.config import Config, Subject, View
 from dlmsvdd.errors import ConfigError, ModelError
 from dlmsvdd.features.backbone import Backbone, Source, Taps, rebuild_network
 from dlmsvdd.features.extract import Extractor
@@ -26,6 +29,7 @@ from dlmsvdd.model.folder import MANIFEST, read_folder, write_folder
 from dlmsvdd.model.fusion import Fusion
 from dlmsvdd.model.head import Head, Projection, Remoteness
 from dlmsvdd.model.model import Model
+from dlmsvdd.model.naming import Namer
 from dlmsvdd.model.neighbours import Examples
 from dlmsvdd.record import Record
 
@@ -43,6 +47,14 @@ class SavedHead(BaseModel):
     tail_start: int | None  # the level that its trained stages read
 
 
+class SavedNamer(BaseModel):
+    names: list[str]
+    views: list[View]
+    tail_start: int | None  # as for a head; it has one view then
+    function: str
+    limit: float | None  # None names every image
+
+
 class Manifest(BaseModel):
     config: Config
     threshold: float  # for readers; the model works it out from the calibration scores
@@ -56,6 +68,7 @@ class Manifest(BaseModel):
     looks: UsualLooks
     record: Record
     examples: list[str]
+    namers: dict[Subject, SavedNamer] = {}
 
 
 def save_model(model: Model, folder: Path) -> None:
@@ -75,8 +88,9 @@ def save_model(model: Model, folder: Path) -> None:
         parts[f"heads.{number}.projection"] = head.projection.tensors()
         parts[f"heads.{number}.function"] = head.function.tensors()
         parts[f"heads.{number}.tail"] = tail.state_dict() if tail else {}
-        function = next(name for name, kind in FUNCTIONS.items() if kind is type(head.function))
+        function = _function_name(head.function)
         heads.append(SavedHead(view=head.source.view, function=function, tail_start=tail.start if tail else None))
+    namers = {subject: _save_namer(namer, f"namers.{subject}", parts) for subject, namer in model.namers.items()}
     manifest = Manifest(
         config=model.config,
         threshold=model.threshold,
@@ -89,6 +103,7 @@ def save_model(model: Model, folder: Path) -> None:
         looks=model.looks,
         record=model.record,
         examples=model.examples.names,
+        namers=namers,
     )
     tensors = {
         f"{prefix}.{name}": tensor.detach().to("cpu", copy=True).contiguous()
@@ -96,6 +111,27 @@ def save_model(model: Model, folder: Path) -> None:
         for name, tensor in part.items()
     }
     write_folder(folder, manifest.model_dump(mode="json"), safetensors.torch.save(tensors))
+
+
+def _function_name(function: Centre) -> str:
+    return next(name for name, kind in FUNCTIONS.items() if kind is type(function))
+
+
+def _save_namer(namer: Namer, prefix: str, parts: dict[str, Mapping[str, Tensor]]) -> SavedNamer:
+    recogniser, tail = namer.recogniser, namer.sources[0].tail
+    boundaries = recogniser.boundaries
+    parts[f"{prefix}.points"] = {"scales": namer.scales, "means": recogniser.means}
+    parts[f"{prefix}.spheres"] = {"offsets": boundaries.offsets, "margins": boundaries.margins}
+    parts[f"{prefix}.function"] = boundaries.centres.tensors()
+    parts[f"{prefix}.scaling"] = vars(recogniser.scaling)
+    parts[f"{prefix}.tail"] = tail.state_dict() if tail else {}
+    return SavedNamer(
+        names=namer.names,
+        views=[source.view for source in namer.sources],
+        tail_start=tail.start if tail else None,
+        function=_function_name(boundaries.centres),
+        limit=recogniser.limit if math.isfinite(recogniser.limit) else None,
+    )
 
 
 def load_model(folder: Path, device: torch.device) -> Model:
@@ -122,25 +158,39 @@ def _assemble(manifest: Manifest, tensors: dict[str, Tensor], device: torch.devi
     network = rebuild_network(manifest.backbone)
     network.load_state_dict(part("backbone", "cpu"))
     backbone = Backbone(network, manifest.backbone, manifest.taps, device)
-    heads = []
-    for number, saved in enumerate(manifest.heads):
-        tail, last = None, backbone.reads(saved.view)[-1]
-        if saved.tail_start is not None:
-            tail = backbone.network.tail(last, last - saved.tail_start)
-            tail.load_state_dict(part(f"heads.{number}.tail"))
-        projection = Projection(**part(f"heads.{number}.projection"))
-        heads.append(
-            Head(Source(saved.view, tail), projection, FUNCTIONS[saved.function](**part(f"heads.{number}.function")))
+
+    def source(view: View, tail_start: int | None, prefix: str) -> Source:
+        if tail_start is None:
+            return Source(view)
+        last = backbone.reads(view)[-1]
+        tail = backbone.network.tail(last, last - tail_start)
+        tail.load_state_dict(part(f"{prefix}.tail"))
+        return Source(view, tail)
+
+    def head(saved: SavedHead, prefix: str) -> Head:
+        function = FUNCTIONS[saved.function](**part(f"{prefix}.function"))
+        return Head(source(saved.view, saved.tail_start, prefix), Projection(**part(f"{prefix}.projection")), function)
+
+    def namer(saved: SavedNamer, prefix: str) -> Namer:
+        centres, points = FUNCTIONS[saved.function](**part(f"{prefix}.function")), part(f"{prefix}.points")
+        boundaries, scaling = (
+            ClassBoundaries(centres, **part(f"{prefix}.spheres")),
+            Scaling(**part(f"{prefix}.scaling")),
         )
+        recogniser = Recogniser(boundaries, points["means"], scaling, math.inf if saved.limit is None else saved.limit)
+        sources = [source(view, saved.tail_start, prefix) for view in saved.views]
+        return Namer(saved.names, sources, points["scales"], recogniser)
+
     return Model(
         config=manifest.config,
         extractor=Extractor(backbone, manifest.preprocessing, tensors.get("masks.ignored")),
-        heads=heads,
+        heads=[head(saved, f"heads.{number}") for number, saved in enumerate(manifest.heads)],
         backgrounds=manifest.backgrounds,
         fusion=manifest.fusion,
         calibration=Calibration(tensors["scores.good"].numpy()),
         defect_scores=tensors["scores.defects"].numpy(),
         looks=manifest.looks,
         examples=Examples(manifest.examples, tensors["examples.embeddings"]),
+        namers={subject: namer(saved, f"namers.{subject}") for subject, saved in manifest.namers.items()},
         record=manifest.record,
     )

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from dlmsvdd.features.backbone import Source
 from dlmsvdd.features.extract import batches_by
-from dlmsvdd.features.network import Levels
+from dlmsvdd.features.memo import Outputs
 from dlmsvdd.training.corpus import Corpus
 
 Item = tuple[int, tuple[int, ...]]  # an image, and the axes on which it is flipped
@@ -21,25 +21,24 @@ class Activations:
             raise ValueError("the source has no stages to train")
         self.corpus, self.view, self.tail = corpus, source.view, source.tail
         self.room = budget_bytes
-        self.cache: dict[Item, Levels] = {}
-        reads = corpus.extractor.backbone.reads(source.view)
-        self.needed = {self.tail.start, *(level for level in reads if level < self.tail.start)}
+        self.cache: dict[Item, Outputs] = {}
+        self.needed = corpus.extractor.backbone.feeds(source)
 
     def grids(self, items: Sequence[Item]) -> Iterator[list[tuple[int, Tensor]]]:
         """Batches of (position in `items`, grid), through the tail as it is now."""
         extractor = self.corpus.extractor
         sizes = [extractor.preprocessing.input_size(tuple(self.corpus.survey.sizes[index])) for index, _ in items]
-        for members in batches_by(sizes):
+        for members in batches_by(sizes, extractor.inputs):
             levels = self.tail(self._frozen([items[i] for i in members]))
             yield list(zip(members, extractor.backbone.view(self.view, levels, sizes[members[0]]), strict=True))
 
     @torch.no_grad()
-    def _frozen(self, items: Sequence[Item]) -> Levels:
+    def _frozen(self, items: Sequence[Item]) -> Outputs:
         backbone = self.corpus.extractor.backbone
         found = {item: self.cache[item] for item in items if item in self.cache}
         if missing := [item for item in items if item not in found]:
             pixels = torch.stack([self.corpus.frame(index).whole.flip(flip) for index, flip in missing])
-            levels = backbone.levels(pixels, self.tail.start) if self.tail.start else {0: pixels}
+            levels = backbone.frozen(pixels, self.needed)
             for position, item in enumerate(missing):
                 found[item] = {
                     level: levels[level][position : position + 1].to("cpu", copy=True) for level in self.needed

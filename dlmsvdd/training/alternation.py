@@ -1,132 +1,148 @@
 """DLM-SVDD's alternation: embed, solve the boundary, descend on the network, and keep the best epoch."""
 
 import copy
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from dlmsvdd.boundary.fit import Settings
 from dlmsvdd.config import Config
 from dlmsvdd.features.backbone import Source
 from dlmsvdd.features.extract import chunks
+from dlmsvdd.objectives import Objective
 from dlmsvdd.progress import Progress, track
-from dlmsvdd.ranking import auroc
 from dlmsvdd.record import Epoch
 from dlmsvdd.training.activations import Activations, Item
 from dlmsvdd.training.checkpoint import Checkpoint, Checkpoints, pack, unpack
 from dlmsvdd.training.corpus import Corpus
-from dlmsvdd.training.heads import Fitted, fit_labelled, view_config
-from dlmsvdd.training.mining import Fault
+from dlmsvdd.training.objective import build_objective, class_numbers
+
+B = TypeVar("B")
+
+OBJECTIVE_PACE = 10.0  # its own weights learn this much faster than the pretrained network's
 
 
 @dataclass(frozen=True)
-class Split:
-    good: list[int]
-    faults: Sequence[Fault]
-    validation: list[int]
+class Solved(Generic[B]):
+    boundary: B
+    scores: np.ndarray  # of the validation images
+    auroc: float
+    spread: float  # the variance of the enclosed features
+
+
+class Problem(Protocol[B]):
+    """What is drawn around the features: a boundary against defects, or one for each class."""
+
+    training: list[Item]
+    validation: list[Item]
+
+    def solve(self, training: Sequence[Tensor], validation: Sequence[Tensor], earlier: B | None) -> Solved[B]:
+        """From the grid of each item."""
+
+    def terms(self, boundary: B, positions: Sequence[int], grids: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """The softplus loss of these training items, (n,), and the embeddings that an objective sees, (n, width)."""
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """The best epoch's boundary, which holds that epoch's network, and its scores of the validation images."""
-
-    fitted: Fitted
-    scores: np.ndarray
+class Outcome(Generic[B]):
+    solved: Solved[B]
+    source: Source  # with that epoch's network
     epoch: int
 
 
-class Alternation:
-    def __init__(self, corpus: Corpus, source: Source, split: Split, config: Config, progress: Progress) -> None:
+class Alternation(Generic[B]):
+    def __init__(self, corpus: Corpus, source: Source, problem: Problem[B], config: Config, progress: Progress) -> None:
         """`source.tail` is trained in place. It stays in evaluation mode, so BatchNorm keeps its statistics."""
-        self.corpus, self.source, self.split, self.config, self.progress = corpus, source, split, config, progress
+        self.view, self.problem, self.config, self.progress = source.view, problem, config, progress
         self.activations = Activations(corpus, source, config.training.cache_mb * 2**20)
-        self.good: list[Item] = [(index, ()) for index in split.good]
-        self.faulty: list[Item] = [(fault.image, fault.flip) for fault in split.faults]
-        self.optimiser = torch.optim.Adam(
-            self.activations.tail.requires_grad_(True).parameters(), config.training.learning_rate
-        )
+        self.tail = self.activations.tail.requires_grad_(True)
+        self.optimiser = torch.optim.Adam(self.tail.parameters(), config.training.learning_rate, fused=True)
+        classes = class_numbers([corpus.survey.samples[index] for index, _ in problem.training])
+        self.classes = torch.from_numpy(classes).to(corpus.extractor.backbone.device)
+        self.objective: Objective | None = None
         self.history: list[Epoch] = []
 
-    def run(self, settings: Settings, epochs: int, patience: int, checkpoints: Checkpoints | None = None) -> Outcome:
+    def run(self, epochs: int, patience: int, checkpoints: Checkpoints | None = None) -> Outcome[B]:
         """Epoch 0 is the pretrained network. Every epoch ends on a solve, so a boundary matches its weights."""
-        truth, view, tail = self.corpus.anomalous[self.split.validation], self.source.view, self.activations.tail
-        fitted, scores, first_spread = self._solve(settings, None, "epoch 0")
-        best = self._snapshot(fitted, scores, 0)
-        self.history = [Epoch(view=view, epoch=0, loss=None, auroc=auroc(scores, truth), spread=1)]
+        first = solved = self._solve(None, "epoch 0")
+        best = self._snapshot(solved, 0)
+        self.history = [Epoch(view=self.view, epoch=0, loss=None, auroc=solved.auroc, spread=1)]
         if checkpoints and checkpoints.last:
-            fitted, best = self._resume(unpack(checkpoints.last), settings, fitted, best)
+            solved, best = self._resume(unpack(checkpoints.last), best)
         while (epoch := len(self.history)) <= min(epochs, best.epoch + patience):
-            loss = self._descend(fitted, epoch)
+            loss = self._descend(solved.boundary, epoch, epochs)
             if not np.isfinite(loss):
                 break
-            fitted, scores, spread = self._solve(settings, fitted, f"epoch {epoch}")
-            area = auroc(scores, truth)
-            self.history.append(Epoch(view=view, epoch=epoch, loss=loss, auroc=area, spread=spread / first_spread))
-            if area > self.history[best.epoch].auroc:
-                best = self._snapshot(fitted, scores, epoch)
+            solved = self._solve(solved.boundary, f"epoch {epoch}")
+            spread = solved.spread / first.spread
+            self.history.append(Epoch(view=self.view, epoch=epoch, loss=loss, auroc=solved.auroc, spread=spread))
+            if solved.auroc > best.solved.auroc:
+                best = self._snapshot(solved, epoch)
             if checkpoints:
-                checkpoints.save(pack(self.history, tail, best.fitted.head.source.tail or tail, self.optimiser))
+                networks = {"current": self.tail, "best": best.source.tail, "objective": self.objective}
+                checkpoints.save(pack(self.history, networks, self.optimiser))
         return best
 
-    def _resume(self, last: Checkpoint, settings: Settings, first: Fitted, best: Outcome) -> tuple[Fitted, Outcome]:
-        """Boundaries are solved again from the weights."""
-        if last.history[0].view != self.source.view:  # another machine's rounding tipped the choice of view
-            return first, best
-        self.history, tail = last.history, self.activations.tail
-        if epoch := int(np.argmax([each.auroc for each in last.history])):
-            tail.load_state_dict(last.best)
-            best = self._snapshot(*self._solve(settings, first, "resuming the best epoch")[:2], epoch)
-        tail.load_state_dict(last.current)
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": last.adam})
-        return self._solve(settings, first, f"resuming after epoch {last.history[-1].epoch}")[0], best
-
     @torch.no_grad()
-    def _solve(self, settings: Settings, earlier: Fitted | None, name: str) -> tuple[Fitted, np.ndarray, float]:
-        """The boundary on the network as it is, its validation scores, and the variance of the good features."""
-        items = self.good + self.faulty + [(index, ()) for index in self.split.validation]
-        found = dict(track(self._each(items), len(items), f"{name}: embedding", self.progress))
-        grids = (found[position] for position in range(len(items)))
-        normal = [next(grids) for _ in self.good]
-        faults = [next(grids).flatten(0, 1)[fault.cells] for fault in self.split.faults]
-        bank_size = view_config(self.config, self.source.view).bank_size
-        (fitted,) = fit_labelled(self.source, normal, faults, bank_size, [settings], earlier)
-        scores = np.array([self.corpus.score(fitted.head, next(grids)) for _ in self.split.validation])
-        mean = torch.stack([grid.double().mean((0, 1)) for grid in normal]).mean(0)
-        return fitted, scores, max(1e-12, 1 - float(mean.square().sum()))  # the vectors have unit length
+    def _solve(self, earlier: B | None, name: str) -> Solved[B]:
+        items, count = self.problem.training + self.problem.validation, len(self.problem.training)
+        embedded = chain.from_iterable(self.activations.grids(items))
+        found = dict(track(embedded, len(items), f"{name}: embedding", self.progress))
+        grids = [found[position] for position in range(len(items))]
+        solved = self.problem.solve(grids[:count], grids[count:], earlier)
+        if earlier is None and self.config.objective.name != "none":
+            self._start_objective(self.problem.terms(solved.boundary, range(count), grids[:count])[1])
+        return solved
 
-    def _descend(self, fitted: Fitted, epoch: int) -> float:
+    def _descend(self, boundary: B, epoch: int, epochs: int) -> float:
         """One pass of Adam over the training images, with the boundary held still. Returns the mean loss."""
-        items, training = self.good + self.faulty, self.config.training
+        items = self.problem.training
         order = np.random.default_rng([self.config.seed, epoch]).permutation(len(items)).tolist()
-        batches, total = list(chunks(order, training.batch_size)), 0.0
-        for batch in track(batches, len(batches), f"epoch {epoch}: training", self.progress):
+        batches, total = list(chunks(order, self.config.training.batch_size)), 0.0
+        for step, batch in enumerate(track(batches, len(batches), f"epoch {epoch}: training", self.progress)):
             self.optimiser.zero_grad()
-            for part in self.activations.grids([items[position] for position in batch]):
-                loss = torch.stack([self._loss(fitted, batch[i], grid) for i, grid in part]).sum()
-                (loss / len(batch)).backward()
-                total += float(loss.detach())
+            # An objective compares the images of a batch, so it holds them all. Otherwise a few at a time will do.
+            parts = self.activations.grids([items[position] for position in batch])
+            for part in parts if self.objective is None else [list(chain.from_iterable(parts))]:
+                positions = [batch[i] for i, _ in part]
+                losses, embeddings = self.problem.terms(boundary, positions, [grid for _, grid in part])
+                loss = losses.sum() / len(batch)
+                if self.objective is not None:
+                    done = (epoch - 1 + step / len(batches)) / epochs
+                    loss = loss + self.config.objective.weight * self.objective(
+                        embeddings, self.classes[positions], done
+                    )
+                loss.backward()
+                total += float(loss.detach()) * len(batch)
             self.optimiser.step()
         return total / len(items)
 
-    def _loss(self, fitted: Fitted, position: int, grid: Tensor) -> Tensor:
-        """w * softplus(y (d - R) + M), where w balances the classes and d is that of the image's worst cells."""
-        boundary, vectors, good = fitted.boundary, grid.flatten(0, 1), position < len(self.good)
-        cells = vectors if good else vectors[self.split.faults[position - len(self.good)].cells]
-        distances = boundary.distance2(fitted.head.projection(cells))
-        worst = distances.topk(self.corpus.pooling.peak_cells(len(vectors))).values if good else distances
-        excess = (1 if good else -1) * (worst.mean() - boundary.radius2) + boundary.margin2
-        weight = (len(self.good) + len(self.faulty)) / (2 * len(self.good if good else self.faulty))
-        return weight * F.softplus(excess, beta=1 / self.config.training.temperature)
+    def _start_objective(self, embeddings: Tensor) -> None:
+        self.objective = build_objective(self.config, embeddings.shape[1], int(self.classes.max()) + 1)
+        self.objective.to(embeddings.device).start_from(embeddings, self.classes)
+        pace = OBJECTIVE_PACE * self.config.training.learning_rate
+        self.optimiser.add_param_group({"params": list(self.objective.parameters()), "lr": pace})
 
-    def _each(self, items: Sequence[Item]) -> Iterator[tuple[int, Tensor]]:
-        for part in self.activations.grids(items):
-            yield from part
+    def _resume(self, last: Checkpoint, first: Outcome[B]) -> tuple[Solved[B], Outcome[B]]:
+        """Boundaries are solved again from the weights."""
+        if last.history[0].view != self.view:  # another machine's rounding tipped the choice of view
+            return first.solved, first
+        self.history, best, start = last.history, first, first.solved.boundary
+        if epoch := int(np.argmax([each.auroc for each in last.history])):
+            self.tail.load_state_dict(last.networks["best"])
+            best = self._snapshot(self._solve(start, "resuming the best epoch"), epoch)
+        self.tail.load_state_dict(last.networks["current"])
+        if self.objective is not None:
+            self.objective.load_state_dict(last.networks["objective"])
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": last.adam})
+        for weight, state in self.optimiser.state.items():  # fused Adam needs its moments laid out as the weights are
+            state.update({name: torch.empty_like(weight).copy_(state[name]) for name in ("exp_avg", "exp_avg_sq")})
+        return self._solve(start, f"resuming after epoch {last.history[-1].epoch}"), best
 
-    def _snapshot(self, fitted: Fitted, scores: np.ndarray, epoch: int) -> Outcome:
+    def _snapshot(self, solved: Solved[B], epoch: int) -> Outcome[B]:
         self.optimiser.zero_grad()
-        source = replace(self.source, tail=copy.deepcopy(self.activations.tail).requires_grad_(False))
-        return Outcome(replace(fitted, head=replace(fitted.head, source=source)), scores, epoch)
+        return Outcome(solved, Source(self.view, copy.deepcopy(self.tail).requires_grad_(False)), epoch)

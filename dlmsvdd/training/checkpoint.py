@@ -1,6 +1,6 @@
 """The alternation as of its last finished epoch, so that another process can go on from there."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import safetensors.torch
@@ -24,13 +24,12 @@ class Checkpoints:
 @dataclass(frozen=True)
 class Checkpoint:
     history: list[Epoch]
-    current: dict[str, Tensor]  # the network's weights
-    best: dict[str, Tensor]  # and those of the best epoch
+    networks: dict[str, dict[str, Tensor]]  # the weights of each
     adam: dict[int, dict[str, Tensor]]
 
 
-def pack(history: list[Epoch], current: nn.Module, best: nn.Module, optimiser: torch.optim.Optimizer) -> bytes:
-    parts = {"current": current.state_dict(), "best": best.state_dict()}
+def pack(history: list[Epoch], networks: Mapping[str, nn.Module | None], optimiser: torch.optim.Optimizer) -> bytes:
+    parts = {name: network.state_dict() for name, network in networks.items() if network is not None}
     parts |= {f"adam.{number}": state for number, state in optimiser.state_dict()["state"].items()}
     tensors = {
         f"{part}/{name}": t.to("cpu", copy=True).contiguous()
@@ -48,4 +47,4 @@ def unpack(content: bytes) -> Checkpoint:
         parts.setdefault(part, {})[name] = tensor
     adam = {int(part.removeprefix("adam.")): state for part, state in parts.items() if part.startswith("adam.")}
     history = _HISTORY.validate_json(parts["history"]["json"].numpy().tobytes())
-    return Checkpoint(history, parts["current"], parts["best"], adam)
+    return Checkpoint(history, parts, adam)

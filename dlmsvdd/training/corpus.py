@@ -62,6 +62,12 @@ class Corpus:
             self.looks.update((index, frame.look) for index, frame in zip(batch, frames, strict=True))
             yield from zip(batch, self.extractor.describe(frames, sources), strict=True)
 
+    def recall(self, indices: Sequence[int], sources: Collection[Source]) -> Iterator[tuple[int, dict[Source, Tensor]]]:
+        """As `describe`, from memory where it can be, and so in another order."""
+        held = {index for index in indices if self.grids.get(index, {}).keys() >= set(sources)}
+        yield from ((index, self.grids[index]) for index in sorted(held))
+        yield from self.describe([index for index in indices if index not in held], sources)
+
     @torch.no_grad()
     def score(self, head: Head, grid: Tensor) -> float:
         """With no minimum area: a threshold calibrated on sieved scores would fall, and undo the sieve."""

@@ -81,13 +81,15 @@ def setting_warnings(corpus: Corpus, config: Config) -> list[str]:
     return found
 
 
-def idle_warnings(config: Config, boundaries: list[BoundaryRecord], tuning: Tuning) -> list[str]:
+def idle_warnings(config: Config, boundaries: list[BoundaryRecord], tuning: Tuning, recognises: bool) -> list[str]:
     """For settings that this data left unused."""
     causes: dict[tuple[str, ...], str] = {}
     if not tuning.epochs and config.epochs != 0:
-        causes["epochs", "training."] = tuning.note
+        causes["epochs", "training.", "objective."] = tuning.note
     if not any(each.labelled for each in boundaries):
-        causes[NEED_DEFECTS] = "No boundary uses known defects."
+        causes[NEED_DEFECTS[-1:] if recognises else NEED_DEFECTS] = "No boundary uses known defects."
+    if not recognises and config.recognition.enabled:
+        causes["recognition.",] = "The data has no kinds or variants to name."
     if all(each.backend == "exact" for each in boundaries):
         causes["kernel.rank",] = "The exact kernel was used; name a low-rank kernel.backend."
     keys = changed_keys(config) + ["epochs"] * (config.preset == "paper")

@@ -1,23 +1,26 @@
 """Whether to train the network, for which view, and whether to keep the result."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from dlmsvdd.calibration import scores_needed
 from dlmsvdd.config import Config, View
+from dlmsvdd.errors import DataError
 from dlmsvdd.features.backbone import Source
 from dlmsvdd.features.network import Unstaged
 from dlmsvdd.model.fusion import Fusion
 from dlmsvdd.progress import Progress
 from dlmsvdd.ranking import clear_gain
 from dlmsvdd.record import Epoch
-from dlmsvdd.training.alternation import Alternation, Split
+from dlmsvdd.training.alternation import Alternation
 from dlmsvdd.training.checkpoint import Checkpoints
 from dlmsvdd.training.corpus import Corpus, rows
 from dlmsvdd.training.crossfit import Member, held_out_auroc
 from dlmsvdd.training.mining import Fault
+from dlmsvdd.training.objective import check_objective
+from dlmsvdd.training.problems import AgainstDefects
 
 # What `epochs: auto` does.
 AUTO_EPOCHS, PATIENCE = 4, 2
@@ -56,33 +59,53 @@ def tune(
         return Tuning(members, f"The network stays frozen, because {obstacle}.")
 
     position = max(trainable, key=lambda position: fusion.weights[position])
-    rival, backbone, (validating, calibrating) = members[position], corpus.extractor.backbone, held
-    view, stages = rival.head.source.view, config.training.stages
-    split = Split(
-        good=rows(corpus.good & ~np.isin(folds, held)),
-        faults=[fault for fault in faults[view] if _trains(corpus, fault.image, held)],
-        validation=rows(corpus.kept & (folds == validating)),
-    )
-    source = Source(view, backbone.network.tail(backbone.reads(view)[-1], None if stages == "all" else stages))
-    alternation = Alternation(corpus, source, split, config, progress)
-    epochs, patience = (AUTO_EPOCHS, PATIENCE) if config.epochs == "auto" else (config.epochs, config.epochs)
-    best = alternation.run(rival.fitted.settings, epochs, patience, checkpoints)
+    rival, (validating, calibrating) = members[position], held
+    view, validation = rival.head.source.view, rows(corpus.kept & (folds == validating))
+    source, good = trainable_source(corpus, config, view), rows(corpus.good & ~np.isin(folds, held))
+    trained = [fault for fault in faults[view] if _trains(corpus, fault.image, held)]
+    try:
+        check_objective(config, [corpus.survey.samples[index] for index in good + [fault.image for fault in trained]])
+    except DataError:
+        return Tuning(members, "The network stays frozen, because a class that the objective needs is all held out.")
+    problem = AgainstDefects(corpus, config, source, rival.fitted.settings, good, trained, validation)
+    alternation = Alternation(corpus, source, problem, config, progress)
+    best = alternation.run(*schedule(config), checkpoints)
 
-    history, truth = alternation.history, anomalous[split.validation]
+    history, truth = alternation.history, anomalous[validation]
     figures = f"validation AUROC {history[best.epoch].auroc:.3f}, against {history[0].auroc:.3f} at epoch 0"
     if not best.epoch:
         return Tuning(members, f"The network stays frozen: no epoch of the {view} view beat epoch 0.", None, history)
     # Keeping it costs four fifths of the calibration images, so by default the gain must be more than noise.
-    if config.epochs == "auto" and clear_gain(best.scores, rival.scores[split.validation], truth) <= 0:
+    if config.epochs == "auto" and clear_gain(best.solved.scores, rival.scores[validation], truth) <= 0:
         return Tuning(
             members, f"The network stays frozen: the {view} view's gain is unclear ({figures}).", None, history
         )
 
     scores = np.full(len(folds), np.nan)
-    scores[split.validation] = best.scores
-    tuned = Member(best.fitted, dict.fromkeys(held, best.fitted.head), scores, rival.trials)
+    scores[validation] = best.solved.scores
+    head = replace(best.solved.boundary.head, source=best.source)
+    tuned = Member(replace(best.solved.boundary, head=head), dict.fromkeys(held, head), scores, rival.trials)
     kept = [tuned if member is rival else member for member in members]
     return Tuning(kept, f"The {view} view uses the network of epoch {best.epoch} ({figures}).", calibrating, history)
+
+
+def schedule(config: Config) -> tuple[int, int]:
+    """The most epochs, and the most that may pass with no gain."""
+    return (AUTO_EPOCHS, PATIENCE) if config.epochs == "auto" else (config.epochs, config.epochs)
+
+
+def trainable_source(corpus: Corpus, config: Config, view: View) -> Source:
+    backbone, stages = corpus.extractor.backbone, config.training.stages
+    return Source(view, backbone.network.tail(backbone.reads(view)[-1], None if stages == "all" else stages))
+
+
+def untrainable(corpus: Corpus, config: Config) -> str | None:
+    """Why the settings and the backbone rule training out, whatever the data."""
+    if config.epochs == 0 or config.training.stages == 0:
+        return "epochs is 0" if config.epochs == 0 else "training.stages is 0"
+    if isinstance(corpus.extractor.backbone.network, Unstaged) and config.training.stages != "all":
+        return "this backbone can be trained only whole, with training.stages set to all"
+    return None
 
 
 def _held_folds(corpus: Corpus) -> list[int]:
@@ -105,19 +128,17 @@ def _trains(corpus: Corpus, defect: int, held: list[int]) -> bool:
 
 def _obstacle(corpus: Corpus, config: Config, trainable: bool, held: list[int], frozen: np.ndarray) -> str | None:
     defects = int(corpus.anomalous.sum())
-    if config.epochs == 0 or config.training.stages == 0:
-        return "epochs is 0" if config.epochs == 0 else "training.stages is 0"
-    if not defects:
+    if not defects and config.epochs != 0:
         return "training it without known defects shrinks the features and loses accuracy"
+    if reason := untrainable(corpus, config):
+        return reason
     if config.boundary.label_free_weight == 1:
         return "boundary.label_free_weight is 1"
     if not trainable:
         return "no boundary that uses the defects can be trained: the patch view cannot be with tiles"
-    if isinstance(corpus.extractor.backbone.network, Unstaged) and config.training.stages != "all":
-        return "this backbone can be trained only whole, with training.stages set to all"
     if not held:
         return "there are too few separate images to train, validate and calibrate on"
-    if config.epochs != "auto":
+    if config.epochs != "auto" or config.objective.name != "none":
         return None
     if defects < FEWEST_DEFECTS:
         return f"it takes {FEWEST_DEFECTS} known defects to tell whether training helps, and there are {defects}"

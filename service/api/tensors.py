@@ -17,7 +17,7 @@ from service.api.limits import MAX_FILES
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 OUTPUTS = {"score": "FP64", "threshold": "FP64", "p_value": "FP64", "verdict": "BYTES"}
-OUTPUTS |= {"regions": "BYTES", "warnings": "BYTES", "error": "BYTES"}
+OUTPUTS |= {"regions": "BYTES", "warnings": "BYTES", "error": "BYTES", "kind": "BYTES", "variant": "BYTES"}
 
 Parameters = dict[str, bool | int | Annotated[float, Field(allow_inf_nan=False)] | str]
 

@@ -96,6 +96,12 @@ def _write_text(result: Result) -> None:
         return
     figures = f"score {result.score:6.2f} (threshold {result.threshold:.2f})  p {result.p_value:.3f}"
     say(f"{result.verdict:9}  {figures}  {result.file}")
+    for subject, name, chance in (
+        ("kind", result.kind, result.kind_probability),
+        ("variant", result.variant, result.variant_probability),
+    ):
+        if name is not None:
+            say(f"{'':11}{subject} {name}, probability {chance:.2f}")
     for region in result.regions or []:
         say(f"{'':11}region {list(region.box)}, area {region.area}, score {region.score:.2f}")
     for neighbour in result.nearest or []:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from dlmsvdd.data.labels import listed
 from dlmsvdd.record import Record
 from service.cli.display import list_skipped, progress_bars, remark, say
 from service.cli.options import AllNormal, Assignments, ConfigFile, Data, Normal, Preset, Seed
@@ -58,4 +59,8 @@ def _summary(record: Record) -> list[str]:
         lines.append(f"  {name:26} weight {boundary.weight:.2f}{evidence}")
     if metrics["auroc"] is not None:
         lines.append(f"On held-out training images: AUROC {metrics['auroc']:.3f}, recall {metrics['recall']:.0%}.")
+    for subject, classes in record.classes.items():
+        shares = [each.accuracy for each in classes if each.accuracy is not None]
+        evidence = f"; held-out accuracy {sum(shares) / len(shares):.0%}" if shares else ""
+        lines.append(f"It names the {subject}: {listed(each.name for each in classes)}{evidence}.")
     return lines + record.choices

@@ -46,7 +46,9 @@ def test_the_kernels_error_falls_as_the_rank_grows(backend):
 @pytest.mark.parametrize("backend", LOW_RANK)
 def test_the_boundarys_error_on_new_points_falls_as_the_rank_grows(backend):
     def distances(**options):
-        return fit_boundary(cloud(300), cloud(20, 1) + 1, Settings(GAMMA, 2, kernel=Kernel(**options))).distance2(cloud(100, 2))
+        return fit_boundary(cloud(300), cloud(20, 1) + 1, Settings(GAMMA, 2, kernel=Kernel(**options))).distance2(
+            cloud(100, 2)
+        )
 
     exact = distances(backend="exact")
     small, medium, large = ((distances(backend=backend, rank=rank) - exact).abs().mean() for rank in (8, 64, 2048))

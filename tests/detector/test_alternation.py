@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 from dlmsvdd import Config, Detector
 from dlmsvdd.data.supplied import open_data
 from dlmsvdd.progress import silent
-from dlmsvdd.training import alternation, pipeline, tuning
+from dlmsvdd.training import pipeline, problems, tuning
 from dlmsvdd.training.checkpoint import Checkpoints
 from tests.parts import defect, fit, plate, scores
 
@@ -82,16 +82,16 @@ def test_the_cache_budget_does_not_change_the_result():
 def test_the_images_that_calibrate_neither_train_nor_validate(monkeypatch):
     runs = []
 
-    class Noted(alternation.Alternation):
-        def run(self, *arguments):
-            runs.append(self)
-            return super().run(*arguments)
+    def noted(*arguments):
+        runs.append(problems.AgainstDefects(*arguments))
+        return runs[-1]
 
-    monkeypatch.setattr(tuning, "Alternation", Noted)
+    monkeypatch.setattr(tuning, "AgainstDefects", noted)
     detector = train("patch", epochs=2, **{"training.learning_rate": 5e-4}, fit_suspects=True)
-    split, samples = runs[0].split, runs[0].corpus.survey.samples
-    assert not set(split.validation) & {*split.good, *(fault.image for fault in split.faults)}
-    unseen = [s.source for i, s in enumerate(samples) if not s.anomalous and i not in split.good + split.validation]
+    samples = runs[0].corpus.survey.samples
+    trained, validated = ({index for index, _ in items} for items in (runs[0].training, runs[0].validation))
+    assert not trained & validated
+    unseen = [s.source for i, s in enumerate(samples) if not s.anomalous and i not in trained | validated]
     assert np.sort(scores(detector, unseen)) == pytest.approx(detector._model.calibration.scores, abs=1e-3)
 
 

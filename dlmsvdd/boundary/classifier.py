@@ -1,0 +1,123 @@
+"""One boundary for each class, as a scikit-learn classifier."""
+
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+from torch import Tensor
+
+from dlmsvdd.boundary.fit import Settings, seeded
+from dlmsvdd.boundary.recogniser import GAMMA, NU, fit_recogniser
+from dlmsvdd.boundary.selection import candidates
+from dlmsvdd.data.splits import class_folds
+from dlmsvdd.devices import resolve_device
+from dlmsvdd.errors import DataError
+from dlmsvdd.kernels import BACKENDS
+from dlmsvdd.kernels.auto import Kernel
+from dlmsvdd.kernels.gaussian import median_gamma
+
+
+class LpSVDDClassifier(ClassifierMixin, BaseEstimator):
+    """A large-margin lp-SVDD around each class, calibrated so that rare classes count as much as common ones.
+
+    >>> X = np.random.default_rng(0).normal(size=(60, 2)) + np.repeat([[0, 0], [9, 0]], [55, 5], axis=0)
+    >>> model = LpSVDDClassifier(random_state=0).fit(X, ["common"] * 55 + ["rare"] * 5)
+    >>> model.predict([[8, 0]]).tolist(), model.is_known([[9, 0], [0, 50]]).tolist()
+    (['rare'], [True, False])
+
+    Parameters
+    ----------
+    p, margin_weight, gamma, backend, rank, tol, device : as for LpSVDD. An "auto" gamma is 0.7 times the median's.
+    unknown_rate : the share of new points of the known classes for which `is_known` should be False.
+
+    Attributes
+    ----------
+    classes_ : the labels, in the order of `predict_proba`'s columns.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "p": [Interval(Real, 1, None, closed="neither")],
+        "margin_weight": [Interval(Real, 1, None, closed="neither")],
+        "gamma": [Interval(Real, 0, None, closed="neither"), StrOptions({"auto", "median"})],
+        "backend": [StrOptions({"auto", *BACKENDS})],
+        "rank": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
+        "tol": [Interval(Real, 0, None, closed="neither")],
+        "unknown_rate": [Interval(Real, 0, 1, closed="left")],
+        "device": [str, torch.device],
+        "random_state": ["random_state"],
+    }
+
+    def __init__(
+        self,
+        p: float = 2,
+        *,
+        margin_weight: float = NU,
+        gamma: float | str = "auto",
+        backend: str = "auto",
+        rank: int | str = "auto",
+        tol: float = 1e-3,
+        unknown_rate: float = 0.05,
+        device: str | torch.device = "auto",
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.p = p
+        self.margin_weight = margin_weight
+        self.gamma = gamma
+        self.backend = backend
+        self.rank = rank
+        self.tol = tol
+        self.unknown_rate = unknown_rate
+        self.device = device
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Fit on X, (n_samples, n_features). Each class needs 2 samples, so that one can be held out."""
+        self._validate_params()
+        data, names = validate_data(self, X, y, dtype=np.float64, order="C")
+        check_classification_targets(names)
+        self.classes_, labels, counts = np.unique(names, return_inverse=True, return_counts=True)
+        if counts.min() < 2:
+            raise DataError(f"each class needs 2 samples, and '{self.classes_[counts.argmin()]}' has 1 sample")
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        self._origin = data.mean(0)
+        points = self._points(data)
+        kernel = Kernel(self.backend, None if isinstance(self.rank, str) else int(self.rank))
+        base = Settings(median_gamma(points, seeded(seed)), p=float(self.p), kernel=kernel, tol=self.tol, seed=seed)
+        settings = candidates(base, (GAMMA, NU), self.gamma, self.margin_weight)[0]
+
+        # Copies of a point share a fold, unless a class has nothing else.
+        folds = class_folds(
+            np.einsum("ij,j->i", data, np.random.default_rng(seed).normal(size=data.shape[1])), labels, seed
+        )
+        if any(len(set(folds[labels == label])) < 2 for label in range(len(counts))):
+            folds = class_folds(np.arange(len(data)), labels, seed)
+        self._recogniser, _ = fit_recogniser(points, labels, folds, settings, self.unknown_rate)
+        return self
+
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """(n_samples, n_classes), for a world in which the classes are equally common."""
+        return self._answers(X)[0]
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """The likeliest class, even for a point that `is_known` rejects."""
+        best = self.predict_proba(X).argmax(1)
+        return self.classes_[best]
+
+    def is_known(self, X: ArrayLike) -> np.ndarray:
+        """False for a point that is none of the classes."""
+        return self._answers(X)[1]
+
+    def _answers(self, X: ArrayLike) -> list[np.ndarray]:
+        check_is_fitted(self)
+        data = validate_data(self, X, dtype=np.float64, order="C", reset=False)
+        return [each.cpu().numpy() for each in self._recogniser(self._points(data))]
+
+    def _points(self, data: np.ndarray) -> Tensor:
+        return torch.from_numpy(data - self._origin).to(resolve_device(self.device))

@@ -1,0 +1,146 @@
+"""Naming a point's class from the boundaries of all classes, or answering that it is none of them.
+
+A rare class's boundary is tighter than a common one's, so their distances do not compare. Each is therefore put in
+units of how it scores the other classes' held-out points, of which there are many however rare the class itself is.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
+from torch import Tensor
+
+from dlmsvdd.boundary.classes import ClassBoundaries, fit_classes
+from dlmsvdd.boundary.fit import Settings
+
+GAMMA, NU = 0.7, 30.0  # gamma as a multiple of the median heuristic
+PRIOR_POINTS = 4.0  # a class's spreads start from those of all classes, with the weight of this many points
+SHARPEST = 20.0
+TINY = 1e-12
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """From a point's excesses and its distances to the class means, to evidence that compares across classes."""
+
+    middle: Tensor  # (classes,): the mean excess of the other classes' points
+    spread: Tensor  # and its standard deviation
+    usual: Tensor  # (classes,): the mean log squared distance of a class's own points to its mean
+    units: Tensor  # (2,): the spreads of the two terms of strangeness
+    sharpness: Tensor  # turns evidence into logits
+
+    def evidence(self, excess: Tensor) -> Tensor:
+        return (self.middle - excess) / self.spread
+
+    def terms(self, excess: Tensor, remoteness: Tensor) -> Tensor:
+        """(m, 2): how weakly the best class claims each point, and how far the point is from that class."""
+        strongest, best = self.evidence(excess).max(1, keepdim=True)
+        return torch.cat([-strongest, (remoteness - self.usual).gather(1, best)], 1)
+
+    def strangeness(self, excess: Tensor, remoteness: Tensor) -> Tensor:
+        return (self.terms(excess, remoteness) / self.units).sum(1)
+
+
+@dataclass(frozen=True)
+class Recogniser:
+    boundaries: ClassBoundaries
+    means: Tensor  # (classes, width)
+    scaling: Scaling
+    limit: float  # of strangeness, past which a point is none of the classes
+
+    def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Each class's probability if all are equally likely, (m, classes), and whether each point is of any class."""
+        excess, x = self.boundaries.excess(x.double()), x.double()
+        known = self.scaling.strangeness(excess, _remoteness(x, self.means)) <= self.limit
+        return (self.scaling.sharpness * self.scaling.evidence(excess)).softmax(1), known
+
+
+def fit_recogniser(
+    points: Tensor,
+    labels: np.ndarray,
+    folds: np.ndarray,
+    settings: Settings,
+    unknown_rate: float,
+    *,
+    unseen: np.ndarray | None = None,
+    solved: Callable[[], None] = lambda: None,
+) -> tuple[Recogniser, np.ndarray]:
+    """The recogniser, and the class that each point was given when held out.
+
+    Every class must be in two folds or more. If the points' features were trained, `unseen` marks those that had no
+    part in that, and they alone set the limit and the sharpness.
+    """
+    points, classes = points.double(), int(labels.max()) + 1
+    targets = torch.from_numpy(labels).long().to(points.device)
+    excess, remoteness = points.new_empty(2, len(points), classes)
+    for fold in np.unique(folds):
+        held = torch.from_numpy(folds == fold).to(points.device)
+        excess[held] = fit_classes(points[~held], targets[~held], classes, settings, solved).excess(points[held])
+        remoteness[held] = _remoteness(points[held], _means(points[~held], targets[~held], classes))
+
+    fair = torch.ones_like(targets, dtype=torch.bool) if unseen is None else torch.from_numpy(unseen).to(points.device)
+    scaling = _scaling(excess, remoteness, targets, fair)
+    limit = _limit(scaling.strangeness(excess[fair], remoteness[fair]), _balanced(targets[fair]), unknown_rate)
+    boundaries = fit_classes(points, targets, classes, settings, solved)
+    recogniser = Recogniser(boundaries, _means(points, targets, classes), scaling, limit)
+    return recogniser, scaling.evidence(excess).argmax(1).cpu().numpy()
+
+
+def _scaling(excess: Tensor, remoteness: Tensor, labels: Tensor, fair: Tensor) -> Scaling:
+    classes, weights = excess.shape[1], _balanced(labels)
+    own = labels[:, None] == torch.arange(classes, device=labels.device)
+    others = weights[:, None] * (~own if classes > 1 else own)
+    others = others / others.sum(0)
+    middle = (others * excess).sum(0)
+    variance = _shrunk((others * (excess - middle).square()).sum(0), 1 / others.square().sum(0) - 1)
+    spread = variance.clamp_min(TINY).sqrt()
+    usual = _shrunk((own * remoteness).sum(0) / own.sum(0), own.sum(0))
+
+    terms = Scaling(middle, spread, usual, middle.new_ones(2), middle.new_ones(())).terms(excess, remoteness)
+    units = (weights @ (terms - weights @ terms).square()).clamp_min(0.1**2).sqrt()
+    sharpness = _sharpness(((middle - excess) / spread)[fair], labels[fair])
+    return Scaling(middle, spread, usual, units, middle.new_tensor(sharpness))
+
+
+def _shrunk(values: Tensor, counts: Tensor) -> Tensor:
+    return (counts * values + PRIOR_POINTS * values.mean()) / (counts + PRIOR_POINTS)
+
+
+def _sharpness(evidence: Tensor, labels: Tensor) -> float:
+    """Platt's: the targets leave a doubt of 1 / (n + 2), or points that all fall right would be certain."""
+    values, truth, weights = (each.cpu().numpy() for each in (evidence, labels, _balanced(labels)))
+    doubt = 1 / (len(truth) + 2)
+
+    def loss(sharpness: float) -> float:
+        logs = log_softmax(sharpness * values, 1)
+        return float(-weights @ ((1 - doubt) * logs[np.arange(len(truth)), truth] + doubt * logs.mean(1)))
+
+    return float(minimize_scalar(loss, bounds=(1e-3, SHARPEST)).x)
+
+
+def _limit(strangeness: Tensor, weights: Tensor, rate: float) -> float:
+    """The level that `rate` of new points pass, counting classes equally. With few points it is the highest."""
+    if rate == 0:
+        return math.inf
+    ordered, order = strangeness.sort(descending=True)
+    allowed = (weights[order].cumsum(0) * len(weights) / (len(weights) + 1) <= rate).sum()
+    return float(ordered[max(0, int(allowed) - 1)])
+
+
+def _balanced(labels: Tensor) -> Tensor:
+    """Weights that sum to 1, and to the same for each class."""
+    weights = 1 / labels.bincount()[labels].double()
+    return weights / weights.sum()
+
+
+def _means(points: Tensor, labels: Tensor, classes: int) -> Tensor:
+    sums = points.new_zeros(classes, points.shape[1]).index_add_(0, labels, points)
+    return sums / labels.bincount(minlength=classes)[:, None]
+
+
+def _remoteness(x: Tensor, means: Tensor) -> Tensor:
+    return torch.cdist(x, means).square().clamp_min(TINY).log()
