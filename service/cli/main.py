@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from dlmsvdd.errors import DlmsvddError, TrainingWarning
+from service.cli.benchmark import benchmark
 from service.cli.demo import demo
 from service.cli.display import remark
 from service.cli.evaluate import evaluate
@@ -22,7 +23,7 @@ from service.cli.worker import migrate, worker
 REFUSED = 2
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (train, score, evaluate, threshold, demo):
+for command in (train, score, evaluate, threshold, benchmark, demo):
     app.command()(command)
 for part in (serve, worker, migrate):
     app.command(rich_help_panel="Run a service")(part)

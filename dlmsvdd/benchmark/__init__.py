@@ -1,0 +1,1 @@
+"""The research protocols of `dlmsvdd benchmark`: one class against the rest, and long-tailed recognition."""

@@ -1,0 +1,25 @@
+"""Runs in this process. They share one backbone, and what it has computed."""
+
+from collections.abc import Iterator, Sequence
+
+from dlmsvdd.benchmark.ledger import Ledger
+from dlmsvdd.benchmark.protocols import Run
+from dlmsvdd.config import Config
+from dlmsvdd.devices import resolve_device
+from dlmsvdd.features.backbone import fetch_backbone
+from dlmsvdd.features.memo import Memo
+from dlmsvdd.progress import Progress, track
+from dlmsvdd.training.pipeline import train
+
+
+def run_here(ledger: Ledger, runs: Sequence[Run], progress: Progress) -> Iterator[Run]:
+    """Yields each run once it is in the ledger."""
+    data, config = ledger.data, Config.parse(ledger.settings)
+    backbone = fetch_backbone(config.backbone, config.weights, resolve_device(config.device))
+    backbone.memo = Memo(config.training.cache_mb * 2**20)
+    test = [(str(index), image) for index, image in enumerate(data.test.images)]
+    for run in runs:
+        model = train(run.training_set(data), Config.parse(ledger.settings_of(run)), progress, backbone=backbone)
+        results = list(track(model.score(test, heatmaps=False, why=0), len(test), "scoring", progress))
+        ledger.add(run, run.figures(data, results), model.record.choices)
+        yield run

@@ -1,0 +1,99 @@
+"""Runs as jobs of a service, which spreads them over its workers: one job trains, and another scores the test split."""
+
+import csv
+import io
+import json
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from dlmsvdd.benchmark.ledger import Ledger, write_whole
+from dlmsvdd.benchmark.protocols import Run
+from dlmsvdd.client import Client
+from dlmsvdd.data.samples import Sample
+from dlmsvdd.errors import ServiceError
+from dlmsvdd.progress import Progress, track
+from dlmsvdd.replies import JobReply
+from dlmsvdd.results import Result
+
+MODEL = "benchmark"  # every run adds a version to it
+
+
+def run_as_jobs(ledger: Ledger, runs: Sequence[Run], client: Client, progress: Progress) -> Iterator[Run]:
+    """Yields each run once it is in the ledger. Jobs outlive a stop, and a later call takes them up."""
+    data, failures = ledger.data, list[str]()
+    test = _upload(client, [Sample(image, str(index)) for index, image in enumerate(data.test.images)])
+
+    def job(name: str, submit: Callable[[], JobReply]) -> JobReply:
+        note = ledger.folder / "jobs" / name
+        if (earlier := _earlier(client, note)) is not None:
+            return earlier
+        note.parent.mkdir(exist_ok=True)
+        write_whole(note, (new := submit()).id.encode())
+        return new
+
+    def train(run: Run) -> JobReply:
+        def submit() -> JobReply:
+            return client.train(MODEL, _upload(client, run.training_set(data).samples), ledger.settings_of(run))
+
+        return job(ledger.key(run), submit)
+
+    def score(trained: JobReply) -> JobReply:
+        ref = f"{MODEL}@{trained.version}"
+        return job(trained.id, lambda: client.score_dataset(ref, test, queue=trained.queue))
+
+    def succeeded(jobs: dict[Run, JobReply], phase: str) -> Iterator[tuple[Run, JobReply]]:
+        for run, each in track(jobs.items(), len(jobs), phase, progress):
+            if (ended := client.wait(each.id)).state == "succeeded":
+                yield run, ended
+            else:
+                failures.append(f"job {ended.id} ended as {ended.state}: {ended.error or 'it was stopped'}")
+
+    training = {run: train(run) for run in track(runs, len(runs), "submitting", progress)}
+    scoring = {run: score(trained) for run, trained in succeeded(training, "waiting for training")}
+    for run, scored in succeeded(scoring, "waiting for scores"):
+        choices = client.version(MODEL, scored.version or 0).choices
+        ledger.add(run, run.figures(data, _results(client.results(scored.id), len(data.test.images))), choices)
+        for name in ledger.key(run), training[run].id:
+            (ledger.folder / "jobs" / name).unlink(missing_ok=True)
+        yield run
+    if failures:
+        raise ServiceError(f"{len(failures)} of {len(runs)} runs failed, and the rest are kept; {failures[0]}")
+
+
+def _earlier(client: Client, note: Path) -> JobReply | None:
+    """The job that the note names, unless it came to nothing or is another service's."""
+    try:
+        job = client.job(note.read_text())
+    except FileNotFoundError:
+        return None
+    except ServiceError as error:
+        if error.status != 404:
+            raise
+        return None
+    return None if job.state in ("failed", "cancelled") else job
+
+
+def _upload(client: Client, samples: Sequence[Sample]) -> str:
+    with tempfile.TemporaryDirectory(prefix="dlmsvdd-") as scratch:
+        rows = []
+        for sample in samples:
+            if isinstance(sample.source, np.ndarray):
+                Image.fromarray(sample.source).save(Path(scratch, sample.name), "PNG", compress_level=1)
+            else:
+                shutil.copyfile(str(sample.source), Path(scratch, sample.name))
+            rows.append(json.dumps({"path": sample.name, "label": sample.kind or "normal", "variant": sample.variant}))
+        Path(scratch, "manifest.jsonl").write_text("\n".join(rows))
+        return client.upload(Path(scratch, "manifest.jsonl")).id
+
+
+def _results(table: str, count: int) -> list[Result]:
+    found = {
+        row["file"]: Result.model_validate({key: row[key] or None for key in ("file", "score", "variant", "error")})
+        for row in csv.DictReader(io.StringIO(table))
+    }
+    return [found.get(name) or Result(file=name, error="the service refused it") for name in map(str, range(count))]

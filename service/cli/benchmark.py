@@ -1,0 +1,121 @@
+"""`dlmsvdd benchmark`."""
+
+import json
+import math
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from dlmsvdd.errors import ConfigError
+from service.cli.display import progress_bars, remark, say
+from service.cli.options import Assignments, ConfigFile, Preset
+
+USUAL_LEVEL = {"one-vs-rest": 0.1, "long-tailed": 100.0}
+Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Use at most this many.", show_default="all")]
+
+
+def benchmark(
+    protocol: Annotated[Literal["one-vs-rest", "long-tailed"], typer.Argument(metavar="one-vs-rest|long-tailed")],
+    data: Annotated[
+        str, typer.Argument(metavar="DATA", help="cifar10, cifar100, fashion-mnist, class folders, or an npz.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For results. Runs that are there are not made again.")],
+    ratio: Annotated[
+        list[float] | None,
+        typer.Option(min=0, help="One-vs-rest: known anomalies over normal images; repeatable.", show_default="0.1"),
+    ] = None,
+    rho: Annotated[
+        list[float] | None,
+        typer.Option(min=1, help="Long-tailed: the largest class over the smallest; repeatable.", show_default="100"),
+    ] = None,
+    classes: Annotated[
+        list[str] | None, typer.Option("--class", metavar="NAME", help="One-vs-rest: only this class; repeatable.")
+    ] = None,
+    seeds: Annotated[int, typer.Option(min=1, max=1000, help="Run seeds 0 to this less one.")] = 1,
+    name: Annotated[str | None, typer.Option(help="Of this method in the tables.", show_default="its settings")] = None,
+    preset: Preset = None,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    train_per_class: Limit = None,
+    test_per_class: Limit = None,
+    root: Annotated[Path, typer.Option(help="Where torchvision keeps its data.")] = Path("~/.cache/dlmsvdd/datasets"),
+    download: Annotated[bool, typer.Option("--download", help="Let torchvision fetch the data.")] = False,
+    jobs: Annotated[bool, typer.Option("--jobs", help="Run on the workers of the service at DLMSVDD_URL.")] = False,
+) -> None:
+    """Measure settings on a classification data set, and write JSON, tables and plots."""
+    from dlmsvdd.benchmark.ledger import Ledger
+    from dlmsvdd.benchmark.protocols import DEFAULTS, Run
+    from dlmsvdd.benchmark.sources import open_classified
+    from dlmsvdd.benchmark.summary import write_summary
+    from dlmsvdd.config import Config, merge
+    from service.cli.settings_file import read_settings
+
+    given = read_settings(config, assignments or (), preset=preset)
+    if "seed" in given:
+        raise ConfigError("a benchmark sets seed itself; use --seeds")
+    settings = merge(merge({}, DEFAULTS[protocol]), given)
+    if not Config.parse(settings).recognition.enabled and protocol == "long-tailed":
+        raise ConfigError("long-tailed measures recognition, so recognition.enabled cannot be false")
+    levels = _levels(protocol, ratio, rho, classes)
+    found = open_classified(data, root, download=download, most_train=train_per_class, most_test=test_per_class)
+    normals = _normal_classes(found.classes, classes) if protocol == "one-vs-rest" else [None]
+    runs = [Run(protocol, level, seed, normal) for seed in range(seeds) for level in levels for normal in normals]
+    for run in runs[: len(levels) * len(normals)]:
+        run.chosen(found)  # which refuses a level that the data cannot give
+    ledger = Ledger(out, found, name or _describe(given), settings)
+    ledger.check(protocol)
+
+    left = [run for run in runs if not ledger.has(run)]
+    remark(f"{found.name}: {len(runs) - len(left)} of {len(runs)} runs are done already.")
+    with ExitStack() as stack:
+        progress = stack.enter_context(progress_bars())
+        if left and jobs:
+            from dlmsvdd.benchmark.remote import run_as_jobs
+            from dlmsvdd.client import Client
+
+            finished = run_as_jobs(ledger, left, stack.enter_context(Client()), progress)
+        elif left:
+            from dlmsvdd.benchmark.local import run_here
+
+            finished = run_here(ledger, left, progress)
+        try:
+            for done, _ in enumerate(finished if left else (), 1):
+                progress("runs", done, len(left))
+        finally:
+            tables = write_summary(out)
+    for line in tables.splitlines():
+        say(line)
+
+
+def _levels(
+    protocol: str, ratio: list[float] | None, rho: list[float] | None, classes: list[str] | None
+) -> list[float]:
+    foreign = {"--rho": rho} if protocol == "one-vs-rest" else {"--ratio": ratio, "--class": classes}
+    for option, value in foreign.items():
+        if value:
+            raise ConfigError(f"{option} does not apply to {protocol}")
+    levels = list(dict.fromkeys(ratio or rho or [USUAL_LEVEL[protocol]]))
+    if not all(map(math.isfinite, levels)):
+        raise ConfigError(f"{'--ratio' if ratio else '--rho'} must be a finite number")
+    return levels
+
+
+def _normal_classes(known: list[str], asked: list[str] | None) -> list[int | None]:
+    from dlmsvdd.data.labels import listed
+
+    if unknown := [name for name in asked or () if name not in known]:
+        raise ConfigError(f"--class {listed(unknown)} is not among {listed(known, most=20)}")
+    return [label for label, name in enumerate(known) if not asked or name in asked]
+
+
+def _describe(settings: dict[str, Any], prefix: str = "") -> str:
+    parts = [
+        _describe(value, f"{prefix}{key}.")
+        if isinstance(value, dict)
+        else f"{prefix}{key}={value if isinstance(value, str) else json.dumps(value)}"
+        for key, value in sorted(settings.items())
+        if key != "device"
+    ]
+    return ", ".join(parts) or "defaults"
