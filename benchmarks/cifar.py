@@ -1,10 +1,9 @@
-"""One class against the rest, on ResNet-18 at 128 pixels: the defaults against peers, and joint against frozen."""
+"""One class against the rest, on ResNet-18 at 128 pixels: the defaults against peers."""
 
 import argparse
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,14 +16,7 @@ from dlmsvdd import Detector
 from dlmsvdd.features.extract import chunks
 from dlmsvdd.model.model import WHOLE_IMAGE
 
-NORMALS = 500
-BOUNDARY_ALONE = {"views.patch.weight": 0, "boundary.label_free_weight": 0, "fit_suspects": True}
-REPORTED = BOUNDARY_ALONE | {"boundary.p": 2, "boundary.margin_weight": 1.2, "boundary.gamma": "median"}
-ALTERNATION: dict[str, dict[str, Any]] = {
-    "Frozen, reported settings": REPORTED | {"epochs": 0},
-    "Joint, reported settings": REPORTED | {"epochs": 5},
-    "Frozen, cross-validated gamma and nu": BOUNDARY_ALONE | {"epochs": 0},
-}
+NORMALS, ANOMALIES = 500, (0, 5, 50)
 Scores = Iterator[tuple[str, np.ndarray]]
 
 
@@ -42,11 +34,6 @@ def against_peers(good: np.ndarray, bad: np.ndarray, test: np.ndarray, seed: int
             yield f"Logistic regression, C {strength}", model.decision_function(queries)
 
 
-def joint_against_frozen(good: np.ndarray, bad: np.ndarray, test: np.ndarray, seed: int) -> Scores:
-    for name, settings in ALTERNATION.items():
-        yield name, _scores(trained({"good": good, "other": bad}, image_size=128, seed=seed, **settings), test)
-
-
 def _scores(detector: Detector, images: np.ndarray) -> np.ndarray:
     return np.array([result.score for result in detector.score(images)])
 
@@ -62,19 +49,17 @@ def _embed(detector: Detector, images: np.ndarray) -> np.ndarray:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="an npz of x_train, y_train, x_test and y_test; uint8, NHWC")
-    parser.add_argument("comparison", choices=["defaults", "joint"])
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
 
     data = dict(np.load(given.data))
-    compare, counts = (against_peers, (0, 5, 50)) if given.comparison == "defaults" else (joint_against_frozen, (50,))
     areas: dict[tuple[int, str], list[float]] = defaultdict(list)
     with features_shared():
         for label in np.unique(data["y_train"]):
             good = data["x_train"][data["y_train"] == label][:NORMALS]
             others = np.random.default_rng([given.seed, label]).permutation(data["x_train"][data["y_train"] != label])
-            for count in counts:
-                for name, scores in compare(good, others[:count], data["x_test"], given.seed):
+            for count in ANOMALIES:
+                for name, scores in against_peers(good, others[:count], data["x_test"], given.seed):
                     areas[count, name].append(float(roc_auc_score(data["y_test"] != label, scores)))
     rows = [[*key, f"{100 * np.mean(each):.2f}", min(each), max(each)] for key, each in areas.items()]
     print_table("AUROC over the classes", ["Anomalies", "Method", "Mean", "Lowest", "Highest"], rows)

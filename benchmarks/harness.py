@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import numpy as np
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from dlmsvdd import Detector, TrainingWarning
@@ -48,6 +50,12 @@ def trained(data: Data, **settings: Any) -> Detector:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", TrainingWarning)
         return Detector(settings).fit(data)
+
+
+def mean_and_deviation(fractions: ArrayLike) -> str:
+    """In percent, with the standard deviation."""
+    values = 100 * np.asarray(fractions)
+    return f"{values.mean():.1f} ± {values.std(ddof=1):.1f}" if len(values) > 1 else f"{values.mean():.1f}"
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -6,11 +6,11 @@ units of how it scores the other classes' held-out points, of which there are ma
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize
 from scipy.special import log_softmax
 from torch import Tensor
 
@@ -19,7 +19,8 @@ from dlmsvdd.boundary.fit import Settings
 
 GAMMA, NU = 0.7, 30.0  # gamma as a multiple of the median heuristic
 PRIOR_POINTS = 4.0  # a class's spreads start from those of all classes, with the weight of this many points
-SHARPEST = 20.0
+SLOPE_PRIOR, BIAS_PRIOR = 20.0, 2.0  # ridge penalties on a class's own calibration, against one point's likelihood
+LOG_SLOPES = -7.0, 3.0
 TINY = 1e-12
 
 
@@ -31,15 +32,19 @@ class Scaling:
     spread: Tensor  # and its standard deviation
     usual: Tensor  # (classes,): the mean log squared distance of a class's own points to its mean
     units: Tensor  # (2,): the spreads of the two terms of strangeness
-    sharpness: Tensor  # turns evidence into logits
+    slopes: Tensor  # (classes,): with the biases, they turn evidence into logits
+    biases: Tensor
 
     def evidence(self, excess: Tensor) -> Tensor:
         return (self.middle - excess) / self.spread
 
+    def logits(self, excess: Tensor) -> Tensor:
+        return self.slopes * self.evidence(excess) + self.biases
+
     def terms(self, excess: Tensor, remoteness: Tensor) -> Tensor:
         """(m, 2): how weakly the best class claims each point, and how far the point is from that class."""
-        strongest, best = self.evidence(excess).max(1, keepdim=True)
-        return torch.cat([-strongest, (remoteness - self.usual).gather(1, best)], 1)
+        best = self.logits(excess).argmax(1, keepdim=True)
+        return torch.cat([-self.evidence(excess).gather(1, best), (remoteness - self.usual).gather(1, best)], 1)
 
     def strangeness(self, excess: Tensor, remoteness: Tensor) -> Tensor:
         return (self.terms(excess, remoteness) / self.units).sum(1)
@@ -56,7 +61,7 @@ class Recogniser:
         """Each class's probability if all are equally likely, (m, classes), and whether each point is of any class."""
         excess, x = self.boundaries.excess(x.double()), x.double()
         known = self.scaling.strangeness(excess, _remoteness(x, self.means)) <= self.limit
-        return (self.scaling.sharpness * self.scaling.evidence(excess)).softmax(1), known
+        return self.scaling.logits(excess).softmax(1), known
 
 
 def fit_recogniser(
@@ -72,7 +77,7 @@ def fit_recogniser(
     """The recogniser, and the class that each point was given when held out.
 
     Every class must be in two folds or more. If the points' features were trained, `unseen` marks those that had no
-    part in that, and they alone set the limit and the sharpness.
+    part in that, and they alone set the limit and the probabilities.
     """
     points, classes = points.double(), int(labels.max()) + 1
     targets = torch.from_numpy(labels).long().to(points.device)
@@ -87,7 +92,7 @@ def fit_recogniser(
     limit = _limit(scaling.strangeness(excess[fair], remoteness[fair]), _balanced(targets[fair]), unknown_rate)
     boundaries = fit_classes(points, targets, classes, settings, solved)
     recogniser = Recogniser(boundaries, _means(points, targets, classes), scaling, limit)
-    return recogniser, scaling.evidence(excess).argmax(1).cpu().numpy()
+    return recogniser, scaling.logits(excess).argmax(1).cpu().numpy()
 
 
 def _scaling(excess: Tensor, remoteness: Tensor, labels: Tensor, fair: Tensor) -> Scaling:
@@ -100,26 +105,40 @@ def _scaling(excess: Tensor, remoteness: Tensor, labels: Tensor, fair: Tensor) -
     spread = variance.clamp_min(TINY).sqrt()
     usual = _shrunk((own * remoteness).sum(0) / own.sum(0), own.sum(0))
 
-    terms = Scaling(middle, spread, usual, middle.new_ones(2), middle.new_ones(())).terms(excess, remoteness)
-    units = (weights @ (terms - weights @ terms).square()).clamp_min(0.1**2).sqrt()
-    sharpness = _sharpness(((middle - excess) / spread)[fair], labels[fair])
-    return Scaling(middle, spread, usual, units, middle.new_tensor(sharpness))
+    slopes, biases = _logistic(((middle - excess) / spread)[fair], labels[fair])
+    scaling = Scaling(middle, spread, usual, middle.new_ones(2), slopes, biases)
+    terms = scaling.terms(excess, remoteness)
+    return replace(scaling, units=(weights @ (terms - weights @ terms).square()).clamp_min(0.1**2).sqrt())
 
 
 def _shrunk(values: Tensor, counts: Tensor) -> Tensor:
     return (counts * values + PRIOR_POINTS * values.mean()) / (counts + PRIOR_POINTS)
 
 
-def _sharpness(evidence: Tensor, labels: Tensor) -> float:
-    """Platt's: the targets leave a doubt of 1 / (n + 2), or points that all fall right would be certain."""
+def _logistic(evidence: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """A slope and a bias for each class, drawn toward one shared slope and no bias, with classes counted equally.
+
+    As in Platt's scaling the targets leave a doubt of 1 / (n + 2), or points that all fall right would give certainty.
+    """
     values, truth, weights = (each.cpu().numpy() for each in (evidence, labels, _balanced(labels)))
-    doubt = 1 / (len(truth) + 2)
+    classes, doubt, ridge = values.shape[1], 1 / (len(truth) + 2), np.square(weights).sum()
+    targets = (1 - doubt) * (truth[:, None] == np.arange(classes)) + doubt / classes
+    priors = ridge * np.repeat([0, SLOPE_PRIOR, BIAS_PRIOR], [1, classes, classes])
 
-    def loss(sharpness: float) -> float:
-        logs = log_softmax(sharpness * values, 1)
-        return float(-weights @ ((1 - doubt) * logs[np.arange(len(truth)), truth] + doubt * logs.mean(1)))
+    def unpack(guess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.exp(guess[0] + guess[1 : classes + 1]), guess[classes + 1 :]
 
-    return float(minimize_scalar(loss, bounds=(1e-3, SHARPEST)).x)
+    def loss_and_gradient(guess: np.ndarray) -> tuple[float, np.ndarray]:
+        slopes, biases = unpack(guess)
+        logs = log_softmax(slopes * values + biases, 1)
+        errors = np.exp(logs) - targets
+        by_slope = slopes * (weights @ (errors * values))
+        gradient = np.concatenate([[by_slope.sum()], by_slope, weights @ errors]) + 2 * priors * guess
+        return priors @ guess**2 - weights @ (targets * logs).sum(1), gradient
+
+    bounds = [LOG_SLOPES] * (classes + 1) + [(None, None)] * classes
+    slopes, biases = unpack(minimize(loss_and_gradient, np.zeros(len(priors)), jac=True, bounds=bounds).x)
+    return evidence.new_tensor(slopes), evidence.new_tensor(biases)
 
 
 def _limit(strangeness: Tensor, weights: Tensor, rate: float) -> float:

@@ -1,0 +1,44 @@
+"""Frozen whole-image embeddings of a classification data set, for the benchmarks that start from them."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from dlmsvdd import Config
+from dlmsvdd.benchmark.sources import Classified, open_classified
+from dlmsvdd.data.intensity import IntensityScale
+from dlmsvdd.features.backbone import fetch_backbone
+from dlmsvdd.features.extract import Extractor, chunks
+from dlmsvdd.features.preprocess import Preprocessing
+from dlmsvdd.model.model import WHOLE_IMAGE
+
+CACHE = Path("~/.cache/dlmsvdd").expanduser()
+
+
+def add_data_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "data", type=lambda name: open_classified(name, CACHE / "datasets"), help="as `benchmark` takes"
+    )
+
+
+def embeddings(data: Classified, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Of the training and the test images, by the default backbone. They are kept between runs."""
+    file = CACHE / "embeddings" / f"{data.fingerprint[:16]}-{size}.npy"
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        np.save(file, _embed([*data.train.images, *data.test.images], size))
+    train, test = np.split(np.load(file), [len(data.train.images)])
+    return train, test
+
+
+def _embed(images: Sequence[np.ndarray | Path], size: int) -> np.ndarray:
+    backbone = fetch_backbone(Config().backbone, None, torch.device("cpu"))
+    origin, intensity = backbone.origin, IntensityScale()
+    steps = Preprocessing(intensity=intensity, size=size, stride=16, tiles=1, mean=origin.mean, std=origin.std)
+    extractor = Extractor(backbone, steps, None)
+    frames = (list(map(extractor.frame, batch)) for batch in chunks(images, extractor.batch))
+    described = (grids for batch in frames for grids in extractor.describe(batch, [WHOLE_IMAGE]))
+    return torch.stack([grids[WHOLE_IMAGE].flatten() for grids in described]).numpy()
