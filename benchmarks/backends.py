@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -18,10 +19,10 @@ from torch import Tensor
 from benchmarks.embeddings import add_data_argument, embeddings
 from benchmarks.harness import print_table
 from dlmsvdd.benchmark.summary import COLOURS, MARKERS
-from dlmsvdd.boundary.fit import Settings, fit_boundary, seeded
+from dlmsvdd.boundary.fit import Settings, fit_boundary, pose, seeded
 from dlmsvdd.boundary.selection import usual_settings
 from dlmsvdd.kernels import BACKENDS
-from dlmsvdd.kernels.auto import Kernel, prepare_gram
+from dlmsvdd.kernels.auto import Kernel
 from dlmsvdd.kernels.gaussian import gaussian, median_gamma
 from dlmsvdd.ranking import auroc
 
@@ -30,6 +31,7 @@ RATIO = 0.1
 ROWS_COMPARED = 100
 KERNELS = {name: {"backend": name} for name in BACKENDS if name != "exact"}
 KERNELS |= {"nystrom, k-means": {"backend": "nystrom", "landmarks": "kmeans"}}
+PLAIN = {f"{name}, not refined": {"backend": name, "refine": False} for name in ("nystrom", "rpcholesky")}
 TITLES = "Kernel error, %", "AUROC, %", "Time, over exact's", "Peak memory, over exact's"
 
 
@@ -59,11 +61,11 @@ def measure(task: Task, kernel: Kernel, labelled: bool) -> list[float]:
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # Linux restarts its record of the peak
     before, started = _memory("VmRSS"), time.process_time()
-    boundary = fit_boundary(task.normal, anomalous, settings)
+    with patch("dlmsvdd.boundary.fit.pose", wraps=pose) as posed:
+        boundary = fit_boundary(task.normal, anomalous, settings)
     seconds, peak = time.process_time() - started, _memory("VmHWM") - before
 
-    points = torch.cat([task.normal, anomalous])
-    gram = prepare_gram(points, torch.zeros(len(points)), settings.gamma, kernel, seeded(task.seed)).gram
+    points, gram = torch.cat([task.normal, anomalous]), posed.call_args.args[0]
     rows = range(0, len(points), len(points) // ROWS_COMPARED)
     exact = gaussian(points[list(rows)], points, settings.gamma)
     error = (torch.stack([gram.row(index) for index in rows]) - exact).norm() / exact.norm()
@@ -97,7 +99,7 @@ def plot(exact: np.ndarray, figures: dict[str, np.ndarray], file: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_data_argument(parser)
-    parser.add_argument("--tasks", type=int, default=3)
+    parser.add_argument("--tasks", type=int, default=5)
     parser.add_argument("--plot", type=Path, default=Path("backends.png"))
     given = parser.parse_args()
 
@@ -110,14 +112,16 @@ def main() -> None:
     measure(every[0], Kernel("nystrom", 8, "kmeans"), True)  # so that no import is timed
     exact = mean(backend="exact")
     units = np.array([100, 100, 1 / exact[2], 1 / exact[3]])
-    figures = {name: np.stack([mean(**each, rank=rank) * units for rank in RANKS]) for name, each in KERNELS.items()}
+    figures = {
+        name: np.stack([mean(**each, rank=rank) * units for rank in RANKS]) for name, each in (KERNELS | PLAIN).items()
+    }
     print(f"Exact: AUROC {100 * exact[1]:.2f}, {exact[2]:.2f} s, {exact[3] / 2**20:.0f} MiB, n {len(every[0].normal)}")
     rows = [
         [name, *(" / ".join(f"{value:.{2 - (i == 0)}f}" for value in column) for i, column in enumerate(values.T))]
         for name, values in figures.items()
     ]
     print_table(f"At ranks {' / '.join(map(str, RANKS))}", ["Backend", *TITLES], rows)
-    plot(exact * units, figures, given.plot)
+    plot(exact * units, {name: figures[name] for name in KERNELS}, given.plot)
 
     narrow = {name: mean(False, **each, rank=512) for name, each in ({"exact": {"backend": "exact"}} | KERNELS).items()}
     rows = [[name, *(f"{100 * value:.1f}" for value in each[:2])] for name, each in narrow.items()]

@@ -33,8 +33,8 @@ Maker = Callable[[int, int], o.Objective]
 Labelled = tuple[Tensor, Tensor]
 
 
-def grid(kind: Callable[..., o.Objective], key: str, values: Sequence[float], **fixed: Any) -> dict[str, Maker]:
-    return {f"{key} {value:g}": partial(kind, **fixed, **{key: value}) for value in values}
+def grid(module: Callable[..., o.Objective], key: str, values: Sequence[float], **fixed: Any) -> dict[str, Maker]:
+    return {f"{key} {value:g}": partial(module, **fixed, **{key: value}) for value in values}
 
 
 # The first of each is the baseline.

@@ -39,6 +39,7 @@ ObjectiveName = Literal[
 KERNEL_KEYS = {
     "kernel.landmarks": ("nystrom",),
     "kernel.residual": ("rpcholesky",),
+    "kernel.refine": ("auto", "nystrom", "rpcholesky"),
     "kernel.memory_mb": ("auto", "exact"),
 }
 _ANGULAR = "a_softmax", "am_softmax", "aam_softmax"
@@ -72,6 +73,7 @@ class KernelConfig(Section):
     rank: Rank | Auto = "auto"
     landmarks: Literal["uniform", "kmeans"] = "uniform"
     residual: Annotated[Number, Field(ge=0, lt=1)] = 1e-4
+    refine: bool = True
     memory_mb: Annotated[Integer, Field(ge=1, le=2**22)] = 2048
 
 

@@ -27,7 +27,8 @@ def fit_classes(
     points: Tensor, labels: Tensor, classes: int, settings: Settings, solved: Callable[[], None] = lambda: None
 ) -> ClassBoundaries:
     """`labels` are 0 to `classes` - 1, and each occurs. `solved` is called after each class."""
-    prepared = prepare_gram(points.detach().double(), labels, settings.gamma, settings.kernel, seeded(settings.seed))
+    points, shares = points.detach().double(), 1 / labels.bincount()[labels].double()
+    prepared = prepare_gram(points, labels, settings.gamma, settings.kernel, seeded(settings.seed), lambda _: shares)
     labels, spheres = labels[prepared.rows], []
     weights = torch.zeros(len(labels), classes, dtype=torch.float64, device=points.device)
     for label in range(classes):

@@ -50,6 +50,7 @@ class LpSVDD(OutlierMixin, BaseEstimator):
     rank : of a low-rank kernel. "auto" is 512 for a named backend. For the backend "auto" a number is a limit.
     landmarks : Nystrom's, "uniform" or "kmeans".
     residual : the mean of 1 - |z|^2 at which RPCholesky stops short of `rank`.
+    refine : with known anomalies, draw landmarks by the weights of a rough first solve.
     memory_mb : for the kernel matrix, or for the factor that "auto" chooses.
     tol, max_iter : the solver stops at this gap, or warns after this many steps.
     false_alarm_rate : the share of new normal points that `predict` should call -1.
@@ -74,6 +75,7 @@ class LpSVDD(OutlierMixin, BaseEstimator):
         "rank": [Interval(Integral, 1, None, closed="left"), _AUTO],
         "landmarks": [StrOptions({"uniform", "kmeans"})],
         "residual": [Interval(Real, 0, 1, closed="left")],
+        "refine": ["boolean"],
         "memory_mb": [Interval(Integral, 1, None, closed="left")],
         "tol": [_POSITIVE],
         "max_iter": [Interval(Integral, 1, None, closed="left")],
@@ -94,6 +96,7 @@ class LpSVDD(OutlierMixin, BaseEstimator):
         rank: int | str = "auto",
         landmarks: str = Kernel.landmarks,
         residual: float = Kernel.residual,
+        refine: bool = Kernel.refine,
         memory_mb: int = Kernel.memory_mb,
         tol: float = 1e-6,
         max_iter: int = MAX_STEPS,
@@ -110,6 +113,7 @@ class LpSVDD(OutlierMixin, BaseEstimator):
         self.rank = rank
         self.landmarks = landmarks
         self.residual = residual
+        self.refine = refine
         self.memory_mb = memory_mb
         self.tol = tol
         self.max_iter = max_iter
@@ -171,7 +175,7 @@ class LpSVDD(OutlierMixin, BaseEstimator):
         c1, c2 = (None if isinstance(cost, str) else float(cost) for cost in (self.c1, self.c2))
         median = median_gamma(normal, seeded(seed))
         rank = None if isinstance(self.rank, str) else int(self.rank)
-        kernel = Kernel(self.backend, rank, self.landmarks, float(self.residual), int(self.memory_mb))
+        kernel = Kernel(self.backend, rank, self.landmarks, float(self.residual), int(self.memory_mb), self.refine)
         base = Settings(median, 1.0, float(self.p), c1, c2, kernel, self.tol, self.max_iter, seed)
         options = candidates(base, usual_settings(anomalies), self.gamma, self.margin_weight)
         if anomalies and self.margin_weight == "auto":

@@ -1,7 +1,7 @@
 """From points and settings to a fitted boundary."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Generator, Tensor
@@ -11,9 +11,10 @@ from dlmsvdd.boundary.frank_wolfe import MAX_STEPS, solve
 from dlmsvdd.errors import ConfigError
 from dlmsvdd.kernels.auto import Kernel, prepare_gram
 from dlmsvdd.kernels.lowrank import LowRankGram
-from dlmsvdd.kernels.protocol import Centre, Gram
+from dlmsvdd.kernels.protocol import Approximation, Centre, Gram
 
 CLASS_COST = 100.0  # an automatic c is this over the size of the class
+PILOT_GAP, LEAST_IMPORTANCE = 1e-3, 0.01
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,18 @@ def fit_boundary(normal: Tensor, anomalous: Tensor | None, settings: Settings, s
     if len(points) > len(normal):
         check_margin_weight(settings.nu)
     known = torch.arange(len(points), device=points.device) >= len(normal)
-    prepared = prepare_gram(points, known.long(), settings.gamma, settings.kernel, seeded(settings.seed))
+
+    def importance(wanted: Approximation) -> Tensor:
+        """A few points carry the boundary, and landmarks should explain those. A rough solve finds them."""
+        rough = replace(settings.kernel, backend="nystrom", landmarks="uniform", refine=False)
+        pilot = replace(settings, kernel=replace(rough, rank=max(2, wanted.rank // 4)), tol=PILOT_GAP * settings.nu)
+        alpha = fit_boundary(normal, anomalous, pilot).alpha
+        return alpha + LEAST_IMPORTANCE * alpha.mean()
+
+    generator = seeded(settings.seed)
+    prepared = prepare_gram(
+        points, known.long(), settings.gamma, settings.kernel, generator, importance if known.any() else None
+    )
     gram, rows, anomalies = prepared.gram, prepared.rows, int(known[prepared.rows].sum())
     dual = pose(gram, len(rows) - anomalies, anomalies, settings, points.device)
     solution = solve(dual, tol=settings.tol, max_steps=settings.max_steps, start=None if start is None else start[rows])

@@ -1,6 +1,7 @@
 """Choosing a backend and a rank, from a memory budget and from the residual measured on a sample."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -16,6 +17,7 @@ USUAL_RANK = 512  # of a backend that is named without one
 HIGHEST_RANK = 1024
 ENOUGH = 0.05  # a mean residual, 1 - |z|^2, below which more rank buys nothing
 MAX_RESIDUAL = 0.35  # and one above which a low rank is worse than the exact kernel on a sample
+WITH_LANDMARKS = "nystrom", "rpcholesky"
 TRIAL_POINTS = 3000
 ENTRY_BYTES = 8
 
@@ -29,6 +31,7 @@ class Kernel:
     landmarks: str = "uniform"
     residual: float = 1e-4
     memory_mb: int = 2048
+    refine: bool = True
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,18 @@ class Prepared:
     backend: str
 
 
-def prepare_gram(points: Tensor, labels: Tensor, gamma: float, kernel: Kernel, generator: Generator) -> Prepared:
-    """If only a sample of the points can be used, it takes from each class of `labels` in turn."""
+def prepare_gram(
+    points: Tensor,
+    labels: Tensor,
+    gamma: float,
+    kernel: Kernel,
+    generator: Generator,
+    importance: Callable[[Approximation], Tensor] | None = None,
+) -> Prepared:
+    """If only a sample of the points can be used, it takes from each class of `labels` in turn.
+
+    `importance` is called if landmarks are to be chosen, and says how much each point matters.
+    """
     rows, backend, entries = torch.arange(len(points), device=points.device), kernel.backend, _entries(kernel)
     wanted = Approximation(kernel.rank or USUAL_RANK, kernel.landmarks, kernel.residual, entries)
     if backend == "auto":
@@ -49,6 +62,8 @@ def prepare_gram(points: Tensor, labels: Tensor, gamma: float, kernel: Kernel, g
         else:
             backend, rows = "exact", _even_sample(labels, room, generator)
             points = points if len(rows) == len(points) else points[rows]
+    if importance and kernel.refine and backend in WITH_LANDMARKS and wanted.rank < len(points):
+        wanted = replace(wanted, importance=importance(wanted))
     return Prepared(BACKENDS[backend](points, gamma, wanted, generator), rows, backend)
 
 

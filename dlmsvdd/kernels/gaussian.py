@@ -41,6 +41,14 @@ def sample_rows(points: Tensor, count: int, generator: Generator) -> Tensor:
     return points[torch.randperm(len(points), generator=generator, device="cpu")[:count].to(points.device)]
 
 
+def sample_by(points: Tensor, importance: Tensor | None, count: int, generator: Generator) -> Tensor:
+    """At most `count` distinct rows, each draw in proportion to `importance`."""
+    if importance is None or len(points) <= count:
+        return sample_rows(points, count, generator)
+    waits = torch.empty(len(points), dtype=importance.dtype, device="cpu").exponential_(generator=generator)
+    return points[(importance / waits.to(importance.device)).topk(count).indices]
+
+
 def median_gamma(points: Tensor, generator: Generator) -> float:
     """One over the median squared distance between distinct points; 1 when all are the same."""
     distances = torch.pdist(sample_rows(points, MEDIAN_SAMPLE, generator).double()).square()

@@ -11,12 +11,14 @@ ROUNDS = 10
 POINTS_A_CENTRE = 64  # more would move the centres very little
 
 
-def kmeans(points: Tensor, count: int, generator: Generator) -> Tensor:
-    """At most `count` centres."""
-    sample = sample_rows(points, POINTS_A_CENTRE * count, generator)
-    start = sample_rows(sample, count, generator)
-    if len(start) == len(sample):
-        return start
+def kmeans(points: Tensor, start: Tensor, importance: Tensor | None, generator: Generator) -> Tensor:
+    """Centres, from as many starting points."""
+    count = min(len(points), POINTS_A_CENTRE * len(start))
+    if importance is None:
+        sample = sample_rows(points, count, generator)
+    else:  # a point that is drawn twice pulls twice as hard; the starting points keep their centres from being empty
+        drawn = torch.multinomial(importance.cpu(), count, replacement=True, generator=generator)
+        sample = torch.cat([start, points[drawn.to(points.device)]])
     middle = sample.mean(0)  # single precision loses its digits far from the origin
     lloyd = lloyd_faiss if find_spec("faiss") else lloyd_torch
     return lloyd((sample - middle).float(), (start - middle).float()).to(points) + middle

@@ -1,9 +1,9 @@
-"""The Nystrom approximation on landmarks that are sampled uniformly or placed by k-means."""
+"""The Nystrom approximation on landmarks that are sampled, and perhaps then moved by k-means."""
 
 import torch
 from torch import Generator, Tensor
 
-from dlmsvdd.kernels.gaussian import by_blocks, gaussian, kernel_sum, sample_rows
+from dlmsvdd.kernels.gaussian import by_blocks, gaussian, kernel_sum, sample_by
 from dlmsvdd.kernels.kmeans import kmeans
 from dlmsvdd.kernels.lowrank import LowRankGram
 from dlmsvdd.kernels.protocol import Approximation
@@ -12,7 +12,9 @@ EIGENVALUE_FLOOR = 1e-10  # relative to the largest; duplicate landmarks give ze
 
 
 def nystrom(points: Tensor, gamma: float, wanted: Approximation, generator: Generator) -> LowRankGram:
-    landmarks = (kmeans if wanted.landmarks == "kmeans" else sample_rows)(points, wanted.rank, generator)
+    landmarks = sample_by(points, wanted.importance, wanted.rank, generator)
+    if wanted.landmarks == "kmeans" and len(landmarks) < len(points):
+        landmarks = kmeans(points, landmarks, wanted.importance, generator)
     values, vectors = torch.linalg.eigh(gaussian(landmarks, landmarks, gamma))
     kept = values > EIGENVALUE_FLOOR * values[-1]
     whitening = vectors[:, kept] / values[kept].sqrt()  # z(x) = k(x, landmarks) @ whitening

@@ -14,6 +14,7 @@ class Approximation:
     landmarks: str = "uniform"  # Nystrom's, or "kmeans"
     residual: float = 0.0  # the mean of 1 - |z|^2 at which RPCholesky stops
     entries: int = 2**27  # of the largest exact matrix to store
+    importance: Tensor | None = None  # (n,), positive: how much likelier each point is to be a landmark
 
 
 class Centre(Protocol):

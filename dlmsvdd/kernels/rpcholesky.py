@@ -23,7 +23,7 @@ def rpcholesky(points: Tensor, gamma: float, wanted: Approximation, generator: G
     pivots = torch.empty(0, dtype=torch.long, device=points.device)
     while (done := len(pivots)) < len(columns) and float(residual.mean()) > wanted.residual:
         draws = torch.rand(2, min(BLOCK, len(columns)), generator=generator, dtype=points.dtype, device="cpu")
-        cumulative = residual.cumsum(0)
+        cumulative = (residual if wanted.importance is None else residual * wanted.importance).cumsum(0)
         proposed = torch.searchsorted(cumulative, draws[0].to(points.device) * cumulative[-1], right=True)
         known = columns[:done, proposed]
         left = gaussian(points[proposed], points[proposed], gamma) - known.T @ known

@@ -48,7 +48,9 @@ def settings_to_try(config: Config, view: View, normal: Sequence[Tensor], defect
 def base_settings(config: Config, view: View, gamma: float) -> Settings:
     given, shared, own = config.boundary, config.kernel, view_config(config, view).kernel
     rank = own.rank or (None if shared.rank == "auto" else shared.rank)
-    kernel = Kernel(own.backend or shared.backend, rank, shared.landmarks, shared.residual, shared.memory_mb)
+    kernel = Kernel(
+        own.backend or shared.backend, rank, shared.landmarks, shared.residual, shared.memory_mb, shared.refine
+    )
     c1, c2 = (None if isinstance(cost, str) else cost for cost in (given.c1, given.c2))
     return Settings(gamma, 1.0, given.p, c1, c2, kernel, given.tol, seed=config.seed)
 

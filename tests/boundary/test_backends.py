@@ -162,6 +162,20 @@ def test_rpcholesky_stops_within_a_block_of_the_residual(residual):
     assert after_each[-1] <= residual and len(after_each) <= int((after_each > residual).sum()) + 64
 
 
+@pytest.mark.parametrize("backend", ["nystrom", "rpcholesky"])
+def test_refined_landmarks_come_nearer_the_exact_boundary(backend):
+    def centre(seed=0, **kernel):
+        settings = Settings(0.2, 30, kernel=Kernel(**kernel), seed=seed)
+        return fit_boundary(cloud(600), cloud(15, 1) + 1.5, settings).centre(cloud(200, 2) + 0.7)
+
+    exact = centre(backend="exact")
+    plain, refined = (
+        sum((centre(seed, backend=backend, rank=48, refine=refine) - exact).norm() for seed in range(3))
+        for refine in (False, True)
+    )
+    assert refined < 0.7 * plain
+
+
 def test_blocked_pivots_are_distributed_as_single_ones():
     """The second pivot is drawn in proportion to 1 - k^2 against the first."""
     points, counts = torch.tensor([[0.0], [0.3], [1.0], [3.0]], dtype=torch.float64), np.zeros((4, 4))
@@ -174,7 +188,9 @@ def test_blocked_pivots_are_distributed_as_single_ones():
 
 def test_auto_goes_by_the_memory_budget_and_the_residual():
     def fitted(gamma, memory_mb):
-        boundary = fit_boundary(cloud(1500), cloud(5, 1) + 1, Settings(gamma, 2, kernel=Kernel(memory_mb=memory_mb)))
+        boundary = fit_boundary(
+            cloud(1500), cloud(5, 1) + 1, Settings(gamma, 2, kernel=Kernel(memory_mb=memory_mb, refine=False))
+        )
         assert len(boundary.alpha) == 1505 and float(boundary.alpha[1500:].sum()) == pytest.approx(0.5)
         return boundary
 
