@@ -22,7 +22,7 @@ from dlmsvdd import objectives as o
 from dlmsvdd.benchmark.sources import Classified
 from dlmsvdd.data.samples import Dataset, Sample
 from dlmsvdd.features.backbone import fetch_backbone
-from dlmsvdd.features.memo import Memo
+from dlmsvdd.features.memo import InMemory
 from dlmsvdd.progress import silent
 from dlmsvdd.ranking import auroc
 from dlmsvdd.training.objective import OBJECTIVES
@@ -117,10 +117,11 @@ def alone(data: Classified, seeds: int, unseen: bool) -> None:
 def in_the_alternation(data: Classified, seeds: int) -> None:
     """Three classes are the good variants and three the known kinds. The test has all the others as defects too."""
     backbone = fetch_backbone(Config().backbone, None, torch.device("cpu"))
-    backbone.memo = Memo(2**31)
+    backbone.memo = InMemory(2**31)
     base = {"image_size": 64, "epochs": 3, "views.patch.weight": 0, "recognition.enabled": False}
     base |= {"boundary.label_free_weight": 0, "fit_suspects": True}
-    tries = {"Softplus alone": [{}]} | {
+    tries: dict[str, list[dict[str, Any]]] = {"Softplus alone": [{}]}
+    tries |= {
         name: [{"objective": {"name": name, "weight": weight}} for weight in (0.1, 1)] for name in OBJECTIVES
     }
     test, runs = data.test.at_most(100), {name: list[list[float]]() for name in tries}

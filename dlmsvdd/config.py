@@ -31,6 +31,7 @@ Name = Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)]
 Backend = Literal["auto", "exact", "nystrom", "rpcholesky", "rff", "orf", "qmc", "sorf", "fastfood"]
 Rank = Annotated[Integer, Field(ge=2, le=8192)]
 View = Literal["image", "patch"]
+Precision = Literal["float32", "bfloat16"]
 Subject = Literal["kind", "variant"]  # what a recogniser names
 ObjectiveName = Literal[
     "none", "a_softmax", "am_softmax", "aam_softmax", "latent_boost", "alr", "alr_s", "difference_alignment"
@@ -138,6 +139,7 @@ class Config(Section):
     min_defect_area: Annotated[Integer, Field(ge=0, le=10**9)] = 0
     fit_suspects: bool = False
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    precision: Precision = "float32"
     seed: Annotated[Integer, Field(ge=0, lt=2**32)] = 0
     false_alarm_rate: Rate = 0.05
     review_rate: Rate | None = None

@@ -1,6 +1,7 @@
 """Train on images, save, load and score. What scoring does not need is imported on use, so that it starts sooner."""
 
 import os
+import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -57,17 +58,26 @@ class Detector:
         return self._trained.full_record()
 
     def fit(
-        self, data: Data, *, normal: Sequence[str] = (), all_normal: bool = False, progress: Progress = silent
+        self,
+        data: Data,
+        *,
+        normal: Sequence[str] = (),
+        all_normal: bool = False,
+        progress: Progress = silent,
+        cache: str | os.PathLike | None = None,
     ) -> Self:
         """Train on a folder, manifest or ZIP, on a list of good images, or on a mapping from label to images.
 
         `normal` names further folders or labels that are good. `progress(phase, done, total)` may raise to cancel.
         Unreadable images are listed in `record.skipped`, and each of `record.warnings` is also a TrainingWarning.
+        `cache` is a folder in which up to 2 GiB of features are kept, for the next training on the same images.
         """
+        from dlmsvdd.features.disk_memo import OnDisk
         from dlmsvdd.training.pipeline import train
 
+        memo = None if cache is None else OnDisk(Path(cache).expanduser())
         with open_data(data, "train", normal, all_normal) as dataset:
-            self._model = train(dataset, self._config, progress)
+            self._model = train(dataset, self._config, progress, memo=memo)
         for message in self.record.warnings:
             warnings.warn(message, TrainingWarning, stacklevel=2)
         return self
@@ -75,6 +85,18 @@ class Detector:
     def save(self, path: str | os.PathLike) -> Self:
         """Write a model folder. One that is already there stays whole until the new one is complete."""
         save_model(self._trained, Path(path))
+        return self
+
+    def export(self, path: str | os.PathLike, *, dtype: Literal["uint8", "uint16", "float32"] | None = None) -> Self:
+        """Write one ONNX file that takes pixels of `dtype`, by default the deepest that the model was trained on."""
+        from dlmsvdd.export.file import export_model
+
+        model = self._trained
+        if model.extractor.backbone.device.type != "cpu":
+            with tempfile.TemporaryDirectory(prefix="dlmsvdd-") as folder:
+                save_model(model, Path(folder))
+                model = load_model(Path(folder), resolve_device("cpu"))
+        export_model(model, Path(path), dtype)
         return self
 
     def score(

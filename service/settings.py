@@ -40,6 +40,7 @@ class Settings(BaseSettings):
     max_attempts: int = Field(default=3, ge=1, le=100)
     time_limit: float = Field(default=86_400, gt=0)
     shard_size: int = Field(default=500, ge=1)
+    feature_cache_mb: int = Field(default=2048, ge=0)
     blob_grace_seconds: float = Field(default=86_400, ge=0, le=10**9)
     log_format: Literal["text", "json"] = "text"
 
@@ -68,7 +69,7 @@ class Settings(BaseSettings):
         from dlmsvdd.store import Store
 
         url = None if self.database_url is None else self.database_url.get_secret_value()
-        return Store.open(self.home, url, self.blob_url)
+        return Store.open(self.home, url, self.blob_url, self.feature_cache_mb)
 
     @classmethod
     def load(cls, **options: Any) -> Self:

@@ -19,6 +19,7 @@ def train(task: Task, progress: Progress, send: Send) -> Trained:
     config, blobs = Config.parse({"device": task.device} | task.config), task.location.blobs()
     dataset = task.listing.fetch(blobs, task.folder / "images", progress)
     progress("starting", 0, 1)
+    from dlmsvdd.features.disk_memo import OnDisk
     from dlmsvdd.model.saved import save_model
     from dlmsvdd.training import pipeline
     from dlmsvdd.training.checkpoint import Checkpoints
@@ -27,7 +28,8 @@ def train(task: Task, progress: Progress, send: Send) -> Trained:
     checkpoints = Checkpoints(
         _last_checkpoint(task, blobs, send), lambda new: send(Checkpointed(digest=blobs.put(new)))
     )
-    model = pipeline.train(dataset, config, progress, checkpoints)
+    memo = OnDisk(task.location.home / "features", megabytes) if (megabytes := task.location.feature_cache_mb) else None
+    model = pipeline.train(dataset, config, progress, checkpoints, memo=memo)
     record = model.full_record()
     for line in record.choices + record.warnings:
         send(Logged(line=line))

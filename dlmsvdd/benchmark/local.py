@@ -7,7 +7,7 @@ from dlmsvdd.benchmark.protocols import Run
 from dlmsvdd.config import Config
 from dlmsvdd.devices import resolve_device
 from dlmsvdd.features.backbone import fetch_backbone
-from dlmsvdd.features.memo import Memo
+from dlmsvdd.features.memo import InMemory
 from dlmsvdd.progress import Progress, track
 from dlmsvdd.training.pipeline import train
 
@@ -15,8 +15,8 @@ from dlmsvdd.training.pipeline import train
 def run_here(ledger: Ledger, runs: Sequence[Run], progress: Progress) -> Iterator[Run]:
     """Yields each run once it is in the ledger."""
     data, config = ledger.data, Config.parse(ledger.settings)
-    backbone = fetch_backbone(config.backbone, config.weights, resolve_device(config.device))
-    backbone.memo = Memo(config.training.cache_mb * 2**20)
+    backbone = fetch_backbone(config.backbone, config.weights, resolve_device(config.device), config.precision)
+    backbone.memo = InMemory(config.training.cache_mb * 2**20)
     test = [(str(index), image) for index, image in enumerate(data.test.images)]
     for run in runs:
         model = train(run.training_set(data), Config.parse(ledger.settings_of(run)), progress, backbone=backbone)

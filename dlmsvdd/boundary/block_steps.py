@@ -57,10 +57,7 @@ def _proximal(target: Tensor, stiffness: float, simplex: Simplex, p: float) -> T
         return weights * (simplex.mass / weights.sum())
 
     def weights_at(depth: float) -> Tensor:
-        excess = (target + depth).clamp_min(0)
-        if p < 2:
-            return scale * _root(stiffness * scale, 1.0, 1 / (p - 1), excess)
-        return scale * _root(1.0, stiffness * scale, p - 1, excess) ** (p - 1)
+        return weights_below(target + depth, stiffness, scale, p)
 
     # With a level this far under the lowest target, every point holds more than an equal share.
     share = simplex.mass / simplex.size
@@ -70,7 +67,14 @@ def _proximal(target: Tensor, stiffness: float, simplex: Simplex, p: float) -> T
     return weights * (simplex.mass / weights.sum())
 
 
-def _root(linear: float, factor: float, power: float, value: Tensor) -> Tensor:
+def weights_below(excess: Tensor, stiffness: Tensor | float, scale: float, p: float) -> Tensor:
+    """The weights a with stiffness * a + (a / scale)^(1 / (p - 1)) = excess, or 0 where that is negative."""
+    if p < 2:
+        return scale * _root(stiffness * scale, 1.0, 1 / (p - 1), excess.clamp_min(0))
+    return scale * _root(1.0, stiffness * scale, p - 1, excess.clamp_min(0)) ** (p - 1)
+
+
+def _root(linear: Tensor | float, factor: Tensor | float, power: float, value: Tensor) -> Tensor:
     """Solve linear * s + factor * s^power = value for s >= 0. With power > 1, Newton descends from above."""
     s = torch.minimum(value / linear, (value / factor) ** (1 / power))
     for _ in range(NEWTON_STEPS):

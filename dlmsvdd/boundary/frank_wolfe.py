@@ -9,11 +9,14 @@ from scipy.optimize import brentq
 from torch import Tensor
 
 from dlmsvdd.boundary.block_steps import block_steps
+from dlmsvdd.boundary.device_steps import device_steps
 from dlmsvdd.boundary.dual import Dual, Simplex
 
 # Pairwise steps cost O(n) each and there is at least one for each point, so larger problems open with block steps.
 PAIRWISE_ONLY = 64
 MAX_BLOCK_STEPS = 2000
+SLOW_TO_ASK = {"cuda"}  # where each value read back stalls the device, as every pairwise step would
+MAX_DEVICE_STEPS = 10_000
 MAX_STEPS = 200_000
 
 
@@ -28,7 +31,9 @@ class Solution:
 def solve(dual: Dual, *, tol: float, max_steps: int = MAX_STEPS, start: Tensor | None = None) -> Solution:
     """Minimise until the gap is at most `tol`, from `start` if given. Warns if it stops short of that."""
     alpha, steps = dual.feasible(start), 0
-    if len(alpha) > PAIRWISE_ONLY:
+    if alpha.device.type in SLOW_TO_ASK:
+        alpha, steps = device_steps(dual, alpha, tol, min(max_steps, MAX_DEVICE_STEPS))
+    elif len(alpha) > PAIRWISE_ONLY:
         alpha, steps = block_steps(dual, alpha, tol, min(max_steps, MAX_BLOCK_STEPS))
 
     pull = dual.pull(alpha)

@@ -2,7 +2,9 @@
 
 import hashlib
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -31,28 +33,20 @@ class Survey:
 @dataclass(frozen=True)
 class _Seen:
     sample: Sample
+    digest: str
     size: tuple[int, int]
     values: tuple[str, float, float]
     mask_digest: str
 
 
-def survey(dataset: Dataset, progress: Progress) -> Survey:
+def survey(dataset: Dataset, progress: Progress, each: Callable[..., Iterable[Any]] = map) -> Survey:
+    """`each` maps a function over the samples, in order."""
     copies: dict[str, list[_Seen]] = defaultdict(list)
     skipped = list(dataset.skipped)
-    for sample in track(dataset.samples, len(dataset.samples), "reading", progress):
-        try:
-            pixels = decode(sample.source)
-        except ImageError as error:
-            skipped.append(Skipped(sample.name, str(error)))
-            continue
-        size, mask_digest = (pixels.shape[0], pixels.shape[1]), ""
-        if sample.mask is not None:
-            try:
-                mask_digest = _digest(decode_mask(sample.mask, size))
-            except ImageError as error:
-                skipped.append(Skipped(f"the mask of {sample.name}", f"{error}; the image is used without it"))
-                sample = replace(sample, mask=None)
-        copies[_digest(pixels)].append(_Seen(sample, size, value_range(pixels), mask_digest))
+    for seen, left_out in track(each(_look, dataset.samples), len(dataset.samples), "reading", progress):
+        skipped += left_out
+        if seen is not None:
+            copies[seen.digest].append(seen)
 
     used: list[_Seen] = []
     whole = hashlib.sha256()
@@ -76,6 +70,21 @@ def survey(dataset: Dataset, progress: Progress) -> Survey:
     intensity = IntensityScale.fit(seen.values for seen in used)
     sizes = np.array([seen.size for seen in used])
     return Survey(samples, sizes, groups, anomalous, intensity, skipped, whole.hexdigest())
+
+
+def _look(sample: Sample) -> tuple[_Seen | None, list[Skipped]]:
+    try:
+        pixels = decode(sample.source)
+    except ImageError as error:
+        return None, [Skipped(sample.name, str(error))]
+    size, mask_digest, skipped = (pixels.shape[0], pixels.shape[1]), "", []
+    if sample.mask is not None:
+        try:
+            mask_digest = _digest(decode_mask(sample.mask, size))
+        except ImageError as error:
+            skipped.append(Skipped(f"the mask of {sample.name}", f"{error}; the image is used without it"))
+            sample = replace(sample, mask=None)
+    return _Seen(sample, _digest(pixels), size, value_range(pixels), mask_digest), skipped
 
 
 def _digest(pixels: np.ndarray) -> str:

@@ -1,21 +1,29 @@
 """A pretrained network, and which of its levels each view reads."""
 
-from collections.abc import Collection
+import hashlib
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor, nn
 
-from dlmsvdd.config import View
+from dlmsvdd.config import Precision, View
 from dlmsvdd.errors import ConfigError
 from dlmsvdd.features import from_timm, from_transformers
-from dlmsvdd.features.memo import Memo, Output, Outputs
+from dlmsvdd.features.memo import Memo, Output, Outputs, remembering
 from dlmsvdd.features.network import Levels, Network
 from dlmsvdd.features.origin import Origin
+from dlmsvdd.features.runtime import graph_for, runtime_allowed
 from dlmsvdd.features.views import Size, image_view, patch_view
 
+T = TypeVar("T")
+
+FEATURES_VERSION = 1  # raise it with any change to the views, so that cached features are not used
+MOST_INPUTS = 64
 PATCH_STRIDES = (4, 8, 16)  # of a pyramid's levels. Deeper ones know ImageNet's classes better than texture
 PATCH_DEPTHS = (0.25, 0.75, 1.0)  # of a plain transformer's blocks
 
@@ -38,12 +46,27 @@ class Source:
 
 
 class Backbone:
-    def __init__(self, network: Network, origin: Origin, taps: Taps, device: torch.device) -> None:
+    def __init__(
+        self, network: Network, origin: Origin, taps: Taps, device: torch.device, precision: Precision = "float32"
+    ) -> None:
         self.network = network.eval().requires_grad_(False).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.origin, self.taps, self.device = origin, taps, device
+        self.origin, self.taps, self.device, self.precision = origin, taps, device, precision
         self.memo: Memo | None = None
+        self.most_inputs = MOST_INPUTS  # in one pass; it falls when the device runs out of memory
+        # A transformer gains little, and a trace of one may hold for one size only.
+        convolutional = origin.library == "timm" and taps.any_size and "dynamic_img_size" not in origin.options
+        self.traceable = runtime_allowed() and convolutional and (device.type, precision) == ("cpu", "float32")
         if device.type == "cuda":  # TF32 would make a score depend on its batch and device; torch has only this switch
             torch.backends.cudnn.allow_tf32 = False
+
+    @cached_property
+    def identity(self) -> str:
+        """Equal for backbones that give the same features."""
+        facts = FEATURES_VERSION, self.origin.architecture, self.origin.options, self.taps, self.precision
+        digest = hashlib.sha256(repr(facts).encode())
+        for tensor in self.network.state_dict().values():
+            digest.update(tensor.cpu().contiguous().numpy().data)
+        return digest.hexdigest()
 
     def reads(self, view: View) -> tuple[int, ...]:
         return self.taps.patch if view == "patch" else (self.taps.image,)
@@ -57,14 +80,47 @@ class Backbone:
     @torch.no_grad()
     def frozen(self, pixels: Tensor, wanted: Collection[Output]) -> Outputs:
         """Views and levels of (batch, 3, height, width) pixels, from one pass that stops at the last level needed."""
+        if torch.jit.is_tracing():
+            return self._eager(pixels, wanted)
         if self.memo is None or 0 in wanted:
             return self._compute(pixels, wanted)
-        return {name: value.to(self.device) for name, value in self.memo(pixels, wanted, self._compute).items()}
+        found = remembering(self.memo, self.identity, pixels, wanted, self._compute)
+        return {name: value.to(self.device) for name, value in found.items()}
+
+    def run(self, network: Network, levels: Levels, upto: int | None = None) -> Levels:
+        """Only the network runs in lower precision. What it gives is float32."""
+        if self.precision == "float32":
+            return network(levels, upto)
+        with torch.autocast(self.device.type, torch.bfloat16):
+            return {level: value.float() for level, value in network(levels, upto).items()}
+
+    def within_memory(self, work: Callable[[], T]) -> T:
+        """`work` again with fewer inputs a pass, each time that the device runs out of memory."""
+        while True:
+            try:
+                return work()
+            except torch.OutOfMemoryError as error:
+                if self.most_inputs == 1:
+                    raise ConfigError(
+                        f"{self.device} runs out of memory even with one image at a time; lower image_size, "
+                        "training.batch_size or training.stages, or use another device"
+                    ) from error
+            self.most_inputs //= 2
+            torch.cuda.empty_cache()
 
     def _compute(self, pixels: Tensor, wanted: Collection[Output]) -> Outputs:
-        levels = {0: pixels.to(self.device).contiguous(memory_format=torch.channels_last)}
+        traced = self.traceable and 0 not in wanted
+        if traced and (graph := graph_for(self.identity, self._eager, wanted, self.taps.stride)):
+            return graph(pixels)
+        parts = self.within_memory(lambda: [self._eager(part, wanted) for part in pixels.split(self.most_inputs)])
+        return parts[0] if len(parts) == 1 else {name: torch.cat([part[name] for part in parts]) for name in wanted}
+
+    def _eager(self, pixels: Tensor, wanted: Collection[Output]) -> Outputs:
+        if self.device.type == "cuda":
+            pixels = pixels.pin_memory().to(self.device, non_blocking=True)
+        levels = {0: pixels if torch.jit.is_tracing() else pixels.contiguous(memory_format=torch.channels_last)}
         if upto := max(name if isinstance(name, int) else self.reads(name)[-1] for name in wanted):
-            levels = self.network(levels, upto)
+            levels = self.run(self.network, levels, upto)
         size = pixels.shape[2], pixels.shape[3]
         return {name: levels[name] if isinstance(name, int) else self.view(name, levels, size) for name in wanted}
 
@@ -79,10 +135,11 @@ class Backbone:
         """Each source's view of (batch, 3, height, width) pixels."""
         found = self.frozen(pixels, {name for source in sources for name in self.feeds(source)})
         size = pixels.shape[2], pixels.shape[3]
-        return {s: self.view(s.view, s.tail(found), size) if s.tail else found[s.view] for s in sources}
+        levels = {name: value for name, value in found.items() if isinstance(name, int)}
+        return {s: self.view(s.view, self.run(s.tail, levels), size) if s.tail else found[s.view] for s in sources}
 
 
-def fetch_backbone(name: str, weights: str | None, device: torch.device) -> Backbone:
+def fetch_backbone(name: str, weights: str | None, device: torch.device, precision: Precision = "float32") -> Backbone:
     """From the Hugging Face hub or its cache, a transformers folder, or a timm architecture with a weights file."""
     architecture = from_timm.timm_name(name)
     if architecture is None and Path(name).is_file():
@@ -94,17 +151,19 @@ def fetch_backbone(name: str, weights: str | None, device: torch.device) -> Back
     if architecture is None and weights is not None:
         raise ConfigError("weights is for timm backbones; give a transformers model's folder as `backbone`")
     try:
-        network, origin = from_timm.fetch(architecture, weights) if architecture else from_transformers.fetch(name)
-        taps = _probe(network.eval(), origin)
+        with torch.device("cpu"):
+            network, origin = from_timm.fetch(architecture, weights) if architecture else from_transformers.fetch(name)
+            taps = _probe(network.eval(), origin)
     except Exception as error:  # the hub and the two libraries raise many kinds
         cause = " ".join(str(error).split())[:400]
         raise ConfigError(f"backbone {name!r} cannot be loaded: {cause}") from error
-    return Backbone(network, origin, taps, device)
+    return Backbone(network, origin, taps, device, precision)
 
 
 def rebuild_network(origin: Origin) -> Network:
     """The architecture, with random weights."""
-    return (from_timm if origin.library == "timm" else from_transformers).rebuild(origin)
+    with torch.device("cpu"):
+        return (from_timm if origin.library == "timm" else from_transformers).rebuild(origin)
 
 
 @torch.no_grad()

@@ -2,9 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, product
+from itertools import chain, islice, product
 from typing import TypeVar
 
 import torch
@@ -13,11 +13,15 @@ from torch import Tensor
 from dlmsvdd.data.decode import ImageSource, decode
 from dlmsvdd.features.backbone import Backbone, Source
 from dlmsvdd.features.preprocess import Frame, Preprocessing, prepare
+from dlmsvdd.lanes import in_lanes, lane_count
 
 T = TypeVar("T")
+L = TypeVar("L")
+R = TypeVar("R")
 
 BATCH_PIXELS = 8 * 256**2  # small images go in larger batches, or the time would go in reading the weights
-FEWEST_IN_A_BATCH, MOST_IN_A_BATCH = 8, 64
+FEWEST_IN_A_BATCH = 8
+GPU_BATCHES = 8  # times as large
 MARGIN = 3  # cells dropped at a tile's inner edges, where the network saw padding instead of the neighbouring tile
 
 
@@ -31,7 +35,8 @@ class Extractor:
     def inputs(self) -> int:
         """How many frames or tiles the network takes at once."""
         pixels = math.prod(self.preprocessing.input_size((1, 1)))
-        return min(MOST_IN_A_BATCH, max(FEWEST_IN_A_BATCH, BATCH_PIXELS // pixels))
+        usual = max(FEWEST_IN_A_BATCH, BATCH_PIXELS // pixels)
+        return min(self.backbone.most_inputs, usual * (GPU_BATCHES if self.backbone.device.type == "cuda" else 1))
 
     @property
     def batch(self) -> int:
@@ -41,12 +46,29 @@ class Extractor:
     def frame(self, image: ImageSource) -> Frame:
         return prepare(decode(image), self.preprocessing, self.ignored)
 
+    def stream(
+        self, items: Sequence[T], load: Callable[[T], L], finish: Callable[[list[tuple[T, L]]], list[R]]
+    ) -> Iterator[R]:
+        """`finish` on batches of items with what `load` gave for each, in order, with a few in memory at a time.
+
+        On a CPU each core takes a batch all the way. A GPU takes one while the cores load the next.
+        """
+        if self.backbone.device.type == "cuda":
+            loaded = zip(items, in_lanes(load, items), strict=True)
+            return chain.from_iterable(map(finish, chunks(loaded, self.batch)))
+        lanes = lane_count()
+        size = self.batch if lanes == 1 else min(self.batch, len(items) // 2) // lanes
+        batches = list(chunks(items, max(1, size)))
+        return chain.from_iterable(in_lanes(lambda batch: finish([(item, load(item)) for item in batch]), batches))
+
     def describe(self, frames: Sequence[Frame], sources: Collection[Source]) -> list[dict[Source, Tensor]]:
         """For each frame, each source's grid of (rows, columns, width)."""
         tiled = [source for source in sources if source.view == "patch" and self.preprocessing.tiles > 1]
         whole = [source for source in sources if source not in tiled]
         found: list[dict[Source, Tensor]] = [{} for _ in frames]
-        for members in batches_by((frame.whole.shape for frame in frames), self.inputs) if whole else ():
+        for members in (
+            batches_by((tuple(map(int, frame.whole.shape)) for frame in frames), self.inputs) if whole else ()
+        ):
             for source, grids in self.backbone.describe(torch.stack([frames[i].whole for i in members]), whole).items():
                 for index, grid in zip(members, grids, strict=True):
                     found[index][source] = grid
@@ -56,7 +78,7 @@ class Extractor:
 
     def _stitched(self, frame: Frame, source: Source) -> Tensor:
         """One grid over `frame.detail`, from overlapping tiles that each have the shape of `frame.whole`."""
-        stride, (height, width) = self.preprocessing.stride, frame.whole.shape[1:]
+        stride, (height, width) = self.preprocessing.stride, map(int, frame.whole.shape[1:])
         rows, columns = (_spans(side // stride, self.preprocessing.tiles) for side in (height, width))
         pieces = []
         for spans in chunks(product(rows, columns), self.inputs):

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Collection
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -12,29 +13,48 @@ Output = View | int  # a view, or one of the network's levels
 Outputs = dict[Output, Tensor]
 
 
-class Memo:
-    """For one backbone. Once the budget is spent it takes no more: runs scan their images, which defeats eviction."""
+class Memo(Protocol):
+    """Tensors on the CPU, by a key of hex digits. It may forget or decline any."""
+
+    def get(self, key: str) -> Tensor | None: ...
+
+    def put(self, key: str, value: Tensor) -> None: ...
+
+
+class InMemory:
+    """Once the budget is spent it takes no more: runs scan their images, which defeats eviction."""
 
     def __init__(self, budget_bytes: int) -> None:
         self.room = budget_bytes
-        self.kept: dict[tuple[bytes, Output], Tensor] = {}
+        self.kept: dict[str, Tensor] = {}
 
-    def __call__(
-        self, pixels: Tensor, wanted: Collection[Output], compute: Callable[[Tensor, Collection[Output]], Outputs]
-    ) -> Outputs:
-        """`compute(pixels, wanted)`, on the CPU, with only the new images computed."""
-        digests = [_digest(image) for image in pixels]
-        found = {key: self.kept[key] for digest in digests for name in wanted if (key := (digest, name)) in self.kept}
-        if new := [i for i, digest in enumerate(digests) if any((digest, name) not in found for name in wanted)]:
-            for name, batch in compute(pixels[new], wanted).items():
-                for position, i in enumerate(new):
-                    found[digests[i], name] = value = batch[position : position + 1].to("cpu", copy=True)
-                    if value.nbytes <= self.room and (digests[i], name) not in self.kept:
-                        self.kept[digests[i], name], self.room = value, self.room - value.nbytes
-        return {name: torch.cat([found[digest, name] for digest in digests]) for name in wanted}
+    def get(self, key: str) -> Tensor | None:
+        return self.kept.get(key)
+
+    def put(self, key: str, value: Tensor) -> None:
+        if value.nbytes <= self.room:
+            self.kept[key], self.room = value, self.room - value.nbytes
 
 
-def _digest(image: Tensor) -> bytes:
-    digest = hashlib.sha256(repr(image.shape).encode())
-    digest.update(image.contiguous().numpy().data)
-    return digest.digest()
+def remembering(
+    memo: Memo,
+    network: str,
+    pixels: Tensor,
+    wanted: Collection[Output],
+    compute: Callable[[Tensor, Collection[Output]], Outputs],
+) -> Outputs:
+    """`compute(pixels, wanted)`, on the CPU, with only the new images computed. `network` identifies what computes."""
+    digests = [hashlib.sha256(image.contiguous().numpy().data).hexdigest() for image in pixels]
+
+    def key(image: int, name: Output) -> str:
+        return hashlib.sha256(f"{network} {tuple(pixels.shape[1:])} {digests[image]} {name}".encode()).hexdigest()
+
+    images = range(len(pixels))
+    found = {(i, name): value for i in images for name in wanted if (value := memo.get(key(i, name))) is not None}
+    if new := [i for i in images if any((i, name) not in found for name in wanted)]:
+        for name, batch in compute(pixels[new], wanted).items():
+            for position, i in enumerate(new):
+                if (i, name) not in found:
+                    found[i, name] = batch[position : position + 1].to("cpu", copy=True)
+                    memo.put(key(i, name), found[i, name])
+    return {name: torch.cat([found[i, name] for i in images]) for name in wanted}

@@ -28,6 +28,8 @@ def patch_view(levels: Sequence[Tensor], grid: Size) -> Tensor:
         level = F.normalize(level)
         if level.shape[2:] != grid:
             smoothed = F.avg_pool2d(level, 3, 1, 1, count_include_pad=False)
-            level = F.normalize(F.adaptive_avg_pool2d(smoothed, grid))
+            step = int(level.shape[2]) // int(grid[0])
+            even = level.shape[2:] == (step * grid[0], step * grid[1])  # a plain pool can be traced for any size
+            level = F.normalize(F.avg_pool2d(smoothed, step) if even else F.adaptive_avg_pool2d(smoothed, grid))
         parts.append(level.permute(0, 2, 3, 1))
     return torch.cat(parts, 3) / math.sqrt(len(parts))

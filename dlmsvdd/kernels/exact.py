@@ -15,7 +15,9 @@ class ExactGram:
     matrix: Tensor | None
 
     def product(self, weights: Tensor) -> Tensor:
-        return self.centre(weights)(self.points) if self.matrix is None else self.matrix @ weights
+        if self.matrix is not None:
+            return self.matrix @ weights
+        return by_blocks(lambda block: gaussian(block, self.points, self.gamma) @ weights, self.points, len(weights))
 
     def row(self, index: int) -> Tensor:
         if self.matrix is None:

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Generator, Tensor
 
-BLOCK_ENTRIES = 2**22  # entries of a kernel matrix held at once
+BLOCK_ENTRIES, GPU_ENTRIES = 2**20, 2**28
+BYTES_AN_ENTRY = 64  # a few float64 buffers at once, in half of the free memory
 LOWEST_EXPONENT = -60.0  # keeps float32 clear of denormals, which are slow
+FEWEST_ROWS = 128  # of a block, or the time would go in reading the other matrix
 MEDIAN_SAMPLE = 1024
 
 
@@ -18,12 +20,23 @@ def squared_distances(a: Tensor, b: Tensor) -> Tensor:
 
 def gaussian(a: Tensor, b: Tensor, gamma: float) -> Tensor:
     """(m, d), (n, d) -> (m, n)."""
-    return (squared_distances(a, b) * -gamma).clamp_min(LOWEST_EXPONENT).exp()
+    exponents = torch.addmm(-gamma * b.square().sum(1), a, b.T, alpha=2 * gamma)
+    return exponents.sub_(gamma * a.square().sum(1, keepdim=True)).clamp_(LOWEST_EXPONENT, 0).exp_()
+
+
+def block_entries(device: torch.device) -> int:
+    """How many entries of a kernel matrix to work on at once. A CPU is quickest with few; a GPU with what fits."""
+    if device.type != "cuda":
+        return BLOCK_ENTRIES
+    free = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return min(GPU_ENTRIES, max(2**16, free // BYTES_AN_ENTRY))
 
 
 def by_blocks(function: Callable[[Tensor], Tensor], rows: Tensor, width: int) -> Tensor:
     """Apply `function` to as many rows at a time as keep a (rows, width) buffer small."""
-    step = max(1, BLOCK_ENTRIES // max(1, width))
+    if torch.jit.is_tracing():  # a trace must hold for any number of rows
+        return function(rows)
+    step = max(FEWEST_ROWS, block_entries(rows.device) // max(1, width))
     first = function(rows[:step])
     if len(rows) <= step:
         return first

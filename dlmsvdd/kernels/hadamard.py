@@ -11,7 +11,7 @@ RADIX = 16  # a pass of 16-point transforms does the work of four passes of butt
 
 def hadamard(x: Tensor) -> Tensor:
     """The orthonormal transform along the last axis, whose length n is a power of 2, in O(n log n). Differentiable."""
-    length = left = x.shape[-1]
+    length = left = int(x.shape[-1])
     if length & (length - 1):
         raise ValueError(f"the length must be a power of 2, and is {length}")
     shape = x.shape

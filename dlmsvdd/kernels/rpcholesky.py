@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from dlmsvdd.kernels.gaussian import BLOCK_ENTRIES, gaussian, kernel_sum
+from dlmsvdd.kernels.gaussian import block_entries, gaussian, kernel_sum
 from dlmsvdd.kernels.lowrank import LowRankGram
 from dlmsvdd.kernels.protocol import Approximation
 
@@ -31,7 +31,7 @@ def rpcholesky(points: Tensor, gamma: float, wanted: Approximation, generator: G
         accepted, lower = _thin(left.cpu().numpy(), draws[1].numpy(), len(columns) - done)
 
         new, known, solver = proposed[accepted], known[:, accepted].T, torch.from_numpy(lower).to(points.device)
-        for start in range(0, len(points), step := BLOCK_ENTRIES // BLOCK):
+        for start in range(0, len(points), step := block_entries(points.device) // BLOCK):
             span = slice(start, start + step)
             rows = torch.addmm(gaussian(points[new], points[span], gamma), known, columns[:done, span], alpha=-1)
             columns[done : done + len(new), span] = rows = torch.linalg.solve_triangular(solver, rows, upper=False)

@@ -78,11 +78,10 @@ class Head:
 
 def places_of(grid: Tensor) -> Tensor:
     """The centre of each cell of a grid, row by row, with the image's edges at -1 and 1: (cells, 2)."""
-    return _places(grid.shape[0], grid.shape[1], grid.device)
+    return (_places.__wrapped__ if torch.jit.is_tracing() else _places)(grid.shape[0], grid.shape[1], grid.device)
 
 
 @lru_cache(256)
 def _places(rows: int, columns: int, device: torch.device) -> Tensor:
-    return torch.cartesian_prod(
-        *((2 * torch.arange(count, device=device) + 1) / count - 1 for count in (rows, columns))
-    )
+    down, across = ((2 * torch.arange(count, device=device) + 1) / count - 1 for count in (rows, columns))
+    return torch.stack([down[:, None].expand(rows, columns), across.expand(rows, columns)], 2).reshape(-1, 2)

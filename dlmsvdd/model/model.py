@@ -11,7 +11,7 @@ from dlmsvdd.config import Config, Subject
 from dlmsvdd.data.decode import ImageSource
 from dlmsvdd.errors import ImageError
 from dlmsvdd.features.backbone import Source
-from dlmsvdd.features.extract import Extractor, chunks
+from dlmsvdd.features.extract import Extractor
 from dlmsvdd.features.looks import UsualLooks
 from dlmsvdd.features.preprocess import Frame
 from dlmsvdd.heat import find_regions
@@ -67,14 +67,17 @@ class Model:
         """A result for each named image, in order, with a few images in memory at a time."""
         sources = {head.source for head in self.heads} | ({WHOLE_IMAGE} if why else set())
         sources |= {source for namer in self.namers.values() for source in namer.sources}
-        for batch in chunks(images, self.extractor.batch):
-            frames = [self._frame(image) for _, image in batch]
-            described = iter(self.extractor.describe([f for f in frames if isinstance(f, Frame)], sources))
-            for (name, _), frame in zip(batch, frames, strict=True):
-                if isinstance(frame, Frame):
-                    yield self._result(name, frame, next(described), heatmaps, why)
-                else:
-                    yield Result(file=name, error=frame)
+
+        def finish(batch: list[tuple[tuple[str, ImageSource], Frame | str]]) -> list[Result]:
+            described = iter(self.extractor.describe([f for _, f in batch if isinstance(f, Frame)], sources))
+            return [
+                self._result(name, frame, next(described), heatmaps, why)
+                if isinstance(frame, Frame)
+                else Result(file=name, error=frame)
+                for (name, _), frame in batch
+            ]
+
+        return self.extractor.stream(images, lambda named: self._frame(named[1]), finish)
 
     def _frame(self, image: ImageSource) -> Frame | str:
         try:

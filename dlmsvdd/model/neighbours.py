@@ -1,7 +1,10 @@
 """The good training images nearest to a scored one."""
 
+import threading
 from dataclasses import dataclass
+from functools import cache
 from importlib.util import find_spec
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,6 +12,8 @@ from torch import Tensor
 from dlmsvdd.results import Neighbour
 
 MOST_EXAMPLES = 4096
+CPU = torch.device("cpu")
+_ONE_SEARCH = threading.Lock()  # FAISS's GPU resources serve one thread at a time
 
 
 @dataclass(frozen=True)
@@ -19,16 +24,29 @@ class Examples:
     def nearest(self, embedding: Tensor, count: int) -> list[Neighbour]:
         search = search_faiss if find_spec("faiss") else search_torch
         query = embedding.float().cpu().reshape(1, -1)
-        found = search(self.embeddings, query, min(count, len(self.names)))
+        found = search(self.embeddings, query, min(count, len(self.names)), embedding.device)
         distances = torch.linalg.vector_norm(self.embeddings[found] - query, dim=1).tolist()
         return [Neighbour(file=self.names[i], distance=d) for i, d in zip(found, distances, strict=True)]
 
 
-def search_torch(points: Tensor, query: Tensor, count: int) -> list[int]:
-    return (points - query).square().sum(1).topk(count, largest=False).indices.tolist()
+def search_torch(points: Tensor, query: Tensor, count: int, device: torch.device = CPU) -> list[int]:
+    return (points.to(device) - query.to(device)).square().sum(1).topk(count, largest=False).indices.tolist()
 
 
-def search_faiss(points: Tensor, query: Tensor, count: int) -> list[int]:
+def search_faiss(points: Tensor, query: Tensor, count: int, device: torch.device = CPU) -> list[int]:
     import faiss  # only on use: on macOS its OpenMP clashes with torch's
 
+    if device.type == "cuda" and faiss.get_num_gpus():
+        with _ONE_SEARCH:
+            found = faiss.knn_gpu(_gpu_resources(), query.numpy(), points.numpy(), count, device=device.index or 0)
+        return list(found[1][0].tolist())
     return list(faiss.knn(query.numpy(), points.numpy(), count)[1][0].tolist())
+
+
+@cache
+def _gpu_resources() -> Any:
+    import faiss
+
+    resources = faiss.StandardGpuResources()
+    resources.noTempMemory()  # or it would reserve over a gigabyte
+    return resources

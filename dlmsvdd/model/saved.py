@@ -21,6 +21,7 @@ from dlmsvdd.features.extract import Extractor
 from dlmsvdd.features.looks import UsualLooks
 from dlmsvdd.features.origin import Origin
 from dlmsvdd.features.preprocess import Preprocessing
+from dlmsvdd.features.runtime import runtime_allowed
 from dlmsvdd.kernels.fourier import FourierSum
 from dlmsvdd.kernels.gaussian import KernelSum
 from dlmsvdd.kernels.protocol import Centre
@@ -58,7 +59,7 @@ class SavedNamer(BaseModel):
 class Manifest(BaseModel):
     config: Config
     threshold: float  # for readers; the model works it out from the calibration scores
-    scoring_path: Literal["torch-float32"] = "torch-float32"
+    scoring_path: Literal["torch-float32", "torch-bfloat16"] = "torch-float32"
     preprocessing: Preprocessing
     backbone: Origin
     taps: Taps
@@ -94,6 +95,7 @@ def save_model(model: Model, folder: Path) -> None:
     manifest = Manifest(
         config=model.config,
         threshold=model.threshold,
+        scoring_path="torch-float32" if backbone.precision == "float32" else "torch-bfloat16",
         preprocessing=extractor.preprocessing,
         backbone=backbone.origin,
         taps=backbone.taps,
@@ -136,8 +138,11 @@ def _save_namer(namer: Namer, prefix: str, parts: dict[str, Mapping[str, Tensor]
 
 def load_model(folder: Path, device: torch.device) -> Model:
     fields, weights = read_folder(folder)
+    runtime_allowed()  # a bad setting is not the model's fault
     try:
-        return _assemble(Manifest.model_validate(fields), safetensors.torch.load(weights), device)
+        with torch.device("cpu"):
+            tensors = safetensors.torch.load(weights)
+        return _assemble(Manifest.model_validate(fields), tensors, device)
     except torch.OutOfMemoryError as error:
         raise ModelError(f"the model does not fit in the free memory of {device}") from error
     except ConfigError as error:
@@ -157,7 +162,7 @@ def _assemble(manifest: Manifest, tensors: dict[str, Tensor], device: torch.devi
 
     network = rebuild_network(manifest.backbone)
     network.load_state_dict(part("backbone", "cpu"))
-    backbone = Backbone(network, manifest.backbone, manifest.taps, device)
+    backbone = Backbone(network, manifest.backbone, manifest.taps, device, manifest.config.precision)
 
     def source(view: View, tail_start: int | None, prefix: str) -> Source:
         if tail_start is None:

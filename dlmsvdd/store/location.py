@@ -1,7 +1,7 @@
 """Where a store is. A worker passes this on to the process that runs an attempt."""
 
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -20,6 +20,7 @@ class Location:
 
     home: Path
     blob_url: str | None = None
+    feature_cache_mb: int = 0  # of the home folder, for a worker's training
 
     def prepared(self) -> "Location":
         """With a home that is absolute, and has been made and written to."""
@@ -32,7 +33,7 @@ class Location:
             raise StoreError(
                 f"cannot write to the home folder {self.home}: {cause}. Choose another with --home"
             ) from None
-        return Location(home, self.blob_url)
+        return replace(self, home=home)
 
     def blobs(self) -> Blobs:
         if self.blob_url is not None and not self.blob_url.startswith("s3://"):

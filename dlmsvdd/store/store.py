@@ -32,9 +32,11 @@ class Store:
     keys: Keys
 
     @classmethod
-    def open(cls, home: Path, database_url: str | None = None, blob_url: str | None = None) -> Self:
+    def open(
+        cls, home: Path, database_url: str | None = None, blob_url: str | None = None, feature_cache_mb: int = 0
+    ) -> Self:
         """Create the store or bring its schema up to date. What has no URL is kept in `home`."""
-        location = Location(home, blob_url).prepared()
+        location = Location(home, blob_url, feature_cache_mb).prepared()
         blobs, url = location.blobs(), location.database_url(database_url)
         database = Database(url)
         try:

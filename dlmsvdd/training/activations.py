@@ -8,6 +8,7 @@ from torch import Tensor
 from dlmsvdd.features.backbone import Source
 from dlmsvdd.features.extract import batches_by
 from dlmsvdd.features.memo import Outputs
+from dlmsvdd.features.network import Levels
 from dlmsvdd.training.corpus import Corpus
 
 Item = tuple[int, tuple[int, ...]]  # an image, and the axes on which it is flipped
@@ -29,11 +30,11 @@ class Activations:
         extractor = self.corpus.extractor
         sizes = [extractor.preprocessing.input_size(tuple(self.corpus.survey.sizes[index])) for index, _ in items]
         for members in batches_by(sizes, extractor.inputs):
-            levels = self.tail(self._frozen([items[i] for i in members]))
+            levels = extractor.backbone.run(self.tail, self._frozen([items[i] for i in members]))
             yield list(zip(members, extractor.backbone.view(self.view, levels, sizes[members[0]]), strict=True))
 
     @torch.no_grad()
-    def _frozen(self, items: Sequence[Item]) -> Outputs:
+    def _frozen(self, items: Sequence[Item]) -> Levels:
         backbone = self.corpus.extractor.backbone
         found = {item: self.cache[item] for item in items if item in self.cache}
         if missing := [item for item in items if item not in found]:
@@ -46,4 +47,4 @@ class Activations:
                 self.room -= sum(tensor.nbytes for tensor in found[item].values())
                 if self.room >= 0:
                     self.cache[item] = found[item]
-        return {level: torch.cat([found[item][level] for item in items]).to(backbone.device) for level in self.needed}
+        return {int(k): torch.cat([found[item][k] for item in items]).to(backbone.device) for k in self.needed}

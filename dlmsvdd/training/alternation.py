@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Generic, Protocol, TypeVar
 
@@ -59,10 +60,11 @@ class Alternation(Generic[B]):
         """`source.tail` is trained in place. It stays in evaluation mode, so BatchNorm keeps its statistics."""
         self.view, self.problem, self.config, self.progress = source.view, problem, config, progress
         self.activations = Activations(corpus, source, config.training.cache_mb * 2**20)
+        self.backbone = corpus.extractor.backbone
         self.tail = self.activations.tail.requires_grad_(True)
         self.optimiser = torch.optim.Adam(self.tail.parameters(), config.training.learning_rate, fused=True)
         classes = class_numbers([corpus.survey.samples[index] for index, _ in problem.training])
-        self.classes = torch.from_numpy(classes).to(corpus.extractor.backbone.device)
+        self.classes = torch.from_numpy(classes).to(self.backbone.device)
         self.objective: Objective | None = None
         self.history: list[Epoch] = []
 
@@ -90,8 +92,12 @@ class Alternation(Generic[B]):
     @torch.no_grad()
     def _solve(self, earlier: B | None, name: str) -> Solved[B]:
         items, count = self.problem.training + self.problem.validation, len(self.problem.training)
-        embedded = chain.from_iterable(self.activations.grids(items))
-        found = dict(track(embedded, len(items), f"{name}: embedding", self.progress))
+
+        def embed() -> dict[int, Tensor]:
+            embedded = chain.from_iterable(self.activations.grids(items))
+            return dict(track(embedded, len(items), f"{name}: embedding", self.progress))
+
+        found = self.backbone.within_memory(embed)
         grids = [found[position] for position in range(len(items))]
         solved = self.problem.solve(grids[:count], grids[count:], earlier)
         if earlier is None and self.config.objective.name != "none":
@@ -104,22 +110,24 @@ class Alternation(Generic[B]):
         order = np.random.default_rng([self.config.seed, epoch]).permutation(len(items)).tolist()
         batches, total = list(chunks(order, self.config.training.batch_size)), 0.0
         for step, batch in enumerate(track(batches, len(batches), f"epoch {epoch}: training", self.progress)):
-            self.optimiser.zero_grad()
-            # An objective compares the images of a batch, so it holds them all. Otherwise a few at a time will do.
-            parts = self.activations.grids([items[position] for position in batch])
-            for part in parts if self.objective is None else [list(chain.from_iterable(parts))]:
-                positions = [batch[i] for i, _ in part]
-                losses, embeddings = self.problem.terms(boundary, positions, [grid for _, grid in part])
-                loss = losses.sum() / len(batch)
-                if self.objective is not None:
-                    done = (epoch - 1 + step / len(batches)) / epochs
-                    loss = loss + self.config.objective.weight * self.objective(
-                        embeddings, self.classes[positions], done
-                    )
-                loss.backward()
-                total += float(loss.detach()) * len(batch)
+            done = (epoch - 1 + step / len(batches)) / epochs
+            total += self.backbone.within_memory(partial(self._gradient, boundary, batch, done)) * len(batch)
             self.optimiser.step()
         return total / len(items)
+
+    def _gradient(self, boundary: B, batch: list[int], done: float) -> float:
+        self.optimiser.zero_grad()
+        parts, total = self.activations.grids([self.problem.training[position] for position in batch]), 0.0
+        # An objective compares the images of a batch, so it holds them all. Otherwise a few at a time will do.
+        for part in parts if self.objective is None else [list(chain.from_iterable(parts))]:
+            positions = [batch[i] for i, _ in part]
+            losses, embeddings = self.problem.terms(boundary, positions, [grid for _, grid in part])
+            loss = losses.sum() / len(batch)
+            if self.objective is not None:
+                loss = loss + self.config.objective.weight * self.objective(embeddings, self.classes[positions], done)
+            loss.backward()
+            total += float(loss.detach())
+        return total
 
     def _start_objective(self, embeddings: Tensor) -> None:
         self.objective = build_objective(self.config, embeddings.shape[1], int(self.classes.max()) + 1)

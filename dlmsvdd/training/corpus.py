@@ -12,7 +12,7 @@ from dlmsvdd.data.splits import assign_folds
 from dlmsvdd.data.survey import Survey
 from dlmsvdd.errors import DataError, ImageError
 from dlmsvdd.features.backbone import Source
-from dlmsvdd.features.extract import Extractor, chunks
+from dlmsvdd.features.extract import Extractor
 from dlmsvdd.features.looks import Look
 from dlmsvdd.features.preprocess import Frame
 from dlmsvdd.model.head import Head
@@ -57,10 +57,12 @@ class Corpus:
     def describe(
         self, indices: Sequence[int], sources: Collection[Source]
     ) -> Iterator[tuple[int, dict[Source, Tensor]]]:
-        for batch in chunks(indices, self.extractor.batch):
-            frames = [self.frame(index) for index in batch]
-            self.looks.update((index, frame.look) for index, frame in zip(batch, frames, strict=True))
-            yield from zip(batch, self.extractor.describe(frames, sources), strict=True)
+        def finish(batch: list[tuple[int, Frame]]) -> list[tuple[int, dict[Source, Tensor]]]:
+            self.looks.update((index, frame.look) for index, frame in batch)
+            described = self.extractor.describe([frame for _, frame in batch], sources)
+            return [(index, grids) for (index, _), grids in zip(batch, described, strict=True)]
+
+        return self.extractor.stream(indices, self.frame, finish)
 
     def recall(self, indices: Sequence[int], sources: Collection[Source]) -> Iterator[tuple[int, dict[Source, Tensor]]]:
         """As `describe`, from memory where it can be, and so in another order."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
 from dlmsvdd.config import Config
 from dlmsvdd.data.labels import listed
@@ -26,7 +27,8 @@ OBJECTIVES: dict[str, tuple[type[Objective], dict[str, Any]]] = {
 def build_objective(config: Config, width: int, classes: int) -> Objective:
     kind, fixed = OBJECTIVES[config.objective.name]
     given = config.objective.model_dump(exclude={"name", "weight"}, exclude_defaults=True)
-    return kind(width, classes, **fixed, **given)
+    with torch.device("cpu"):
+        return kind(width, classes, **fixed, **given)
 
 
 def class_numbers(samples: Sequence[Sample]) -> np.ndarray:

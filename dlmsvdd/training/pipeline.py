@@ -15,7 +15,9 @@ from dlmsvdd.data.survey import survey
 from dlmsvdd.devices import resolve_device
 from dlmsvdd.features.backbone import Backbone, Source, fetch_backbone
 from dlmsvdd.features.looks import UsualLooks
+from dlmsvdd.features.memo import Memo
 from dlmsvdd.kernels.gaussian import median_gamma
+from dlmsvdd.lanes import in_lanes
 from dlmsvdd.model.model import WHOLE_IMAGE, Model
 from dlmsvdd.model.neighbours import MOST_EXAMPLES, Examples
 from dlmsvdd.model.pooling import Pooling
@@ -39,9 +41,10 @@ def train(
     progress: Progress,
     checkpoints: Checkpoints | None = None,
     backbone: Backbone | None = None,
+    memo: Memo | None = None,
 ) -> Model:
-    """`backbone` is the config's, if it is at hand."""
-    corpus = _prepare(dataset, config, progress, backbone)
+    """`backbone` is the config's, if it is at hand. `memo` serves this training alone, and not the model's scoring."""
+    corpus = _prepare(dataset, config, progress, backbone, memo)
     anomalous, good = corpus.anomalous, ~corpus.anomalous
     embeddings = {index: corpus.grids[index][WHOLE_IMAGE].flatten() for index in rows(corpus.kept & good)}
     variety = 1 / median_gamma(torch.stack(list(embeddings.values())), seeded(config.seed))
@@ -52,7 +55,9 @@ def train(
             corpus, screen(corpus, config, "image" if prior.image_share > 0.5 else "patch", progress)
         )
 
-    frozen = [cross_fit(corpus, config, view, (), progress) for view in views_to_fit(config)]
+    # Without defects nothing can give the image view a share that it starts without, and it needs the last stage.
+    views = [view for view in views_to_fit(config) if view == "patch" or prior.image_share or anomalous.any()]
+    frozen = [cross_fit(corpus, config, view, (), progress) for view in views]
     faults: dict[View, Sequence[Fault]] = {}
     if anomalous.any() and config.boundary.label_free_weight != 1:
         faults = {member.head.source.view: mine_faults(corpus, member.head, progress) for member in frozen}
@@ -71,6 +76,8 @@ def train(
         scores[calibrating] if config.fit_suspects else without_stray(scores[calibrating], config.false_alarm_rate)
     )
     names = [corpus.survey.samples[index].name for index in embeddings]
+    if memo is not None:
+        corpus.extractor.backbone.memo = None
     return Model(
         config=config,
         extractor=corpus.extractor,
@@ -86,16 +93,19 @@ def train(
     )
 
 
-def _prepare(dataset: Dataset, config: Config, progress: Progress, backbone: Backbone | None) -> Corpus:
+def _prepare(
+    dataset: Dataset, config: Config, progress: Progress, backbone: Backbone | None, memo: Memo | None
+) -> Corpus:
     """Everything that can be refused is, before any long work."""
     device, ignored = resolve_device(config.device), read_ignore_mask(config)
     if config.boundary.margin_weight != "auto" and any(sample.anomalous for sample in dataset.samples):
         check_margin_weight(config.boundary.margin_weight)
     check_objective(config, dataset.samples)
     progress("loading the backbone", 0, 1)
-    backbone = backbone or fetch_backbone(config.backbone, config.weights, device)
+    backbone = backbone or fetch_backbone(config.backbone, config.weights, device, config.precision)
+    backbone.memo = memo or backbone.memo
     progress("loading the backbone", 1, 1)
-    found = survey(dataset, progress)
+    found = survey(dataset, progress, in_lanes)
     check_objective(config, found.samples)
     extractor = build_extractor(config, backbone, found, ignored)
     sources = {WHOLE_IMAGE, *map(Source, views_to_fit(config))}

@@ -2,12 +2,14 @@
 
 import io
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import IO, TYPE_CHECKING, TypeVar
 
 import anyio
 
 from dlmsvdd.data.decode import ImageSource
 from dlmsvdd.results import Result
+from service.api.batching import Batcher
 from service.api.loading import Loaded
 from service.api.metrics import Metrics
 from service.api.schemas import Rates, ScoreOptions
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# torch spreads one call over every core, so more at once would only take more memory.
+# One call can fill every core. A second fills them while the first ends, and more would only take memory.
 CONCURRENT_CALLS = 2
 # Uploads wait on disk and are read this many at a time, which also lets small requests pass a large one.
 IMAGES_PER_CALL = 16
@@ -29,9 +31,11 @@ class Scorer:
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
         self._threads = anyio.CapacityLimiter(CONCURRENT_CALLS)
+        self._batcher = Batcher[tuple[str, Upload], Result](CONCURRENT_CALLS, IMAGES_PER_CALL)
 
     async def score(self, loaded: Loaded, images: Sequence[tuple[str, Upload]], options: ScoreOptions) -> list[Result]:
         version, detector = loaded[0], _with(loaded[1], options)
+        kind = version.model, version.version, options.model_dump_json(exclude={"part_id", "metadata"})
 
         def work(batch: Sequence[tuple[str, Upload]]) -> list[Result]:
             names, sources = [name for name, _ in batch], [_content(upload) for _, upload in batch]
@@ -39,7 +43,7 @@ class Scorer:
 
         results = []
         for start in range(0, len(images), IMAGES_PER_CALL):
-            results += await self.run(work, images[start : start + IMAGES_PER_CALL])
+            results += await self._batcher.run(kind, images[start : start + IMAGES_PER_CALL], partial(self.run, work))
         # A rate that the request names may be lower than the version can promise.
         news = (
             [w for w in detector.record.warnings if w not in version.record["warnings"]]

@@ -13,6 +13,7 @@ from service.cli.benchmark import benchmark
 from service.cli.demo import demo
 from service.cli.display import remark
 from service.cli.evaluate import evaluate
+from service.cli.export import export
 from service.cli.remote import datasets, jobs, keys, models
 from service.cli.score import score
 from service.cli.serve import serve
@@ -23,7 +24,7 @@ from service.cli.worker import migrate, worker
 REFUSED = 2
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (train, score, evaluate, threshold, benchmark, demo):
+for command in (train, score, evaluate, threshold, export, benchmark, demo):
     app.command()(command)
 for part in (serve, worker, migrate):
     app.command(rich_help_panel="Run a service")(part)

@@ -20,6 +20,9 @@ def train(
     seed: Seed = None,
     normal: Normal = None,
     all_normal: AllNormal = False,
+    cache: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep up to 2 GiB of features here, for training again.")
+    ] = None,
 ) -> None:
     """Train a model on good images, and on any known defects."""
     from dlmsvdd.config import Config
@@ -35,7 +38,7 @@ def train(
         from dlmsvdd.detector import Detector
 
         with progress_bars() as progress:
-            detector = Detector(settings).fit(dataset, progress=progress)
+            detector = Detector(settings).fit(dataset, progress=progress, cache=cache)
     detector.save(out)
 
     record = detector.record

@@ -2,7 +2,6 @@ import doctest
 
 import numpy as np
 import pytest
-import torch
 from scipy.spatial.distance import cdist, pdist
 from sklearn.metrics import roc_auc_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -91,11 +90,3 @@ def test_impossible_settings_are_refused_by_name(settings, cause):
 def test_identical_points_are_refused():
     with pytest.raises(ValueError, match="2 distinct normal points"):
         LpSVDD().fit(np.ones((30, 3)))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("backend", ["exact", "nystrom", "rff", "rpcholesky"])
-def test_a_gpu_gives_the_cpus_scores(backend):
-    models = (LpSVDD(backend=backend, rank=64, device=name, random_state=0) for name in ("cpu", "cuda"))
-    on_cpu, on_gpu = (model.fit(normal(300)).score_samples(normal(20, 1)) for model in models)
-    assert on_gpu == pytest.approx(on_cpu, abs=1e-4)

@@ -1,0 +1,44 @@
+"""Small fits that between them pass through every stage. They download nothing: the backbone's weights are random."""
+
+import numpy as np
+import safetensors.torch
+import timm
+import torch
+
+from dlmsvdd.data.samples import Dataset, Sample
+from dlmsvdd.kernels import BACKENDS
+from tests.parts import defect, fit, plate
+
+SIZE = 48, 48
+PICTURES = [plate(900, SIZE), defect(901, SIZE)[0], defect(902, (60, 130), shade=0)[0]]
+KERNELS = [
+    *({"backend": name, "rank": 32} for name in BACKENDS),
+    {"backend": "nystrom", "rank": 8, "landmarks": "kmeans"},
+]
+DETECTORS = {
+    "patches": {"views.image.weight": 0, "epochs": 1, "objective.name": "latent_boost"},
+    "tiles": {"tiles": 2, "epochs": 1, "objective.name": "difference_alignment"},
+    "variants": {"views.patch.weight": 0, "epochs": 1, "objective.name": "alr", "recognition.unknown_rate": 0},
+}
+
+
+def labelled_points():
+    X, y = np.random.default_rng(0).normal(size=(90, 4)), np.where(np.arange(90) < 12, -1, 1)
+    return X + 2 * (y == -1)[:, None], y
+
+
+def random_weights(folder):
+    with torch.device("cpu"):
+        torch.manual_seed(0)
+        model = timm.create_model("resnet18", zero_init_last=False)
+    safetensors.torch.save_file(model.state_dict(), folder / "weights.safetensors")
+    return folder / "weights.safetensors"
+
+
+def train(case, device, folder, **settings):
+    samples = [Sample(plate(seed, SIZE) + 20 * (seed % 3), str(seed), variant=f"v{seed % 3}") for seed in range(15)]
+    for seed in range(50, 58 if case != "variants" else 0):
+        picture, mask = defect(seed, SIZE, shade=255 * (seed % 2))
+        samples.append(Sample(picture, str(seed), f"k{seed % 2}", mask if seed % 3 else None))
+    settings |= {"backbone": "resnet18", "weights": random_weights(folder), "image_size": 32, "boundary.tol": 1e-4}
+    return fit(Dataset(samples), **DETECTORS[case] | settings, device=device)
