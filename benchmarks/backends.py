@@ -2,7 +2,6 @@
 
 import argparse
 import ctypes
-import re
 import time
 from collections.abc import Iterator
 from itertools import cycle
@@ -17,7 +16,7 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 from torch import Tensor
 
 from benchmarks.embeddings import add_data_argument, embeddings
-from benchmarks.harness import print_table
+from benchmarks.harness import memory, print_table
 from dlmsvdd.benchmark.summary import COLOURS, MARKERS
 from dlmsvdd.boundary.fit import Settings, fit_boundary, pose, seeded
 from dlmsvdd.boundary.selection import usual_settings
@@ -60,20 +59,16 @@ def measure(task: Task, kernel: Kernel, labelled: bool) -> list[float]:
     settings = Settings(narrowness * median_gamma(task.normal, seeded(0)), nu, kernel=kernel, seed=task.seed)
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # Linux restarts its record of the peak
-    before, started = _memory("VmRSS"), time.process_time()
+    before, started = memory("VmRSS"), time.process_time()
     with patch("dlmsvdd.boundary.fit.pose", wraps=pose) as posed:
         boundary = fit_boundary(task.normal, anomalous, settings)
-    seconds, peak = time.process_time() - started, _memory("VmHWM") - before
+    seconds, peak = time.process_time() - started, memory("VmHWM") - before
 
     points, gram = torch.cat([task.normal, anomalous]), posed.call_args.args[0]
     rows = range(0, len(points), len(points) // ROWS_COMPARED)
     exact = gaussian(points[list(rows)], points, settings.gamma)
     error = (torch.stack([gram.row(index) for index in rows]) - exact).norm() / exact.norm()
     return [float(error), auroc(boundary.distance2(task.test).numpy(), task.truth), seconds, peak]
-
-
-def _memory(field: str) -> int:
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
 def plot(exact: np.ndarray, figures: dict[str, np.ndarray], file: Path) -> None:

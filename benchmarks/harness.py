@@ -1,11 +1,15 @@
-"""What the benchmarks share: features computed once, and tables."""
+"""What the benchmarks share: features computed once, time and memory, and tables."""
 
 import hashlib
+import multiprocessing
+import re
+import time
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from unittest.mock import patch
 
 import numpy as np
@@ -18,6 +22,8 @@ from dlmsvdd.data.supplied import Data
 from dlmsvdd.features.backbone import Source
 from dlmsvdd.features.extract import Extractor
 from dlmsvdd.features.preprocess import Frame
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -50,6 +56,23 @@ def trained(data: Data, **settings: Any) -> Detector:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", TrainingWarning)
         return Detector(settings).fit(data)
+
+
+def timed(work: Callable[..., T], *arguments: Any) -> tuple[T, float]:
+    """The result and the CPU seconds, which on one thread is the time taken when nothing else runs."""
+    started = time.process_time()
+    return work(*arguments), time.process_time() - started
+
+
+def memory(field: str) -> int:
+    """This process's bytes on Linux: "VmRSS" now, or "VmHWM" at their peak."""
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def in_a_new_process(work: Callable[..., T], *arguments: Any) -> T:
+    """So that the peak memory is that of `work` alone."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
 
 
 def mean_and_deviation(fractions: ArrayLike) -> str:

@@ -121,9 +121,7 @@ def in_the_alternation(data: Classified, seeds: int) -> None:
     base = {"image_size": 64, "epochs": 3, "views.patch.weight": 0, "recognition.enabled": False}
     base |= {"boundary.label_free_weight": 0, "fit_suspects": True}
     tries: dict[str, list[dict[str, Any]]] = {"Softplus alone": [{}]}
-    tries |= {
-        name: [{"objective": {"name": name, "weight": weight}} for weight in (0.1, 1)] for name in OBJECTIVES
-    }
+    tries |= {name: [{"objective": {"name": name, "weight": weight}} for weight in (0.1, 1)] for name in OBJECTIVES}
     test, runs = data.test.at_most(100), {name: list[list[float]]() for name in tries}
     chosen = dict.fromkeys(tries, "")
     for seed in range(seeds):

@@ -31,5 +31,9 @@ def each_set(folder: Path) -> Iterator[InspectionSet]:
             yield InspectionSet.read(root)
 
 
+def files(samples: Sequence[Sample]) -> list[Path]:
+    return [sample.source for sample in samples if isinstance(sample.source, Path)]
+
+
 def shuffled(samples: Sequence[Sample], seed: int) -> list[Sample]:
     return [samples[index] for index in np.random.default_rng(seed).permutation(len(samples))]

@@ -1,5 +1,6 @@
 """The boundary as a scikit-learn outlier detector."""
 
+import math
 import warnings
 from dataclasses import replace
 from numbers import Integral, Real
@@ -14,7 +15,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 from torch import Tensor
 
-from dlmsvdd.boundary.fit import Settings, fit_boundary, seeded
+from dlmsvdd.boundary.fit import CLASS_COST, Settings, fit_boundary, seeded
 from dlmsvdd.boundary.frank_wolfe import MAX_STEPS
 from dlmsvdd.boundary.selection import NARROW, candidates, choose, usual_settings
 from dlmsvdd.calibration import calibrate
@@ -22,10 +23,12 @@ from dlmsvdd.data.splits import FOLDS, assign_folds
 from dlmsvdd.devices import resolve_device
 from dlmsvdd.errors import DataError
 from dlmsvdd.kernels import BACKENDS
-from dlmsvdd.kernels.auto import EXACT_POINTS, Kernel
-from dlmsvdd.kernels.gaussian import median_gamma
+from dlmsvdd.kernels.auto import EXACT_POINTS, NARROW_MEAN, Kernel
+from dlmsvdd.kernels.gaussian import mean_kernel, median_gamma
 
 NEAREST_TO_FAR = 1e-9  # the threshold stays this far under the d(x) of an infinitely distant point
+HARDEST = 300.0  # times the usual slack cost, which under a narrow kernel would outweigh it and flatten the weights
+HELD_OUT, HELD_OUT_ALARMS = 10_000, 200  # at most the greater of this many normal points, and enough for these alarms
 
 _POSITIVE = Interval(Real, 0, None, closed="neither")
 _AUTO = StrOptions({"auto"})
@@ -42,7 +45,8 @@ class LpSVDD(OutlierMixin, BaseEstimator):
     ----------
     p : the power of the slack penalty, above 1.
     margin_weight : the weight nu of the margin, above 1. It has no effect without known anomalies.
-    c1, c2 : the slack costs of normal points and of anomalies. "auto" is 100 over the size of the class.
+    c1, c2 : the slack costs of normal points and of anomalies. "auto" is 100 over the size of the class. Without
+        anomalies it is raised, up to 300-fold, where the kernel's mean entry is under 0.01.
     gamma : the kernel is exp(-gamma |a - b|^2). "median" is one over the median squared distance of normal points.
         "auto" is 16 times that without anomalies; with them it is cross-validated, as is `margin_weight`.
     backend : "exact", or a low-rank kernel: "nystrom", "rpcholesky", "rff", "orf", "qmc", "sorf" or "fastfood".
@@ -61,7 +65,8 @@ class LpSVDD(OutlierMixin, BaseEstimator):
     alpha_ : (n_samples,) dual weights.
     radius2_, margin2_ : R and M. M is negative when the classes overlap.
     offset_ : the threshold on `score_samples`, set from points held out of the fit.
-    gamma_, margin_weight_, backend_, rank_ : the settings that were used. The exact kernel's rank is None.
+    gamma_, margin_weight_, backend_, rank_ : the settings that were used. The rank is None for "exact", and for
+        "blocks", which "auto" takes for many points and a narrow kernel.
     gap_, n_iter_ : the final Frank-Wolfe gap, which bounds the objective's error, and the steps taken.
     """
 
@@ -132,11 +137,11 @@ class LpSVDD(OutlierMixin, BaseEstimator):
         if len(np.unique(groups[~anomalous])) < 2:
             raise DataError(f"at least 2 distinct normal points are needed; X has {(~anomalous).sum()} sample(s)")
 
-        self._origin = data[~anomalous].mean(0)  # distances lose their digits far from the origin
+        self._origin = data.mean(0, where=~anomalous[:, None])  # distances lose their digits far from the origin
         points = self._points(data)
-        options = self._candidates(points[~anomalous], int(anomalous.sum()), seed)
+        options = self._candidates(_rows(points, ~anomalous), int(anomalous.sum()), seed)
         settings, threshold = self._calibrate(points, anomalous, assign_folds(groups, anomalous, seed), options)
-        boundary = fit_boundary(points[~anomalous], points[anomalous], settings)
+        boundary = fit_boundary(_rows(points, ~anomalous), points[anomalous], settings)
 
         self._centre = type(boundary.centre)(**{name: t.cpu() for name, t in boundary.centre.tensors().items()})
         self._far = 1 + boundary.norm2
@@ -178,7 +183,10 @@ class LpSVDD(OutlierMixin, BaseEstimator):
         kernel = Kernel(self.backend, rank, self.landmarks, float(self.residual), int(self.memory_mb), self.refine)
         base = Settings(median, 1.0, float(self.p), c1, c2, kernel, self.tol, self.max_iter, seed)
         options = candidates(base, usual_settings(anomalies), self.gamma, self.margin_weight)
-        if anomalies and self.margin_weight == "auto":
+        if not anomalies:
+            hardness = (NARROW_MEAN / mean_kernel(normal, options[0].gamma, seeded(seed))) ** 2
+            return [replace(options[0], class_cost=CLASS_COST * min(max(1, hardness), HARDEST))]
+        if self.margin_weight == "auto":
             # Close to the label-free boundary, for data on which every bolder one lets far points in.
             options.append(
                 replace(options[0], nu=1.02, gamma=NARROW * median if self.gamma == "auto" else options[0].gamma)
@@ -191,6 +199,9 @@ class LpSVDD(OutlierMixin, BaseEstimator):
         """The settings to use, and their threshold on d(x) less its value infinitely far away."""
         # Large data has enough points in one fold.
         used = folds < (FOLDS if len(points) <= EXACT_POINTS else 1)
+        if len(points) > EXACT_POINTS:
+            order = np.random.default_rng(options[0].seed).permutation(np.flatnonzero(used & ~anomalous))
+            used[order[max(HELD_OUT, math.ceil(HELD_OUT_ALARMS / self.false_alarm_rate)) :]] = False
         held_out = [_held_out(points, anomalous, folds, used, settings) for settings in options]
         calibrations = [calibrate(scores[~anomalous[used]]) for scores in held_out]
         thresholds = [calibration.threshold(self.false_alarm_rate) for calibration in calibrations]
@@ -217,8 +228,13 @@ def _held_out(
     for fold in np.unique(folds[used]):
         fitted = folds != fold
         boundary = fit_boundary(points[fitted & ~anomalous], points[fitted & anomalous], settings)
-        scores[~fitted] = -2 * boundary.centre(points[~fitted]).cpu().numpy()
+        scores[used & ~fitted] = -2 * boundary.centre(points[used & ~fitted]).cpu().numpy()
     return scores[used]
+
+
+def _rows(points: Tensor, chosen: np.ndarray) -> Tensor:
+    """With no copy if all are chosen."""
+    return points if chosen.all() else points[chosen]
 
 
 def _known_anomalies(y: ArrayLike | None, data: np.ndarray) -> np.ndarray:

@@ -28,6 +28,7 @@ class Settings:
     tol: float = 1e-6
     max_steps: int = MAX_STEPS
     seed: int = 0
+    class_cost: float = CLASS_COST
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def check_margin_weight(nu: float) -> None:
 
 def fit_boundary(normal: Tensor, anomalous: Tensor | None, settings: Settings, start: Tensor | None = None) -> Boundary:
     """Solve on the points' device. `start` is an earlier `alpha` for the same rows."""
-    points = (normal if anomalous is None else torch.cat([normal, anomalous])).detach().double()
+    points = (normal if anomalous is None or not len(anomalous) else torch.cat([normal, anomalous])).detach().double()
     if len(points) > len(normal):
         check_margin_weight(settings.nu)
     known = torch.arange(len(points), device=points.device) >= len(normal)
@@ -94,7 +95,7 @@ def fit_boundary(normal: Tensor, anomalous: Tensor | None, settings: Settings, s
 
 def pose(gram: Gram, normals: int, anomalies: int, settings: Settings, device: torch.device) -> Dual:
     """The dual for a Gram matrix whose normal points come first."""
-    c1, c2 = settings.c1 or CLASS_COST / normals, settings.c2 or CLASS_COST / max(1, anomalies)
+    c1, c2 = settings.c1 or settings.class_cost / normals, settings.c2 or settings.class_cost / max(1, anomalies)
     dual = dual_problem(gram, normals, anomalies, p=settings.p, nu=settings.nu, c1=c1, c2=c2, device=device)
     for c in dual.classes:
         if math.log(c.mass / (settings.p * c.cost)) / (settings.p - 1) > 600:

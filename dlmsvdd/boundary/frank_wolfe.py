@@ -13,7 +13,8 @@ from dlmsvdd.boundary.device_steps import device_steps
 from dlmsvdd.boundary.dual import Dual, Simplex
 
 # Pairwise steps cost O(n) each and there is at least one for each point, so larger problems open with block steps.
-PAIRWISE_ONLY = 64
+PAIRWISE_FIRST = 64
+ZIGZAG = 30  # pairwise steps a point, past which a small problem is ill-conditioned and turns to block steps too
 MAX_BLOCK_STEPS = 2000
 SLOW_TO_ASK = {"cuda"}  # where each value read back stalls the device, as every pairwise step would
 MAX_DEVICE_STEPS = 10_000
@@ -33,22 +34,28 @@ def solve(dual: Dual, *, tol: float, max_steps: int = MAX_STEPS, start: Tensor |
     alpha, steps = dual.feasible(start), 0
     if alpha.device.type in SLOW_TO_ASK:
         alpha, steps = device_steps(dual, alpha, tol, min(max_steps, MAX_DEVICE_STEPS))
-    elif len(alpha) > PAIRWISE_ONLY:
-        alpha, steps = block_steps(dual, alpha, tol, min(max_steps, MAX_BLOCK_STEPS))
-
-    pull = dual.pull(alpha)
-    gradient = dual.gradient(alpha, pull)
-    while (gap := dual.gap(alpha, gradient)) > tol and steps < max_steps:
-        if not _pairwise_step(dual, alpha, pull, gradient):
-            break
-        gradient = dual.gradient(alpha, pull)
-        steps += 1
+    else:
+        if len(alpha) <= PAIRWISE_FIRST:
+            steps = _pairwise_steps(dual, alpha, tol, min(max_steps, ZIGZAG * len(alpha))).steps
+        alpha, more = block_steps(dual, alpha, tol, min(max_steps - steps, MAX_BLOCK_STEPS))
+        steps += more
+    last = _pairwise_steps(dual, alpha, tol, max_steps - steps)
+    gap, steps = last.gap, steps + last.steps
 
     if not gap <= tol:
         from sklearn.exceptions import ConvergenceWarning  # scikit-learn takes a second to import
 
         message = f"The solver stopped after {steps} steps with a gap of {gap:.3g}, above the tolerance of {tol:.3g}."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return Solution(alpha, last.pull, gap, steps)
+
+
+def _pairwise_steps(dual: Dual, alpha: Tensor, tol: float, most: int) -> Solution:
+    """In place."""
+    pull, steps = dual.pull(alpha), 0
+    gradient = dual.gradient(alpha, pull)
+    while (gap := dual.gap(alpha, gradient)) > tol and steps < most and _pairwise_step(dual, alpha, pull, gradient):
+        gradient, steps = dual.gradient(alpha, pull), steps + 1
     return Solution(alpha, pull, gap, steps)
 
 

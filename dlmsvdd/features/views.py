@@ -24,7 +24,7 @@ def patch_view(levels: Sequence[Tensor], grid: Size) -> Tensor:
     parts = []
     for level in levels:
         if level.ndim == 3:  # tokens, with any class and register tokens first
-            level = level[:, -grid[0] * grid[1] :].unflatten(1, grid).permute(0, 3, 1, 2)
+            level = level[:, -grid[0] * grid[1] :].reshape(-1, *grid, level.shape[2]).permute(0, 3, 1, 2)
         level = F.normalize(level)
         if level.shape[2:] != grid:
             smoothed = F.avg_pool2d(level, 3, 1, 1, count_include_pad=False)

@@ -8,7 +8,8 @@ import torch
 from torch import Generator, Tensor
 
 from dlmsvdd.kernels import BACKENDS
-from dlmsvdd.kernels.gaussian import sample_rows
+from dlmsvdd.kernels.blocks import blocks
+from dlmsvdd.kernels.gaussian import mean_kernel, sample_rows
 from dlmsvdd.kernels.protocol import Approximation, Gram
 from dlmsvdd.kernels.rpcholesky import rpcholesky
 
@@ -17,6 +18,8 @@ USUAL_RANK = 512  # of a backend that is named without one
 HIGHEST_RANK = 1024
 ENOUGH = 0.05  # a mean residual, 1 - |z|^2, below which more rank buys nothing
 MAX_RESIDUAL = 0.35  # and one above which a low rank is worse than the exact kernel on a sample
+BLOCKED_POINTS = 24_000  # scoring takes time for each
+NARROW_MEAN = 0.01  # a mean kernel entry below which distant points hardly feel each other
 WITH_LANDMARKS = "nystrom", "rpcholesky"
 TRIAL_POINTS = 3000
 ENTRY_BYTES = 8
@@ -59,6 +62,9 @@ def prepare_gram(
         room = min(EXACT_POINTS, math.isqrt(entries))
         if len(points) > room and (rank := _sufficient_rank(points, gamma, kernel, generator)):
             backend, wanted = "rpcholesky", replace(wanted, rank=rank)
+        elif len(points) > room and not labels.any() and mean_kernel(points, gamma, generator) < NARROW_MEAN:
+            rows = _even_sample(labels, min(BLOCKED_POINTS, entries // room), generator)
+            return Prepared(blocks(points[rows], gamma, replace(wanted, rank=room), generator), rows, "blocks")
         else:
             backend, rows = "exact", _even_sample(labels, room, generator)
             points = points if len(rows) == len(points) else points[rows]

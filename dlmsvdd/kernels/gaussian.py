@@ -69,6 +69,13 @@ def median_gamma(points: Tensor, generator: Generator) -> float:
     return 1 / float(distances.quantile(0.5)) if len(distances) else 1.0
 
 
+def mean_kernel(points: Tensor, gamma: float, generator: Generator) -> float:
+    """An estimate of the mean entry of the kernel matrix."""
+    sample = sample_rows(points, MEDIAN_SAMPLE, generator)
+    apart = float(gaussian(sample, sample, gamma).fill_diagonal_(0).sum()) / max(1, len(sample) * (len(sample) - 1))
+    return apart + (1 - apart) / len(points)
+
+
 @dataclass(frozen=True)
 class KernelSum:
     """x -> sum_i weights_i k(points_i, x)."""

@@ -5,7 +5,8 @@ from tests.service.harness import has_ended, wait_for
 
 PHASES = [
     *("fetching images", "starting", "loading the backbone", "reading", "describing images", "checking labels"),
-    *("fitting the patch view", "locating known defects", "epoch 1: training", "epoch 1: embedding", "saving"),
+    *("fitting the patch view", "locating known defects", "epoch 1: training", "epoch 1: embedding"),
+    *("fitting the kinds", "calibrating", "saving"),
 ]
 
 
