@@ -6,13 +6,17 @@ from typing import Any, Generic, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from dlmsvdd.record import BoundaryRecord, ClassRecord, Epoch, Suspect
-from dlmsvdd.results import Result
+from dlmsvdd.results import Result, Verdict
 
 T = TypeVar("T")
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Queue = Literal["cpu", "gpu"]
 Scope = Literal["score", "train", "admin"]
+JobKind = Literal["train", "retrain", "compare", "score"]
+ScoreOrder = Literal["newest", "doubt", "random"]
+ReviewSource = Literal["queue", "random", "search"]
+LabelSource = Literal["upload", "correction", ReviewSource]
 
 UNFINISHED = ("queued", "running")
 
@@ -41,14 +45,42 @@ class CountsReply(Reply):
 
 class DatasetSummaryReply(Reply):
     id: str
+    name: str | None = None
     counts: CountsReply
-    snapshot: int = Field(description="The latest. Each upload to the dataset makes the next.")
+    snapshot: int = Field(description="The latest. Each upload to the dataset, or change of labels, makes the next.")
     created_at: datetime
 
 
 class DatasetReply(DatasetSummaryReply):
     readings: list[str] = Field(description="How each folder or label was understood.")
     skipped: list[SkippedReply]
+
+
+class ImageReply(Reply):
+    number: int = Field(description="From 0, and the same in every snapshot.")
+    name: str
+    label: str = Field(description="normal, or a kind of defect.")
+    source: LabelSource = Field(description="Where the label came from.")
+    key_name: str | None = Field(description="The key that gave the label.")
+    labelled_at: datetime | None
+
+
+class FiguresReply(Reply):
+    """A version on a holdout. The AUROC needs both good and defective images."""
+
+    auroc: float | None
+    auroc_interval: tuple[float, float] | None
+    false_alarms: int
+    misses: int
+
+
+class ComparisonReply(Reply):
+    normal: int = Field(description="Good images that neither version was trained on.")
+    anomalous: int
+    version: FiguresReply = Field(description="Of the job's `version`.")
+    against: FiguresReply
+    gain_interval: tuple[float, float] | None = Field(description="95%, of the first's AUROC less the second's.")
+    warnings: list[str]
 
 
 class ProgressReply(Reply):
@@ -70,6 +102,9 @@ class JobReply(Reply):
     attempt: int
     progress: ProgressReply | None
     version: int | None = Field(description="The version that it made, or that it scores with.")
+    against: int | None = Field(default=None, description="The version that it compares that one with.")
+    epochs: list[Epoch] | None = Field(default=None, description="Those finished, while it trains the network.")
+    comparison: ComparisonReply | None = None
     error: str | None
     created_at: datetime
     finished_at: datetime | None
@@ -84,8 +119,9 @@ class LogLineReply(Reply):
 class VersionSummaryReply(Reply):
     model: str
     version: int
-    job: str | None = Field(description="Null for an imported version, as are `dataset` and `snapshot`.")
-    dataset: str | None
+    job: str | None = Field(description="Null for a version that was imported, or is based on another.")
+    based_on: int | None = Field(default=None, description="The version from which it differs in its rates alone.")
+    dataset: str | None = Field(description="Null for an imported version.")
     snapshot: int | None
     data_hash: str
     threshold: float
@@ -105,6 +141,19 @@ class VersionReply(VersionSummaryReply):
     suspects: list[Suspect] = Field(description="Training images that look mislabelled.")
 
 
+class CalibrationReply(Reply):
+    """Scores of training images, each from a fit that left it out, in ascending order."""
+
+    normal: list[float]
+    anomalous: list[float]
+
+
+class RetentionReply(Reply):
+    keep_images: bool
+    max_results: int
+    max_days: float
+
+
 class GateReply(Reply):
     dataset: str
     snapshot: int
@@ -120,6 +169,7 @@ class ModelSummaryReply(Reply):
 
 class ModelReply(ModelSummaryReply):
     gate: GateReply | None
+    retention: RetentionReply
     versions: list[VersionSummaryReply] = Field(description="The newest; `/versions` pages through them all.")
 
 
@@ -150,6 +200,58 @@ class ScoreReply(Reply):
     model: str
     version: int
     results: list[PartResult]
+
+
+class PastScoreReply(Reply):
+    id: int
+    version: int
+    file: str
+    part_id: str | None
+    metadata: dict[str, Any] | None
+    score: float | None
+    threshold: float | None
+    p_value: float | None
+    verdict: Verdict | None
+    kind: str | None
+    error: str | None
+    has_image: bool
+    label: str | None = Field(description="What a review said: normal, or a kind of defect.")
+    created_at: datetime
+
+
+class ReviewReply(PastScoreReply):
+    dataset: str = Field(description="The one that holds the image now.")
+
+
+class PeriodReply(Reply):
+    start: datetime
+    normal: int = 0
+    review: int = 0
+    anomalous: int = 0
+    unreadable: int = 0
+
+
+class TrendReply(Reply):
+    periods: list[PeriodReply] = Field(description="Oldest first. The last is still under way.")
+
+
+class DriftPointReply(Reply):
+    time: datetime
+    level: float
+
+
+class DriftReply(Reply):
+    version: int
+    images: int = Field(description="The newest results of this version, which `level` rests on.")
+    level: float | None = Field(description="Above 1 is an alarm. Null while there are too few results.")
+    alarm: bool
+    mean_p_value: float | None = Field(description="0.5 with no change, and less when scores have risen.")
+    points: list[DriftPointReply] = Field(description="The level after each of up to 1,000 results, oldest first.")
+
+
+class AccessReply(Reply):
+    key_name: str | None = Field(description="Null on a service without keys.")
+    scopes: list[Scope]
 
 
 class KeyReply(Reply):

@@ -17,7 +17,7 @@ from dlmsvdd.progress import Progress
 from dlmsvdd.store.database import storable
 from dlmsvdd.store.errors import StoreError
 from workers.messages import Crashed, Message, Progressed, Refused, Task, to_line
-from workers.work import score, train
+from workers.work import compare, score, train
 
 REPORT_SECONDS = 0.5
 
@@ -57,7 +57,8 @@ def main() -> None:
     task = Task.model_validate_json(sys.stdin.buffer.readline())
     threading.Thread(target=_exit_when_stdin_closes, daemon=True).start()
     try:
-        send((train if task.model is None else score)(task, throttled(send), send))
+        work = train if task.model is None else score if task.against is None else compare
+        send(work(task, throttled(send), send))
     except StoreError as error:  # storage may come back
         send(Crashed(cause=storable(str(error))))
     except DlmsvddError as error:

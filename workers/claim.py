@@ -13,7 +13,18 @@ from dlmsvdd.store import Store
 from dlmsvdd.store.errors import NotFoundError, StoreError
 from dlmsvdd.store.jobs import Job
 from dlmsvdd.store.leases import LeaseLostError
-from workers.messages import Checkpointed, Crashed, Logged, Outcome, Progressed, Refused, Scored, Task, Trained
+from workers.messages import (
+    Checkpointed,
+    Compared,
+    Crashed,
+    Logged,
+    Outcome,
+    Progressed,
+    Refused,
+    Scored,
+    Task,
+    Trained,
+)
 from workers.process import AttemptProcess
 
 log = logging.getLogger(__name__)
@@ -71,6 +82,7 @@ class _Attempt:
     def __init__(self, store: Store, job: Job, lease_seconds: float, stop: threading.Event) -> None:
         self.store, self.job, self.lease_seconds, self.stop = store, job, lease_seconds, stop
         self.checkpoint = self.newest_checkpoint = job.checkpoint  # the first is the one that the database has
+        self.epochs = job.epochs
 
     def run(self) -> Outcome | None:
         """Keep the lease and pass on messages until the process has an outcome, or None if told to stop."""
@@ -119,6 +131,11 @@ class _Attempt:
         job, store = self.job, self.store
         if job.parent is not None:
             store.jobs.settle(job.parent)
+        holdout = store.jobs.holdout(job.id)
+        model, against = (
+            None if number is None else store.registry.version(job.model, number).files
+            for number in (job.version, job.against)
+        )
         return Task(
             location=store.location,
             folder=_folder(store, job.id, job.attempt),
@@ -126,7 +143,10 @@ class _Attempt:
             device="cuda" if job.queue == "gpu" else "auto",
             config=job.config,
             checkpoint=job.checkpoint,
-            model=None if job.version is None else store.registry.version(job.model, job.version).files,
+            model=model,
+            against=against,
+            holdout=holdout,
+            queued=sorted(store.labels.queued(job.dataset, job.snapshot).intersection(holdout)) if holdout else [],
         )
 
     def _pass_on(self, message: Progressed | Logged | Checkpointed) -> None:
@@ -135,21 +155,24 @@ class _Attempt:
                 self.store.leases.report(self.job, message.phase, message.done, message.total)
             case Logged(line=line):
                 self._note(line)
-            case Checkpointed(digest=digest):
-                self.newest_checkpoint = digest
+            case Checkpointed(digest=digest, epochs=epochs):
+                self.newest_checkpoint, self.epochs = digest, [epoch.model_dump(mode="json") for epoch in epochs]
                 self._store_checkpoint()
 
     def _store_checkpoint(self) -> None:
         if self.newest_checkpoint not in (None, self.checkpoint):
-            self.store.leases.checkpoint(self.job, self.newest_checkpoint or "")
+            self.store.leases.checkpoint(self.job, self.newest_checkpoint or "", self.epochs)
             self._replace_checkpoint(self.newest_checkpoint)
 
     def _write(self, outcome: Outcome | None) -> None:
         job, leases = self.job, self.store.leases
         match outcome:
-            case Trained(saved=saved):
-                log.info("job %s: registered %s@%d", job.id, job.model, leases.succeed(job, saved))
+            case Trained(saved=saved, comparison=comparison):
+                version = leases.succeed(job, saved, comparison.model_dump(mode="json") if comparison else None)
+                log.info("job %s: registered %s@%d", job.id, job.model, version)
                 self._replace_checkpoint(None)
+            case Compared(comparison=comparison):
+                leases.deliver(job, comparison=comparison.model_dump(mode="json"))
             case Scored(output=output):
                 leases.deliver(job, output)
             case Refused(error=error):

@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
 
+from dlmsvdd.record import Epoch
+from dlmsvdd.replies import ComparisonReply
 from dlmsvdd.store.datasets import Listing
 from dlmsvdd.store.location import Location
 from dlmsvdd.store.registry import SavedModel
@@ -20,6 +22,9 @@ class Task(BaseModel):
     config: dict[str, Any] = {}
     checkpoint: str | None = None
     model: dict[str, str] | None = None  # the files of a version to score with, in place of training
+    against: dict[str, str] | None = None  # and of one to compare with
+    holdout: list[int] = []  # indices in the listing, to compare on and not to train on
+    queued: list[int] = []  # those of them that were labelled from the review queue
 
 
 class Progressed(BaseModel):
@@ -37,6 +42,7 @@ class Logged(BaseModel):
 class Checkpointed(BaseModel):
     type: Literal["checkpointed"] = "checkpointed"
     digest: str
+    epochs: list[Epoch] = []
 
 
 class Scored(BaseModel):
@@ -47,6 +53,12 @@ class Scored(BaseModel):
 class Trained(BaseModel):
     type: Literal["trained"] = "trained"
     saved: SavedModel
+    comparison: ComparisonReply | None = None
+
+
+class Compared(BaseModel):
+    type: Literal["compared"] = "compared"
+    comparison: ComparisonReply
 
 
 class Refused(BaseModel):
@@ -61,7 +73,7 @@ class Crashed(BaseModel):
     cause: str
 
 
-Outcome = Trained | Scored | Refused | Crashed
+Outcome = Trained | Compared | Scored | Refused | Crashed
 Message = Progressed | Logged | Checkpointed | Outcome
 
 _MESSAGE: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="type")])

@@ -3,14 +3,22 @@
 import csv
 import io
 from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from dlmsvdd.config import Config
+from dlmsvdd.data.samples import Dataset
+from dlmsvdd.errors import ModelError
 from dlmsvdd.progress import Progress, track
+from dlmsvdd.replies import ComparisonReply
 from dlmsvdd.store.blobs import Blobs
 from dlmsvdd.store.errors import DamagedError
 from dlmsvdd.store.registry import SavedModel
 from dlmsvdd.table import cell, row
-from workers.messages import Checkpointed, Logged, Message, Scored, Task, Trained
+from workers.messages import Checkpointed, Compared, Logged, Message, Scored, Task, Trained
+
+if TYPE_CHECKING:
+    from dlmsvdd.model.model import Model
 
 Send = Callable[[Message], None]
 
@@ -22,14 +30,18 @@ def train(task: Task, progress: Progress, send: Send) -> Trained:
     from dlmsvdd.features.disk_memo import OnDisk
     from dlmsvdd.model.saved import save_model
     from dlmsvdd.training import pipeline
-    from dlmsvdd.training.checkpoint import Checkpoints
+    from dlmsvdd.training.checkpoint import Checkpoints, unpack
 
     progress("starting", 1, 1)
     checkpoints = Checkpoints(
-        _last_checkpoint(task, blobs, send), lambda new: send(Checkpointed(digest=blobs.put(new)))
+        _last_checkpoint(task, blobs, send),
+        lambda new: send(Checkpointed(digest=blobs.put(new), epochs=unpack(new).history)),
     )
     memo = OnDisk(task.location.home / "features", megabytes) if (megabytes := task.location.feature_cache_mb) else None
-    model = pipeline.train(dataset, config, progress, checkpoints, memo=memo)
+    if held := set(task.holdout):
+        send(Logged(line=f"Images held out of training, to compare versions on: {len(held)}."))
+    training = replace(dataset, samples=[sample for i, sample in enumerate(dataset.samples) if i not in held])
+    model = pipeline.train(training, config, progress, checkpoints, memo=memo)
     record = model.full_record()
     for line in record.choices + record.warnings:
         send(Logged(line=line))
@@ -37,9 +49,20 @@ def train(task: Task, progress: Progress, send: Send) -> Trained:
     save_model(model, task.folder / "model")
     files = blobs.put_folder(task.folder / "model")
     progress("saving", 1, 1)
-    return Trained(
-        saved=SavedModel(files, config.model_dump(mode="json"), model.threshold, record.model_dump(mode="json"))
-    )
+    saved = SavedModel(files, config.model_dump(mode="json"), model.threshold, record.model_dump(mode="json"))
+    try:
+        return Trained(saved=saved, comparison=_against(task, model, dataset, progress) if task.against else None)
+    except (DamagedError, ModelError) as error:  # the new version is all the more needed
+        send(Logged(line=f"There is no comparison, because the other version cannot be loaded: {error}"))
+        return Trained(saved=saved)
+
+
+def compare(task: Task, progress: Progress, send: Send) -> Compared:
+    dataset = task.listing.fetch(task.location.blobs(), task.folder / "images", progress)
+    progress("starting", 0, 1)
+    model = _load(task, task.model, "model")
+    progress("starting", 1, 1)
+    return Compared(comparison=_against(task, model, dataset, progress))
 
 
 def score(task: Task, progress: Progress, send: Send) -> Scored:
@@ -47,17 +70,29 @@ def score(task: Task, progress: Progress, send: Send) -> Scored:
     blobs = task.location.blobs()
     samples = task.listing.fetch(blobs, task.folder / "images", progress).samples
     progress("starting", 0, 1)
-    from dlmsvdd.devices import resolve_device
-    from dlmsvdd.model.saved import load_model
-
-    blobs.fetch_folder(task.model or {}, task.folder / "model")
-    model = load_model(task.folder / "model", resolve_device(task.device))
+    model = _load(task, task.model, "model")
     progress("starting", 1, 1)
     results = model.score([(sample.name, sample.source) for sample in samples], heatmaps=False, why=0)
     text = io.StringIO()
     for sample, result in zip(samples, track(results, len(samples), "scoring", progress), strict=True):
         csv.writer(text).writerow([*row(result), cell(sample.kind or "normal")])
     return Scored(output=blobs.put(text.getvalue().encode()))
+
+
+def _load(task: Task, files: dict[str, str] | None, name: str) -> "Model":
+    from dlmsvdd.devices import resolve_device
+    from dlmsvdd.model.saved import load_model
+
+    task.location.blobs().fetch_folder(files or {}, task.folder / name)
+    return load_model(task.folder / name, resolve_device(task.device))
+
+
+def _against(task: Task, model: "Model", dataset: Dataset, progress: Progress) -> ComparisonReply:
+    from workers.comparison import compare_models
+
+    samples, queued = [dataset.samples[index] for index in task.holdout], set(task.queued)
+    rival = _load(task, task.against, "against")
+    return compare_models(model, rival, samples, [index in queued for index in task.holdout], progress)
 
 
 def _last_checkpoint(task: Task, blobs: Blobs, send: Send) -> bytes | None:

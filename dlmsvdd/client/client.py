@@ -20,6 +20,7 @@ from dlmsvdd.errors import DataError, ModelError, ServiceError
 from dlmsvdd.model.folder import MANIFEST, check_destination, read_folder, write_folder
 from dlmsvdd.progress import Progress, silent
 from dlmsvdd.replies import UNFINISHED, DatasetReply, JobReply, Queue, Scope, State, VersionReply
+from dlmsvdd.results import Verdict
 
 FilePath = str | os.PathLike
 
@@ -59,8 +60,9 @@ class Client:
         metadata: Mapping[str, Any] | None = None,
         heatmaps: bool = False,
         why: int = 0,
+        record: bool = True,
     ) -> replies.ScoreReply:
-        """Score up to 1,000 image files, or their bytes, with one version."""
+        """Score up to 1,000 image files, or their bytes, with one version. Without `record` they leave no history."""
         listed = [images] if isinstance(images, str | os.PathLike | bytes) else images
         files = [
             ("files", ("image", i) if isinstance(i, bytes) else (printable(i), Path(i).read_bytes())) for i in listed
@@ -69,7 +71,7 @@ class Client:
             part_id=part_id if isinstance(part_id, str | None) else list(part_id),
             metadata=None if metadata is None else json.dumps(metadata),
         )
-        options = {"files": files, "data": form, "params": {"heatmaps": heatmaps, "why": why}}
+        options = {"files": files, "data": form, "params": {"heatmaps": heatmaps, "why": why, "record": record}}
         return self._to.ask(replies.ScoreReply, "POST", route("models", ref, "score"), repeatable=True, **options)
 
     def upload(
@@ -77,6 +79,7 @@ class Client:
         data: FilePath,
         *,
         to: str | None = None,
+        name: str | None = None,
         split: Literal["train", "test"] = "train",
         normal: Sequence[str] = (),
         all_normal: bool = False,
@@ -88,7 +91,7 @@ class Client:
             ) as dataset:
                 unsent = pack_dataset(dataset, file)
             path = route("datasets") if to is None else route("datasets", to, "images")
-            reply = self._to.ask(DatasetReply, "POST", path, files={"file": ("data.zip", file)})
+            reply = self._to.ask(DatasetReply, "POST", path, files={"file": ("data.zip", file)}, data=_given(name=name))
         reply.skipped += map(replies.SkippedReply.model_validate, unsent)
         return reply
 
@@ -97,6 +100,24 @@ class Client:
 
     def datasets(self) -> Iterator[replies.DatasetSummaryReply]:
         return self._to.each(replies.DatasetSummaryReply, route("datasets"))
+
+    def images(
+        self, dataset: str, *, snapshot: int | None = None, label: str | None = None, name: str | None = None
+    ) -> Iterator[replies.ImageReply]:
+        """Each image's number, its label, and where that came from."""
+        query = _given(snapshot=snapshot, label=label, name=name)
+        return self._to.each(replies.ImageReply, route("datasets", dataset, "images"), **query)
+
+    def image_picture(self, dataset: str, number: int, *, size: int = 1024) -> bytes:
+        """A JPEG whose longer side is `size` at most."""
+        return self._to.send(
+            "GET", route("datasets", dataset, "images", number, "picture"), params={"size": size}
+        ).content
+
+    def relabel(self, dataset: str, numbers: Iterable[int], label: str) -> DatasetReply:
+        """Correct the labels of up to 1,000 images, in the dataset's next snapshot."""
+        body = {"images": list(numbers), "label": label}
+        return self._to.ask(DatasetReply, "POST", route("datasets", dataset, "labels"), repeatable=True, json=body)
 
     def delete_dataset(self, id: str) -> None:
         self._to.send("DELETE", route("datasets", id))
@@ -107,14 +128,52 @@ class Client:
         dataset: str,
         config: Mapping[str, Any] | None = None,
         *,
+        holdout: float | None = None,
         snapshot: int | None = None,
         queue: Queue | None = None,
         time_limit: float | None = None,
         idempotency_key: str | None = None,
     ) -> JobReply:
-        """Queue a job that adds a version to `model`."""
-        options = {"snapshot": snapshot, "queue": queue, "time_limit": time_limit}
+        """Queue a job that adds a version to `model`. `holdout` is a share of the images to keep for comparisons."""
+        options = {"holdout": holdout, "snapshot": snapshot, "queue": queue, "time_limit": time_limit}
         return self._submit(idempotency_key, model=model, dataset=dataset, config=dict(config or {}), **options)
+
+    def retrain(
+        self,
+        model: str,
+        dataset: str | None = None,
+        *,
+        against: int | None = None,
+        holdout: float | None = None,
+        snapshot: int | None = None,
+        queue: Queue | None = None,
+        time_limit: float | None = None,
+        idempotency_key: str | None = None,
+    ) -> JobReply:
+        """Queue a job that trains again as `against` was, by default production, and ends with a `comparison`."""
+        options = {
+            "against": against,
+            "holdout": holdout,
+            "snapshot": snapshot,
+            "queue": queue,
+            "time_limit": time_limit,
+        }
+        return self._submit(idempotency_key, kind="retrain", model=model, dataset=dataset, **options)
+
+    def compare(
+        self,
+        ref: str,
+        dataset: str,
+        *,
+        against: int | None = None,
+        snapshot: int | None = None,
+        queue: Queue | None = None,
+        time_limit: float | None = None,
+        idempotency_key: str | None = None,
+    ) -> JobReply:
+        """Queue a job that ends with a `comparison` of two versions, on the images that neither was trained on."""
+        options = {"against": against, "snapshot": snapshot, "queue": queue, "time_limit": time_limit}
+        return self._submit(idempotency_key, kind="compare", model=ref, dataset=dataset, **options)
 
     def score_dataset(
         self,
@@ -133,8 +192,8 @@ class Client:
     def job(self, id: str) -> JobReply:
         return self._to.ask(JobReply, "GET", route("jobs", id))
 
-    def jobs(self, state: State | None = None) -> Iterator[JobReply]:
-        return self._to.each(JobReply, route("jobs"), **_given(state=state))
+    def jobs(self, state: State | None = None, *, model: str | None = None) -> Iterator[JobReply]:
+        return self._to.each(JobReply, route("jobs"), **_given(state=state, model=model))
 
     def wait(self, id: str, *, timeout: float | None = None, progress: Progress = silent) -> JobReply:
         """The job once it has ended in any state, or a TimeoutError. It outlasts a restart of the service."""
@@ -170,6 +229,17 @@ class Client:
     def version(self, name: str, version: int) -> VersionReply:
         return self._to.ask(VersionReply, "GET", route("models", name, "versions", version))
 
+    def calibration(self, name: str, version: int) -> replies.CalibrationReply:
+        """The held-out scores that its threshold rests on."""
+        return self._to.ask(replies.CalibrationReply, "GET", route("models", name, "versions", version, "calibration"))
+
+    def change_rates(
+        self, name: str, version: int, *, false_alarm_rate: float, review_rate: float | None = None
+    ) -> VersionReply:
+        """Add a version that scores as this one does, with another threshold and review band."""
+        body = {"false_alarm_rate": false_alarm_rate, "review_rate": review_rate}
+        return self._to.ask(VersionReply, "POST", route("models", name, "versions", version, "rates"), json=body)
+
     def delete_version(self, name: str, version: int) -> None:
         self._to.send("DELETE", route("models", name, "versions", version))
 
@@ -196,6 +266,63 @@ class Client:
     def delete_gate(self, name: str) -> None:
         self._to.send("DELETE", route("models", name, "gate"))
 
+    def set_retention(
+        self,
+        name: str,
+        *,
+        keep_images: bool | None = None,
+        max_results: int | None = None,
+        max_days: float | None = None,
+    ) -> replies.RetentionReply:
+        """Change what the model's history keeps. What is not given stays as it is."""
+        body = _given(keep_images=keep_images, max_results=max_results, max_days=max_days)
+        return self._to.ask(replies.RetentionReply, "PATCH", route("models", name, "retention"), json=body)
+
+    def scores(
+        self,
+        name: str,
+        *,
+        part_id: str | None = None,
+        search: str | None = None,
+        version: int | None = None,
+        verdict: Verdict | None = None,
+        review: Literal["waiting", "done"] | None = None,
+    ) -> Iterator[replies.PastScoreReply]:
+        """The scoring history, newest first. `search` is text within a part id or a file name."""
+        query = _given(part_id=part_id, search=search, version=version, verdict=verdict, review=review)
+        return self._to.each(replies.PastScoreReply, route("models", name, "scores"), **query)
+
+    def review_queue(self, name: str, count: int = 20, *, random: bool = False) -> list[replies.PastScoreReply]:
+        """Up to 200 kept images that have no label: the most doubtful, or a spot check."""
+        query = {"review": "waiting", "order": "random" if random else "doubt", "limit": count}
+        page = replies.PageReply[replies.PastScoreReply]
+        return self._to.ask(page, "GET", route("models", name, "scores"), params=query).items
+
+    def score_picture(self, name: str, id: int, *, size: int = 1024, heatmap: bool = False) -> bytes:
+        """A kept image as a JPEG whose longer side is `size` at most."""
+        query = {"size": size, "heatmap": heatmap}
+        return self._to.send("GET", route("models", name, "scores", id, "picture"), params=query).content
+
+    def review(
+        self, name: str, id: int, label: str, *, source: replies.ReviewSource = "queue", dataset: str | None = None
+    ) -> replies.ReviewReply:
+        """Label a kept image, which joins the model's dataset. `source` says how it was chosen."""
+        body, path = (
+            {"label": label, "source": source, "dataset": dataset},
+            route("models", name, "scores", id, "label"),
+        )
+        return self._to.ask(replies.ReviewReply, "PUT", path, repeatable=True, json=body)
+
+    def trend(
+        self, name: str, period: Literal["minute", "hour", "day"] = "hour", count: int = 48
+    ) -> replies.TrendReply:
+        """The history's verdicts in each of the last `count` periods."""
+        query = {"period": period, "count": count}
+        return self._to.ask(replies.TrendReply, "GET", route("models", name, "trend"), params=query)
+
+    def drift(self, ref: str) -> replies.DriftReply:
+        return self._to.ask(replies.DriftReply, "GET", route("models", ref, "drift"))
+
     def import_model(self, name: str, folder: FilePath) -> VersionReply:
         """Register a model folder as the next version of `name`."""
         if not Path(folder, MANIFEST).is_file():
@@ -215,6 +342,10 @@ class Client:
 
     def clean_up(self) -> replies.CleanupReply:
         return self._to.ask(replies.CleanupReply, "POST", route("cleanup"))
+
+    def access(self) -> replies.AccessReply:
+        """What this client's key may do."""
+        return self._to.ask(replies.AccessReply, "GET", route("access"))
 
     def create_key(self, name: str, scopes: Sequence[Scope]) -> replies.NewKeyReply:
         return self._to.ask(replies.NewKeyReply, "POST", route("keys"), json={"name": name, "scopes": scopes})

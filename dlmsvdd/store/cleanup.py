@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import select
 
-from dlmsvdd.store.schema import jobs, samples, versions
+from dlmsvdd.store.schema import jobs, samples, scores, versions
 from dlmsvdd.store.store import Store
 
 
@@ -14,12 +14,15 @@ def clean_up(store: Store, grace_seconds: float) -> tuple[int, int]:
     A blob is written before the row that names it, so one younger than `grace_seconds` is spared.
     """
     moment = datetime.now(UTC) - timedelta(seconds=grace_seconds)
-    store.blobs.drop_partial_writes(moment)
-    unused = store.blobs.written_before(moment)
+    unused, unkept = store.blobs.written_before(moment), store.history.kept.written_before(moment)
     with store.database.read() as connection:
         for column in samples.c.image, samples.c.mask, jobs.c.checkpoint, jobs.c.output:
             unused.difference_update(connection.scalars(select(column).distinct()))
         for files in connection.scalars(select(versions.c.files)):
             unused.difference_update(files.values())
-    freed = [store.blobs.delete(digest, unless_written_since=moment) for digest in unused]
+        unkept.difference_update(connection.scalars(select(scores.c.image).distinct()))
+    freed = []
+    for blobs, digests in (store.blobs, unused), (store.history.kept, unkept):
+        blobs.drop_partial_writes(moment)
+        freed += [blobs.delete(digest, unless_written_since=moment) for digest in digests]
     return sum(size > 0 for size in freed), sum(freed)

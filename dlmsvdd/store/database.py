@@ -1,5 +1,6 @@
 """Transactions, and the few things that SQLite and PostgreSQL spell differently."""
 
+import math
 import secrets
 import sqlite3
 import time
@@ -118,6 +119,7 @@ def _configure_sqlite(connection: sqlite3.Connection, _: Any) -> None:
     connection.isolation_level = None
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA foreign_keys = ON")
+    connection.create_function("floor", 1, math.floor, deterministic=True)  # which not every build has
 
 
 def _begin_sqlite(connection: Connection) -> None:

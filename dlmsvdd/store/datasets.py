@@ -1,10 +1,11 @@
-"""Labelled images, stored by content. A dataset only grows, so its id and a snapshot number pin what a job reads."""
+"""Labelled images, stored by content. A snapshot never changes, so an id and its number pin what a job reads."""
 
 import os
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import Connection, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, case, delete, func, insert, null, select, update
 
 from dlmsvdd.data.dataset import Dataset, Sample, Skipped
 from dlmsvdd.data.decode import ImageSource, decode
@@ -20,6 +21,7 @@ from dlmsvdd.store.schema import datasets, gates, jobs, samples
 @dataclass(frozen=True)
 class DatasetSummary:
     id: str
+    name: str | None
     counts: dict[str, int]
     snapshot: int
     created_at: float
@@ -67,7 +69,11 @@ class Listing:
         return Dataset(fetched, self.skipped, self.readings)
 
 
-_SAMPLES = select(*(samples.c[field.name] for field in fields(StoredSample))).order_by(samples.c.position)
+# An image keeps its mask through corrections, and has no use for it while it is called good.
+_MASK = case((samples.c.kind.is_(None) & (samples.c.source != "upload"), null()), else_=samples.c.mask)
+_SAMPLES = select(
+    *(_MASK if field.name == "mask" else samples.c[field.name] for field in fields(StoredSample))
+).order_by(samples.c.position)
 
 
 class Datasets:
@@ -75,14 +81,16 @@ class Datasets:
         self._database = database
         self._blobs = blobs
 
-    def add(self, dataset: Dataset, to: str | None = None) -> StoredDataset:
+    def add(
+        self, dataset: Dataset, to: str | None = None, *, name: str | None = None, key_name: str | None = None
+    ) -> StoredDataset:
         """Store each image that decodes, as it came, in a new dataset or as the next snapshot of `to`."""
         if to is not None:
             self.get(to)
         stored, skipped = self._put_all(dataset)
         with self._database.write() as connection:
             if to is None:
-                empty = {"counts": {}, "readings": [], "skipped": [], "snapshot": 0}
+                empty = {"counts": {}, "readings": [], "skipped": [], "snapshot": 0, "name": name and storable(name)}
                 connection.execute(insert(datasets).values(id=(to := new_id()), created_at=Now(), **empty))
             before = find_dataset(connection, to, lock=True)
             held = _samples(connection, to, before.snapshot)
@@ -91,19 +99,11 @@ class Datasets:
             notes = before.skipped + [note for note in notes if note not in before.skipped]
             if not new:
                 return replace(before, skipped=notes)
-            snapshot, normal = before.snapshot + 1, sum(sample.kind is None for sample in held + new)
             rows = [{"position": position, **asdict(sample)} for position, sample in enumerate(new, len(held))]
-            connection.execute(insert(samples).values(dataset=to, snapshot=snapshot), rows)
-            connection.execute(
-                update(datasets)
-                .where(datasets.c.id == to)
-                .values(
-                    counts={"normal": normal, "anomalous": len(held + new) - normal, "skipped": len(notes)},
-                    readings=before.readings + [storable(reading) for reading in dataset.readings],
-                    skipped=notes,
-                    snapshot=snapshot,
-                )
-            )
+            common = {"dataset": to, "snapshot": before.snapshot + 1, "key_name": key_name, "labelled_at": Now()}
+            connection.execute(insert(samples).values(**common), rows)
+            readings = before.readings + [storable(reading) for reading in dataset.readings]
+            advance(connection, replace(before, skipped=notes), readings=readings, skipped=notes)
             return find_dataset(connection, to)
 
     def get(self, dataset_id: str) -> StoredDataset:
@@ -169,22 +169,39 @@ def find_dataset(connection: Connection, dataset_id: str, *, lock: bool = False)
     return StoredDataset(*row)
 
 
-def pin(connection: Connection, dataset_id: str, snapshot: int | None) -> tuple[int, int, int]:
+def pin(connection: Connection, dataset_id: str, snapshot: int | None, *, lock: bool = True) -> tuple[int, int, int]:
     """Lock a dataset. Returns the snapshot, the latest by default, and its counts of all and of anomalous samples."""
-    latest = find_dataset(connection, dataset_id, lock=True).snapshot
+    latest = find_dataset(connection, dataset_id, lock=lock).snapshot
     if (snapshot := snapshot or latest) > latest:
         raise NotFoundError(f"dataset {dataset_id} has no snapshot {snapshot}; its latest is {latest}")
-    counts = select(func.count(), func.count(samples.c.kind))
-    total, anomalous = connection.execute(
-        counts.where(samples.c.dataset == dataset_id, samples.c.snapshot <= snapshot)
-    ).one()
-    return snapshot, total, anomalous
+    return snapshot, *count_samples(connection, dataset_id, snapshot)
+
+
+def in_snapshot(dataset_id: str, snapshot: int) -> ColumnElement[bool]:
+    """Each position has one such row."""
+    current = samples.c.until.is_(None) | (samples.c.until > snapshot)
+    return (samples.c.dataset == dataset_id) & (samples.c.snapshot <= snapshot) & current
+
+
+def count_samples(connection: Connection, dataset_id: str, snapshot: int) -> tuple[int, int]:
+    """All, and the anomalous."""
+    counts = select(func.count(), func.count(samples.c.kind)).where(in_snapshot(dataset_id, snapshot))
+    total, anomalous = connection.execute(counts).one()
+    return total, anomalous
+
+
+def advance(connection: Connection, before: StoredDataset, **changes: Any) -> None:
+    """Make the next snapshot, whose rows are written, the latest of a locked dataset."""
+    total, anomalous = count_samples(connection, before.id, before.snapshot + 1)
+    counts = {"normal": total - anomalous, "anomalous": anomalous, "skipped": len(before.skipped)}
+    values = {"counts": counts, "snapshot": before.snapshot + 1, **changes}
+    connection.execute(update(datasets).where(datasets.c.id == before.id).values(values))
 
 
 def _samples(
     connection: Connection, dataset_id: str, snapshot: int, first: int | None = None, size: int | None = None
 ) -> list[StoredSample]:
-    query = _SAMPLES.where(samples.c.dataset == dataset_id, samples.c.snapshot <= snapshot)
+    query = _SAMPLES.where(in_snapshot(dataset_id, snapshot))
     return [
         StoredSample(*row) for row in connection.execute(query.where(samples.c.position >= (first or 0)).limit(size))
     ]

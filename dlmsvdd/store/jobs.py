@@ -11,10 +11,12 @@ from typing import Any, Literal, get_args
 
 from sqlalchemy import ColumnElement, Connection, func, insert, select, update
 
-from dlmsvdd.replies import UNFINISHED, Queue, State
+from dlmsvdd.errors import DataError
+from dlmsvdd.replies import UNFINISHED, JobKind, Queue, State
 from dlmsvdd.store.database import Database, Now, Page, new_id, read_page, storable, take_turn
 from dlmsvdd.store.datasets import pin
 from dlmsvdd.store.errors import ConflictError, NotFoundError
+from dlmsvdd.store.holdouts import choose_holdout
 from dlmsvdd.store.registry import resolve
 from dlmsvdd.store.schema import job_events, job_logs, jobs
 
@@ -23,21 +25,23 @@ EventType = Literal["state", "progress"]
 
 @dataclass(frozen=True)
 class Order:
-    """What was asked for. For a score job, `model` is a ref."""
+    """What was asked for. To score or compare, `model` is a ref. `holdout` is a share of the images."""
 
     model: str
     dataset: str
     config: dict[str, Any] = field(default_factory=dict)
-    kind: Literal["train", "score"] = "train"
+    kind: JobKind = "train"
     snapshot: int | None = None
     queue: Queue = "cpu"
     time_limit: float = 86_400
+    against: int | None = None
+    holdout: float | None = None
 
 
 @dataclass(frozen=True)
 class Job:
     id: str
-    kind: Literal["train", "score", "shard"]
+    kind: JobKind | Literal["shard"]
     queue: Queue
     model: str
     dataset: str
@@ -57,6 +61,9 @@ class Job:
     error: str | None
     created_at: float
     finished_at: float | None
+    against: int | None
+    epochs: list[dict[str, Any]] | None
+    comparison: dict[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -85,16 +92,20 @@ class Jobs:
 
     def submit(self, order: Order, *, attempts: int, key: str | None = None, shard_size: int = 500) -> Job:
         """Queue a job. The same order under the same idempotency `key` returns the job that it made before."""
-        request = hashlib.sha256(json.dumps(asdict(order), sort_keys=True).encode()).hexdigest()
+        # Without the fields that came later, unless they are set, so that an upgrade leaves old keys working.
+        asked = {k: v for k, v in asdict(order).items() if v is not None or k not in ("against", "holdout")}
+        request = hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
         with self._database.write() as connection:
             if key is not None and (earlier := _earlier(connection, key, request)):
                 return earlier
             snapshot, size, _ = pin(connection, order.dataset, order.snapshot)
-            values = asdict(order) | {"snapshot": snapshot, "attempts_left": attempts}
-            if order.kind == "train":
+            values = asdict(order) | {"snapshot": snapshot, "attempts_left": attempts, "version": None, "holdout": None}
+            if order.kind in ("score", "compare"):
+                version = resolve(connection, order.model, lock=True)
+                values |= {"model": version.model, "version": version.version}
+            if order.kind != "score":
+                values["holdout"] = _holdout(connection, order, snapshot, values["model"], values["version"])
                 return _add(connection, **values, idempotency_key=key, request=request)
-            version = resolve(connection, order.model, lock=True)
-            values |= {"model": version.model, "version": version.version}
             job = _add(connection, **values, size=size, idempotency_key=key, request=request)
             step = math.ceil(size / math.ceil(size / shard_size))
             for first in range(0, size, step):
@@ -105,9 +116,15 @@ class Jobs:
         with self._database.read() as connection:
             return _job(connection, job_id)
 
-    def page(self, limit: int, offset: int, state: State | None = None) -> Page[Job]:
+    def holdout(self, job_id: str) -> list[int]:
+        """Positions in its snapshot."""
+        with self._database.read() as connection:
+            return connection.scalar(select(jobs.c.holdout).where(jobs.c.id == job_id)) or []
+
+    def page(self, limit: int, offset: int, state: State | None = None, model: str | None = None) -> Page[Job]:
         """Newest first."""
         query = select(*_COLUMNS).where(jobs.c.parent.is_(None)).order_by(jobs.c.created_at.desc(), jobs.c.id.desc())
+        query = query if model is None else query.where(jobs.c.model == storable(model))
         with self._database.read() as connection:
             return read_page(connection, query.where(jobs.c.state == state) if state else query, Job, limit, offset)
 
@@ -186,6 +203,19 @@ def _earlier(connection: Connection, key: str, request: str) -> Job | None:
     if row is not None and row.request != request:
         raise ConflictError(f"the idempotency key {key!r} was used for a different request, which is job {row.id}")
     return None if row is None else _job(connection, row.id)
+
+
+def _holdout(connection: Connection, order: Order, snapshot: int, model: str, version: int | None) -> list[int] | None:
+    numbers = [number for number in (version, order.against) if number is not None]
+    versions = [resolve(connection, f"{model}@{number}", lock=True) for number in numbers]
+    share = 1.0 if order.kind == "compare" else order.holdout
+    positions = choose_holdout(connection, order.dataset, snapshot, share, versions) if share else None
+    if order.kind == "compare" and not positions:
+        raise DataError(
+            f"version {version} or {order.against} was trained on every image of this dataset, so a comparison would "
+            "mislead. Use a dataset of other images"
+        )
+    return positions
 
 
 def _add(connection: Connection, **values: Any) -> Job:

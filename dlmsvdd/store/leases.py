@@ -71,8 +71,8 @@ class Leases:
     def renew(self, job: Job, seconds: float) -> None:
         self._set(job, lease_expires_at=Now() + seconds)
 
-    def checkpoint(self, job: Job, digest: str) -> None:
-        self._set(job, checkpoint=digest)
+    def checkpoint(self, job: Job, digest: str, epochs: list[dict[str, Any]] | None = None) -> None:
+        self._set(job, checkpoint=digest, epochs=epochs)
 
     def log(self, job: Job, line: str) -> None:
         with self._database.write() as connection:
@@ -84,18 +84,19 @@ class Leases:
         with self._database.write() as connection:
             _write(connection, job, "progress", progress={"phase": phase, "done": done, "total": total})
 
-    def succeed(self, job: Job, saved: SavedModel) -> int:
+    def succeed(self, job: Job, saved: SavedModel, comparison: dict[str, Any] | None = None) -> int:
         """Register the version and end the job, both or neither. Returns the version's number."""
         with self._database.write() as connection:
             _lock(connection, job)
             version = register(connection, job.model, saved, job.id)
-            _write(connection, job, "state", **ended("succeeded"), version=version)
+            outcome = {"version": version, "epochs": saved.record.get("epochs"), "comparison": comparison}
+            _write(connection, job, "state", **ended("succeeded"), **outcome)
         return version
 
-    def deliver(self, job: Job, output: str) -> None:
-        """End a shard with its rows."""
+    def deliver(self, job: Job, output: str | None = None, comparison: dict[str, Any] | None = None) -> None:
+        """End a shard with its rows, or a compare job with its comparison."""
         with self._database.write() as connection:
-            _write(connection, job, "state", **ended("succeeded"), output=output)
+            _write(connection, job, "state", **ended("succeeded"), output=output, comparison=comparison)
 
     def fail(self, job: Job, error: str) -> None:
         """End the job, because another attempt would meet the same error."""

@@ -35,13 +35,15 @@ class Location:
             ) from None
         return replace(self, home=home)
 
-    def blobs(self) -> Blobs:
+    def blobs(self, section: str = "") -> Blobs:
+        """A `section` is a store of its own within the main one."""
         if self.blob_url is not None and not self.blob_url.startswith("s3://"):
             raise StoreError("DLMSVDD_BLOB_URL must be s3://BUCKET or s3://BUCKET/PREFIX")
         try:
             if self.blob_url is None:
-                return Blobs(LocalStore(self.home / "blobs", mkdir=True), self.home / "blobs")
-            return Blobs(S3Store.from_url(self.blob_url, retry_config={"retry_timeout": timedelta(seconds=15)}))
+                return Blobs(LocalStore(folder := self.home / "blobs" / section, mkdir=True), folder)
+            url = f"{self.blob_url.rstrip('/')}/{section}" if section else self.blob_url
+            return Blobs(S3Store.from_url(url, retry_config={"retry_timeout": timedelta(seconds=15)}))
         except (BaseError, OSError) as error:
             raise StoreError(f"cannot open the blob store: {str(error).partition(chr(10))[0]}") from error
 

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, delete, exists, insert, select
 from dlmsvdd.replies import UNFINISHED
 from dlmsvdd.store.database import Database, Now, Page, read_page, storable, upsert
 from dlmsvdd.store.errors import ConflictError, NotFoundError
-from dlmsvdd.store.schema import alias_moves, aliases, jobs, models, versions
+from dlmsvdd.store.schema import alias_moves, aliases, datasets, jobs, models, versions
 
 DEFAULT_ALIAS = "production"
 
@@ -30,6 +30,8 @@ class Version(SavedModel):
     model: str
     version: int
     job: str | None
+    trained_by: str | None
+    based_on: int | None
     dataset: str | None
     snapshot: int | None
     created_at: float
@@ -43,7 +45,7 @@ class Model:
     created_at: float
 
 
-_VERSIONS = select(versions, jobs.c.dataset, jobs.c.snapshot).outerjoin(jobs, jobs.c.id == versions.c.job)
+_VERSIONS = select(versions, jobs.c.dataset, jobs.c.snapshot).outerjoin(jobs, jobs.c.id == versions.c.trained_by)
 
 
 class Registry:
@@ -75,10 +77,14 @@ class Registry:
         with self._database.read() as connection:
             return resolve(connection, ref)
 
-    def add(self, name: str, saved: SavedModel) -> Version:
-        """Register a model that was trained elsewhere."""
+    def home_dataset(self, name: str) -> str:
+        with self._database.read() as connection:
+            return home_dataset(connection, find_model(connection, name))
+
+    def add(self, name: str, saved: SavedModel, based_on: Version | None = None) -> Version:
+        """Register a model that was trained elsewhere, or that is another version with new rates."""
         with self._database.write() as connection:
-            number = register(connection, name, saved, None)
+            number = register(connection, name, saved, None, based_on)
             return find_version(connection, find_model(connection, name), number)
 
     def delete(self, name: str, number: int) -> None:
@@ -88,15 +94,18 @@ class Registry:
             find_version(connection, model, number)
             if pointing := [alias for alias, version in model.aliases.items() if version == number]:
                 raise ConflictError(f"{name}@{number} is the alias {pointing[0]!r}; move or delete the alias first")
-            using = jobs.c.kind == "score", jobs.c.model == name, jobs.c.version == number, jobs.c.state.in_(UNFINISHED)
-            if job := connection.scalar(select(jobs.c.id).where(*using)):
+            using = jobs.c.model == name, (jobs.c.version == number) | (jobs.c.against == number)
+            waiting = select(jobs.c.id).where(jobs.c.parent.is_(None), jobs.c.state.in_(UNFINISHED))
+            if job := connection.scalar(waiting.where(*using)):
                 raise ConflictError(
                     f"job {job} has yet to finish scoring with {name}@{number}; wait for it or cancel it"
                 )
             connection.execute(delete(versions).where(versions.c.model == name, versions.c.version == number))
 
 
-def register(connection: Connection, name: str, saved: SavedModel, job_id: str | None) -> int:
+def register(
+    connection: Connection, name: str, saved: SavedModel, job_id: str | None, based_on: Version | None = None
+) -> int:
     """Add the next version of a model, inside the caller's transaction."""
     number: int = connection.execute(
         upsert(connection, models)
@@ -104,8 +113,9 @@ def register(connection: Connection, name: str, saved: SavedModel, job_id: str |
         .on_conflict_do_update(index_elements=["name"], set_={"latest_version": models.c.latest_version + 1})
         .returning(models.c.latest_version)
     ).scalar_one()
+    origin = {"trained_by": based_on.trained_by, "based_on": based_on.version} if based_on else {"trained_by": job_id}
     connection.execute(
-        insert(versions).values(model=name, version=number, job=job_id, created_at=Now(), **asdict(saved))
+        insert(versions).values(model=name, version=number, job=job_id, created_at=Now(), **origin, **asdict(saved))
     )
     if number == 1:
         alias = {"model": name, "alias": DEFAULT_ALIAS, "version": number}
@@ -121,6 +131,20 @@ def resolve(connection: Connection, ref: str, *, lock: bool = False) -> Version:
     if re.fullmatch(r"[0-9]{1,20}", tag):
         return find_version(connection, model, int(tag))
     return find_version(connection, model, find_alias(model, tag if at else DEFAULT_ALIAS))
+
+
+def home_dataset(connection: Connection, model: Model) -> str:
+    """The dataset that reviews join and retraining reads: production's, or else that of the newest version with one."""
+    query = _VERSIONS.with_only_columns(jobs.c.dataset).join(datasets, datasets.c.id == jobs.c.dataset)
+    query = query.where(versions.c.model == model.name, datasets.c.deleted_at.is_(None))
+    serving = versions.c.version == model.aliases.get(DEFAULT_ALIAS, 0)
+    found: str | None = connection.scalar(query.order_by(serving.desc(), versions.c.version.desc()).limit(1))
+    if found is None:
+        raise ConflictError(
+            f"model {model.name!r} has no dataset, as it was imported or its dataset was deleted. Upload its training "
+            "images, and name that `dataset` or train a version on it"
+        )
+    return found
 
 
 def find_model(connection: Connection, name: str, *, lock: bool = False) -> Model:

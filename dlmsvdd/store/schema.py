@@ -2,6 +2,8 @@
 
 from sqlalchemy import (
     JSON,
+    BigInteger,
+    Boolean,
     Column,
     Double,
     ForeignKey,
@@ -29,9 +31,10 @@ datasets = Table(
     Column("counts", JSON, nullable=False),
     Column("readings", JSON, nullable=False),  # how each folder or label was understood
     Column("skipped", JSON, nullable=False),  # [{file, reason}]
-    Column("snapshot", Integer, nullable=False),  # how many uploads it holds
+    Column("snapshot", Integer, nullable=False),  # the latest; each upload or change of labels makes one
     Column("created_at", Double, nullable=False),
     Column("deleted_at", Double),  # the row stays, for the jobs that name it
+    Column("name", Text),
 )
 
 samples = Table(
@@ -39,20 +42,25 @@ samples = Table(
     metadata,
     Column("dataset", Text, ForeignKey("datasets.id"), primary_key=True),
     Column("position", Integer, primary_key=True),
-    Column("snapshot", Integer, nullable=False),  # the first that holds it
+    Column("snapshot", Integer, primary_key=True),  # the first that holds it under this label
     Column("name", Text, nullable=False),
     Column("image", Text, nullable=False),  # SHA-256 of a blob
     Column("mask", Text),  # SHA-256 of a blob
     Column("kind", Text),  # of anomaly; null for a normal image
     Column("group", Text),
     Column("variant", Text),
+    Column("until", Integer),  # the first snapshot in which another row has its position
+    Column("source", Text, nullable=False, server_default="upload"),  # of the label
+    Column("key_name", Text),
+    Column("labelled_at", Double),
+    Index("ix_samples_image", "dataset", "image"),
 )
 
 jobs = Table(
     "jobs",
     metadata,
     Column("id", Text, primary_key=True),
-    Column("kind", Text, nullable=False),  # train; score; or shard, a part of a score job
+    Column("kind", Text, nullable=False),  # train, retrain, compare, score; or shard, a part of a score job
     Column("queue", Text, nullable=False),
     Column("model", Text, nullable=False),
     Column("dataset", Text, ForeignKey("datasets.id"), nullable=False),
@@ -76,6 +84,10 @@ jobs = Table(
     Column("error", Text),
     Column("created_at", Double, nullable=False),
     Column("finished_at", Double),
+    Column("against", Integer),  # the version that it compares with
+    Column("holdout", JSON(none_as_null=True)),  # positions of the samples that it may compare on, and not train on
+    Column("epochs", JSON(none_as_null=True)),  # as of the last checkpoint
+    Column("comparison", JSON(none_as_null=True)),
     Index("ix_jobs_state", "state", "created_at"),
     Index("ix_jobs_parent", "parent"),
 )
@@ -120,6 +132,8 @@ versions = Table(
     Column("threshold", Double, nullable=False),
     Column("record", JSON, nullable=False),  # the detector's record of its training
     Column("created_at", Double, nullable=False),
+    Column("trained_by", Text),  # its job, or that of the version that it is based on
+    Column("based_on", Integer),  # the version from which it differs in its rates alone
 )
 
 aliases = Table(
@@ -165,4 +179,40 @@ api_keys = Table(
     Column("scopes", JSON, nullable=False),
     Column("created_at", Double, nullable=False),
     Column("revoked_at", Double),
+)
+
+retention = Table(
+    "retention",
+    metadata,
+    Column("model", Text, ForeignKey("models.name"), primary_key=True),
+    Column("keep_images", Boolean, nullable=False),
+    Column("max_results", Integer, nullable=False),
+    Column("max_days", Double, nullable=False),
+)
+
+scores = Table(
+    "scores",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("model", Text, ForeignKey("models.name"), nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("file", Text, nullable=False),
+    Column("part_id", Text),
+    Column("metadata", JSON(none_as_null=True)),
+    Column("score", Double),
+    Column("threshold", Double),
+    Column("p_value", Double),
+    Column("verdict", Text),
+    Column("kind", Text),
+    Column("error", Text),
+    Column("certainty", Double),  # orders the review queue
+    Column("luck", Double, nullable=False),  # orders spot checks
+    Column("image", Text),  # SHA-256 of a kept image
+    Column("label", Text),  # from a review
+    Column("created_at", Double, nullable=False),
+    Index("ix_scores_model", "model", "id"),
+    Index("ix_scores_time", "model", "created_at"),
+    Index("ix_scores_part", "model", "part_id"),
+    Index("ix_scores_image", "image"),
+    sqlite_autoincrement=True,  # or an id could be given again
 )

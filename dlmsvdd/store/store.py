@@ -9,8 +9,10 @@ from dlmsvdd.store.blobs import Blobs
 from dlmsvdd.store.database import Database
 from dlmsvdd.store.datasets import Datasets
 from dlmsvdd.store.errors import StoreError
+from dlmsvdd.store.history import History
 from dlmsvdd.store.jobs import Jobs
 from dlmsvdd.store.keys import Keys
+from dlmsvdd.store.labels import Labels
 from dlmsvdd.store.leases import Leases
 from dlmsvdd.store.location import Location
 from dlmsvdd.store.migrations import upgrade
@@ -25,6 +27,8 @@ class Store:
     database: Database
     blobs: Blobs
     datasets: Datasets
+    labels: Labels
+    history: History
     jobs: Jobs
     leases: Leases
     registry: Registry
@@ -37,7 +41,7 @@ class Store:
     ) -> Self:
         """Create the store or bring its schema up to date. What has no URL is kept in `home`."""
         location = Location(home, blob_url, feature_cache_mb).prepared()
-        blobs, url = location.blobs(), location.database_url(database_url)
+        blobs, kept, url = location.blobs(), location.blobs("history"), location.database_url(database_url)
         database = Database(url)
         try:
             with database.write() as connection:
@@ -50,6 +54,8 @@ class Store:
             database=database,
             blobs=blobs,
             datasets=Datasets(database, blobs),
+            labels=Labels(database),
+            history=History(database, blobs, kept),
             jobs=Jobs(database),
             leases=Leases(database),
             registry=Registry(database),

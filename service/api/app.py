@@ -1,6 +1,8 @@
 """Putting the application together."""
 
 import threading
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 from fastapi import Depends, FastAPI
@@ -13,27 +15,49 @@ from service.api.guards import StateBodyLimit
 from service.api.loading import Models
 from service.api.lookups import Lookups
 from service.api.metrics import Metrics
+from service.api.pictures import Pictures
 from service.api.pressure import LimitPending
 from service.api.problems import OPENAPI_RESPONSES, answer_errors_with_problems
+from service.api.recorder import Recorder
 from service.api.requests import ObserveRequests
-from service.api.routes import admin, aliases, datasets, health, inference, jobs, models, score
+from service.api.routes import (
+    admin,
+    aliases,
+    datasets,
+    health,
+    history,
+    inference,
+    jobs,
+    models,
+    pages,
+    score,
+    thresholds,
+)
 from service.api.scoring import Scorer
 from service.settings import Settings
 from workers.broker import Waker
 
 
 def create_app(settings: Settings, store: Store, stopping: threading.Event) -> FastAPI:
+    metrics, lookups = Metrics(), Lookups()
+    recorder = Recorder(store.history, metrics)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with recorder.running():
+            yield
+
     app = FastAPI(
         title="dlmsvdd",
         summary="Upload images, train a model on them through a job, and score new images against it.",
         version=version("dlmsvdd"),
+        lifespan=lifespan,
+        docs_url=None,  # FastAPI's own page loads from a CDN
         redoc_url=None,
         redirect_slashes=False,
-        swagger_ui_oauth2_redirect_url=None,
         responses=OPENAPI_RESPONSES,
         generate_unique_id_function=lambda route: route.name,
     )
-    metrics, lookups = Metrics(), Lookups()
     keyring = Keyring(store.keys, lookups, settings.key_cache_seconds)
     app.state.parts = Parts(
         settings=settings,
@@ -41,15 +65,18 @@ def create_app(settings: Settings, store: Store, stopping: threading.Event) -> F
         lookups=lookups,
         keyring=keyring,
         models=Models(store, lookups, settings, metrics),
-        scorer=Scorer(metrics),
+        scorer=Scorer(metrics, recorder),
+        recorder=recorder,
+        pictures=Pictures(),
         waker=None if settings.broker_url is None else Waker(settings.broker_url.get_secret_value()),
         metrics=metrics,
         stopping=stopping,
     )
-    for module in (datasets, jobs, models, aliases, score, inference, admin):
+    for module in (datasets, jobs, models, thresholds, aliases, score, history, inference, admin):
         # Declared for the schema only: the middleware checks keys.
         app.include_router(module.router, dependencies=[Depends(HTTPBearer(auto_error=False))])
     app.include_router(health.router)
+    app.include_router(pages.router)
     answer_errors_with_problems(app)
     # The last one added is the first to see a request.
     app.add_middleware(StateBodyLimit)

@@ -18,15 +18,19 @@ from service.api.problems import problem
 RECHECK_SECONDS = 5.0  # while the database answers
 
 SCORING = re.compile(r"POST (/v1/models/[^/]+/(score|heatmap)|/v2/models/.+/infer)")
-_OPEN = re.compile(r"GET (/|/healthz|/readyz|/v2/health/(live|ready))")
+_OPEN = re.compile(r"GET (/|/console/.*|/healthz|/readyz|/v2/health/(live|ready))")
 _PAGES = re.compile(r"GET (/docs|/openapi\.json)")
 # The first that matches names the scopes that may call a route, besides admin. With no match, only admin may.
 _RULES: list[tuple[re.Pattern[str], set[str]]] = [
     (SCORING, {"score"}),
     (re.compile(r"GET /v2(/.*)?"), {"score"}),
     (re.compile(r"(GET|POST) /v1/(datasets|jobs)(/.*)?"), {"train"}),
-    (re.compile(r"GET /v1/models(/[^/]+(/history|/versions(/[^/]+)?)?)?"), {"score", "train"}),
-    (re.compile(r"GET /metrics"), {"score", "train"}),
+    (re.compile(r"(GET|PUT) /v1/models/[^/]+/scores(/.*)?|POST /v1/models/[^/]+/versions/[^/]+/rates"), {"train"}),
+    (
+        re.compile(r"GET /v1/models(/[^/]+(/history|/trend|/drift|/versions(/[^/]+(/calibration)?)?)?)?"),
+        {"score", "train"},
+    ),
+    (re.compile(r"GET (/metrics|/v1/access)"), {"score", "train"}),
     (_PAGES, {"score", "train"}),
 ]
 

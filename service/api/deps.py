@@ -13,6 +13,8 @@ from service.api.limits import MAX_INTEGER, MAX_PAGE
 from service.api.loading import Models
 from service.api.lookups import Lookups
 from service.api.metrics import Metrics
+from service.api.pictures import Pictures
+from service.api.recorder import Recorder
 from service.api.scoring import Scorer
 from service.settings import Settings
 from workers.broker import Waker
@@ -30,6 +32,8 @@ class Parts:
     keyring: Keyring
     models: Models
     scorer: Scorer
+    recorder: Recorder
+    pictures: Pictures
     waker: Waker | None  # None when jobs run in this process
     metrics: Metrics
     stopping: threading.Event

@@ -1,13 +1,13 @@
 """What requests may say. The answers are in `dlmsvdd.replies`."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
-from dlmsvdd.replies import Queue, Scope
+from dlmsvdd.replies import JobKind, Queue, ReviewSource, Scope
 from dlmsvdd.results import MOST_NEIGHBOURS
-from service.api.limits import MAX_INTEGER
+from service.api.limits import MAX_FILES, MAX_INTEGER, MAX_NAME
 
 
 def _spelled(first: str, rule: str) -> Any:
@@ -37,23 +37,35 @@ Snapshot = Annotated[Number | None, Field(description="Of the dataset. Default: 
 
 
 class JobRequest(Body):
-    kind: Literal["train", "score"] = "train"
-    model: str = Field(max_length=129, description="To train, the name that gets the version. To score, a ref.")
-    dataset: DatasetId
+    kind: JobKind = "train"
+    model: str = Field(max_length=129, description="The name that gets the version; to score or compare, a ref.")
+    dataset: DatasetId | None = Field(default=None, description="To retrain, the default is the model's own.")
     snapshot: Snapshot = None
     config: dict[str, Any] | None = Field(default=None, description="Training settings, as for `dlmsvdd train`.")
     queue: Queue | None = Field(default=None, description="Default: gpu if the config's device is cuda, else cpu.")
     time_limit: float | None = Field(default=None, gt=0, allow_inf_nan=False, description="Seconds an attempt.")
+    against: Number | None = Field(default=None, description="The version to compare with. Default: production.")
+    holdout: float | None = Field(
+        default=None,
+        ge=0,
+        le=0.5,
+        description="The share of new images to keep for comparing. Default: 0.25 to retrain.",
+    )
 
     @field_validator("model")
     @classmethod
     def _name_to_train(cls, model: str, given: ValidationInfo) -> str:
-        return model if given.data.get("kind") == "score" else _MODEL_NAME.func(model)
+        return model if given.data.get("kind") in ("score", "compare") else _MODEL_NAME.func(model)
 
     @model_validator(mode="after")
-    def _no_config_to_score(self) -> Self:
-        if self.kind == "score" and self.config:
-            raise ValueError("config is for training; a score job uses the version as it is")
+    def _fits_the_kind(self) -> Self:
+        if self.dataset is None and self.kind != "retrain":
+            raise ValueError(f"dataset: a {self.kind} job needs one")
+        if self.kind != "train" and self.config:
+            raise ValueError(f"config is for training; a {self.kind} job uses the version's settings as they are")
+        for name, kinds in {"against": ("retrain", "compare"), "holdout": ("train", "retrain")}.items():
+            if getattr(self, name) is not None and self.kind not in kinds:
+                raise ValueError(f"{name} is for a {' or '.join(kinds)} job, and this is a {self.kind} job")
         return self
 
 
@@ -65,6 +77,33 @@ class GateRequest(Body):
     dataset: DatasetId
     snapshot: Snapshot = None
     tolerance: float = Field(default=0, ge=0, le=1, description="How far AUROC may fall, as a fraction.")
+
+
+Label = Annotated[str, Field(min_length=1, max_length=MAX_NAME, description="normal, anomalous, or a kind of defect.")]
+
+
+class LabelsRequest(Body):
+    images: list[Annotated[int, Field(ge=0, le=MAX_INTEGER)]] = Field(min_length=1, max_length=MAX_FILES)
+    label: Label
+
+
+class ReviewRequest(Body):
+    label: Label
+    source: ReviewSource = Field(default="queue", description="How the image was chosen; holdouts avoid the queue's.")
+    dataset: DatasetId | None = Field(default=None, description="Default: the one that production was trained on.")
+
+
+class RetentionRequest(Body):
+    """What is not given stays as it is."""
+
+    keep_images: bool | None = Field(default=None, description="Only kept images can be reviewed.")
+    max_results: int | None = Field(default=None, ge=0, le=1_000_000, description="0 turns the history off.")
+    max_days: float | None = Field(default=None, gt=0, le=3650)
+
+
+class RatesRequest(Body):
+    false_alarm_rate: float = Field(gt=0, lt=1)
+    review_rate: float | None = Field(default=None, gt=0, lt=1, description="Null gives no review band.")
 
 
 class KeyRequest(Body):
@@ -82,6 +121,7 @@ class Rates(BaseModel):
 class ScoreOptions(Rates):
     heatmaps: bool = Field(False, description="Add each image's grid of local scores.")
     why: int = Field(0, ge=0, le=MOST_NEIGHBOURS, description="How many of the nearest good training images to name.")
+    record: bool = Field(True, description="False keeps a trial out of the history, and so out of the drift alarm.")
 
     part_id: str | None = Field(None, description="Comes back with each result.")
     metadata: str | None = Field(None, description="A JSON object, which comes back with each result.")

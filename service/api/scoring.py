@@ -2,16 +2,18 @@
 
 import io
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import IO, TYPE_CHECKING, TypeVar
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 import anyio
 
-from dlmsvdd.data.decode import ImageSource
+from dlmsvdd.replies import PartResult
 from dlmsvdd.results import Result
 from service.api.batching import Batcher
 from service.api.loading import Loaded
 from service.api.metrics import Metrics
+from service.api.recorder import Content, Recorder
 from service.api.schemas import Rates, ScoreOptions
 
 if TYPE_CHECKING:
@@ -24,36 +26,51 @@ CONCURRENT_CALLS = 2
 # Uploads wait on disk and are read this many at a time, which also lets small requests pass a large one.
 IMAGES_PER_CALL = 16
 
-Upload = IO[bytes] | ImageSource
+Upload = IO[bytes] | Content
+
+
+@dataclass(frozen=True)
+class Part:
+    """An image to score, and what its caller says of it."""
+
+    name: str
+    upload: Upload
+    part_id: str | None = None
+    metadata: dict[str, Any] | None = None
 
 
 class Scorer:
-    def __init__(self, metrics: Metrics) -> None:
-        self._metrics = metrics
+    def __init__(self, metrics: Metrics, recorder: Recorder) -> None:
+        self._metrics, self._recorder = metrics, recorder
         self._threads = anyio.CapacityLimiter(CONCURRENT_CALLS)
-        self._batcher = Batcher[tuple[str, Upload], Result](CONCURRENT_CALLS, IMAGES_PER_CALL)
+        self._batcher = Batcher[Part, tuple[Result, Content]](CONCURRENT_CALLS, IMAGES_PER_CALL)
 
-    async def score(self, loaded: Loaded, images: Sequence[tuple[str, Upload]], options: ScoreOptions) -> list[Result]:
+    async def score(self, loaded: Loaded, parts: Sequence[Part], options: ScoreOptions) -> list[PartResult]:
         version, detector = loaded[0], _with(loaded[1], options)
-        kind = version.model, version.version, options.model_dump_json(exclude={"part_id", "metadata"})
+        kind = version.model, version.version, options.model_dump_json(exclude={"part_id", "metadata", "record"})
 
-        def work(batch: Sequence[tuple[str, Upload]]) -> list[Result]:
-            names, sources = [name for name, _ in batch], [_content(upload) for _, upload in batch]
-            return detector.score(sources, names=names, heatmaps=options.heatmaps, why=options.why)
+        def work(batch: Sequence[Part]) -> list[tuple[Result, Content]]:
+            names, sources = [part.name for part in batch], [_content(part.upload) for part in batch]
+            results = detector.score(sources, names=names, heatmaps=options.heatmaps, why=options.why)
+            return list(zip(results, sources, strict=True))
 
-        results = []
-        for start in range(0, len(images), IMAGES_PER_CALL):
-            results += await self._batcher.run(kind, images[start : start + IMAGES_PER_CALL], partial(self.run, work))
         # A rate that the request names may be lower than the version can promise.
         news = (
             [w for w in detector.record.warnings if w not in version.record["warnings"]]
             if options.false_alarm_rate
             else []
         )
-        for result in results:
-            result.warnings = None if result.warnings is None else result.warnings + news
-            self._metrics.images.labels(result.verdict or "error").inc()
-        return results
+        answers = []
+        for start in range(0, len(parts), IMAGES_PER_CALL):
+            batch = parts[start : start + IMAGES_PER_CALL]
+            scored = await self._batcher.run(kind, batch, partial(self.run, work))
+            for part, (result, content) in zip(batch, scored, strict=True):
+                result.warnings = None if result.warnings is None else result.warnings + news
+                answers.append(PartResult(**dict(result), part_id=part.part_id, metadata=part.metadata))
+                self._metrics.images.labels(result.verdict or "error").inc()
+                if options.record:
+                    self._recorder.offer(version, answers[-1], content)
+        return answers
 
     async def draw(self, loaded: Loaded, upload: Upload, rates: Rates) -> tuple[Result, bytes]:
         """The result, and a PNG of the image under its heat map. An unreadable image is an ImageError."""
@@ -76,7 +93,7 @@ def _with(detector: "Detector", rates: Rates) -> "Detector":
     return detector.with_rates(**changes) if changes else detector
 
 
-def _content(upload: Upload) -> ImageSource:
+def _content(upload: Upload) -> Content:
     if not isinstance(upload, io.IOBase):
         return upload  # type: ignore[return-value]
     upload.seek(0)

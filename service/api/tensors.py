@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
-from dlmsvdd.data.decode import ImageSource
 from dlmsvdd.errors import DataError
 from dlmsvdd.results import Result
 from service.api.limits import MAX_FILES
+from service.api.recorder import Content
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 OUTPUTS = {"score": "FP64", "threshold": "FP64", "p_value": "FP64", "verdict": "BYTES"}
@@ -42,7 +42,7 @@ class InferRequest(BaseModel):
     outputs: list[Wanted] = Field(default=[], max_length=len(OUTPUTS))
 
 
-def read_request(body: bytes, json_length: int | None) -> tuple[InferRequest, list[ImageSource]]:
+def read_request(body: bytes, json_length: int | None) -> tuple[InferRequest, list[Content]]:
     split = len(body) if json_length is None else json_length
     try:
         request = InferRequest.model_validate_json(body[:split])
@@ -84,11 +84,11 @@ def write_reply(request: InferRequest, results: Sequence[Result], head: dict[str
     return text + b"".join(binary), len(text) if binary else None
 
 
-def _files(tensor: Input, binary: bytes) -> list[ImageSource]:
+def _files(tensor: Input, binary: bytes) -> list[Content]:
     """Each element is an image file: in base64 in JSON, and after its length in binary."""
     if math.prod(tensor.shape) != tensor.shape[0]:
         raise ValueError("the shape must be [images]")
-    files: list[ImageSource] = [base64.b64decode(text) for text in np.array(tensor.data or [], object).ravel()]
+    files: list[Content] = [base64.b64decode(text) for text in np.array(tensor.data or [], object).ravel()]
     position = 0
     while position < len(binary) and len(files) < tensor.shape[0]:
         (size,) = struct.unpack_from("<I", binary, position)
@@ -98,7 +98,7 @@ def _files(tensor: Input, binary: bytes) -> list[ImageSource]:
     return files
 
 
-def _pixels(tensor: Input, binary: bytes) -> list[ImageSource]:
+def _pixels(tensor: Input, binary: bytes) -> list[Content]:
     if len(tensor.shape) < 3 or tensor.shape[3:] not in ([], [1], [3], [4]):
         raise ValueError("the shape must be [images, height, width] or [images, height, width, channels]")
     values = np.frombuffer(binary, np.uint8) if binary else np.array(tensor.data, np.uint8)

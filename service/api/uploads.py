@@ -14,6 +14,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 from dlmsvdd.data.dataset import Dataset, open_dataset
 from dlmsvdd.errors import DataError
+from service.api.limits import MAX_NAME
 
 T = TypeVar("T")
 
@@ -34,6 +35,7 @@ class DatasetForm(BaseModel):
     labels: Repeated[str] = Field(default=[], description="One for each of `files`, or one for all. Default: normal.")
     normal: Repeated[str] = Field(default=[], description="Further folder names or labels that mean normal.")
     all_normal: bool = Field(default=False, description="Take every image as normal.")
+    name: str = Field(default="", max_length=MAX_NAME, description="What to call a new dataset.")
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
@@ -55,6 +57,8 @@ class DatasetForm(BaseModel):
 @contextmanager
 def open_upload(form: DatasetForm, *, adding: bool = False) -> Iterator[Dataset]:
     """The form's dataset, whose files last as long as the context. No uploaded name is used as a path."""
+    if adding and form.name:
+        raise DataError("`name` is for a new dataset")
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dlmsvdd-")))
         names: dict[str, str] = {}

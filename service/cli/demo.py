@@ -18,23 +18,23 @@ def demo(
     """Train on real solar-cell images through the service, score held-out cells over HTTP, and keep serving."""
     from service.cli.display import progress_bars
     from service.demo.cells import CREDIT, choose_cells
-    from service.demo.tour import describe, score_cells, serving_anywhere, train_on
+    from service.demo.tour import MODEL, connect, describe, score_cells, serving_anywhere, train_on
     from service.settings import Settings
 
     settings = Settings.load(home=home, port=port)
     training, held_out = choose_cells()
     stop_on_sigterm()
-    with serving_anywhere(settings) as service:
+    with serving_anywhere(settings) as service, connect(service.url, settings) as client:
         typer.echo(f"{CREDIT}\n\nServing {service.home} at {service.url}", err=True)
         with progress_bars() as progress:
-            version = train_on(service.url, training, progress)
-            results = score_cells(service.url, version, held_out, progress)
-        typer.echo(describe(service.url, version, held_out, results))
+            version = train_on(client, training, progress)
+            results = score_cells(client, version, held_out, progress)
+        typer.echo(describe(service.url, version, held_out, results, keyed=client.access().key_name is not None))
         if exit_when_done:
             typer.echo(
                 f"\nStopped. `dlmsvdd serve` on the home folder {service.home} serves the model again.", err=True
             )
             return
         with suppress(KeyboardInterrupt):
-            typer.echo(f"\nStill serving; the routes are at {service.url}/docs. Ctrl-C stops it.", err=True)
+            typer.echo(f"\nStill serving, until Ctrl-C. The console has {MODEL} ready:\n  {service.url}/", err=True)
             service.wait()

@@ -20,7 +20,7 @@ def serve(
     ] = None,
     port: Annotated[int | None, typer.Option(help="Port; 0 takes a free one.", show_default="8000")] = None,
 ) -> None:
-    """Serve the HTTP API until Ctrl-C. Without DLMSVDD_BROKER_URL it runs its jobs too."""
+    """Serve the console and the HTTP API until Ctrl-C. Without DLMSVDD_BROKER_URL it runs its jobs too."""
     from service.api.server import serving
     from service.logs import start_logging
     from service.settings import Settings
@@ -30,7 +30,7 @@ def serve(
     stop_on_sigterm()
     with suppress(KeyboardInterrupt), serving(settings) as service:
         logging.getLogger(__name__).info(
-            "Serving %s at %s (routes at /docs). Ctrl-C stops it.", service.home, service.url
+            "Serving %s at %s (the console; routes at /docs). Ctrl-C stops it.", service.home, service.url
         )
         service.wait()
 

@@ -24,7 +24,14 @@ class Cells:
 
 
 def choose_cells() -> tuple[Cells, Cells]:
-    """Cells to train on and others to test on, the same on every machine."""
+    """Cells to train on and others to test on."""
+    cells = all_cells()
+    training = Cells(cells.good[: TRAINING[0]], cells.defective[: TRAINING[1]])
+    return training, Cells(cells.good[TRAINING[0] :][: HELD_OUT[0]], cells.defective[TRAINING[1] :][: HELD_OUT[1]])
+
+
+def all_cells() -> Cells:
+    """Those that are surely good or surely defective, shuffled alike on every machine."""
     package = find_spec("elpv_dataset")
     if package is None or package.origin is None:
         raise DataError(
@@ -37,5 +44,4 @@ def choose_cells() -> tuple[Cells, Cells]:
     rows.sort(key=lambda row: hashlib.sha256(f"{SEED}:{row[0]}".encode()).digest())
     good = [folder / path for path, probability, _ in rows if float(probability) == 0]
     defective = [folder / path for path, probability, _ in rows if float(probability) == 1]
-    training = Cells(good[: TRAINING[0]], defective[: TRAINING[1]])
-    return training, Cells(good[TRAINING[0] :][: HELD_OUT[0]], defective[TRAINING[1] :][: HELD_OUT[1]])
+    return Cells(good, defective)

@@ -1,17 +1,18 @@
 """The demo's steps. Each goes through the HTTP API, as any other client's would."""
 
-import json
+import os
 import shlex
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import httpx2
-
-from dlmsvdd.errors import DlmsvddError
+from dlmsvdd.client import Client
+from dlmsvdd.errors import DlmsvddError, ServiceError
 from dlmsvdd.progress import Progress
-from dlmsvdd.replies import ScoreReply, VersionReply
+from dlmsvdd.replies import VersionReply
 from dlmsvdd.results import Result
 from service.api.server import PortInUseError, Running, serving
 from service.demo.cells import Cells
@@ -19,6 +20,7 @@ from service.settings import Settings
 
 MODEL = "demo-solar-cells"
 CELLS_PER_REQUEST = 20
+GOOD_PER_DEFECT = 30  # in the history, as on a line that runs well
 
 
 @contextmanager
@@ -34,56 +36,76 @@ def serving_anywhere(settings: Settings) -> Iterator[Running]:
         yield service
 
 
-def train_on(url: str, cells: Cells, progress: Progress, config: dict[str, Any] | None = None) -> VersionReply:
+def connect(url: str, settings: Settings) -> Client:
+    """With DLMSVDD_API_KEY, or else the service's own DLMSVDD_ADMIN_KEY."""
+    own = settings.admin_key and settings.admin_key.get_secret_value()
+    client = Client(url, os.environ.get("DLMSVDD_API_KEY") or own or None)
+    try:
+        if "admin" in client.access().scopes:
+            return client
+        cause = "the key lacks the scope admin"
+    except ServiceError as error:
+        cause = "it has API keys" if error.status == 401 else str(error)
+    client.close()
+    raise DlmsvddError(
+        f"the demo cannot use this home folder: {cause}. Set DLMSVDD_API_KEY to an admin key, or choose another --home"
+    )
+
+
+def train_on(client: Client, cells: Cells, progress: Progress, config: dict[str, Any] | None = None) -> VersionReply:
     """Upload the cells, follow a job that trains on them, and promote the version that it makes."""
-    with _client(url) as client:
-        progress("uploading", 0, 1)
-        labels = ["good"] * len(cells.good) + ["defective"] * len(cells.defective)
-        dataset = _json(client.post("/v1/datasets", files=_form(cells.good + cells.defective), data={"labels": labels}))
-        progress("uploading", 1, 1)
+    progress("uploading", 0, 1)
+    with tempfile.TemporaryDirectory(prefix="dlmsvdd-") as folder:
+        for label, paths in vars(cells).items():
+            Path(folder, label).mkdir()
+            for path in paths:
+                shutil.copyfile(path, Path(folder, label, path.name))
+        dataset = client.upload(folder, name="ELPV solar cells")
+    progress("uploading", 1, 1)
 
-        job = _json(client.post("/v1/jobs", json={"model": MODEL, "dataset": dataset["id"], "config": config}))
-        job_url = f"/v1/jobs/{job['id']}"
-        try:
-            _follow(client, job_url, progress)
-        except KeyboardInterrupt:
-            # Otherwise the job would run again, ahead of its own, when the demo is next started.
-            with suppress(httpx2.HTTPError):
-                client.post(f"{job_url}/cancel")
-            raise
-        job = _json(client.get(job_url))
-        if job["state"] != "succeeded":
-            raise DlmsvddError(
-                f"the demo's training job ended as {job['state']}: {job['error'] or 'no model was made'}"
-            )
-
-        _json(client.put(f"/v1/models/{MODEL}/aliases/production", json={"version": job["version"]}))
-        return VersionReply.model_validate(_json(client.get(f"/v1/models/{MODEL}/versions/{job['version']}")))
+    job = client.train(MODEL, dataset.id, config)
+    try:
+        job = client.wait(job.id, progress=progress)
+    except KeyboardInterrupt:
+        # Otherwise the job would run again, ahead of its own, when the demo is next started.
+        with suppress(ServiceError):
+            client.cancel(job.id)
+        raise
+    if job.version is None:
+        raise DlmsvddError(f"the demo's training job ended as {job.state}: {job.error or 'no model was made'}")
+    client.promote(MODEL, job.version)
+    client.set_retention(MODEL, keep_images=True)
+    return client.version(MODEL, job.version)
 
 
-def score_cells(url: str, version: VersionReply, cells: Cells, progress: Progress) -> list[Result]:
-    """Results for the good cells, then for the defective ones."""
-    paths = cells.good + cells.defective
-    results: list[Result] = []
-    with _client(url) as client:
-        progress("scoring held-out cells", 0, len(paths))
+def score_cells(client: Client, version: VersionReply, cells: Cells, progress: Progress) -> list[Result]:
+    """Results for the good cells, then for the defective ones. The history gets all of the first and a few of these."""
+    few = len(cells.good) // GOOD_PER_DEFECT
+    line = sorted(cells.good + cells.defective[:few], key=lambda path: path.stem[::-1])  # which spreads the defects
+    results: dict[Path, Result] = {}
+    total = len(cells.good + cells.defective)
+    progress("scoring held-out cells", 0, total)
+    for paths, record in (line, True), (cells.defective[few:], False):
         for start in range(0, len(paths), CELLS_PER_REQUEST):
-            form = _form(paths[start : start + CELLS_PER_REQUEST])
-            reply = _json(client.post(f"/v1/models/{MODEL}@{version.version}/score", files=form))
-            results += ScoreReply.model_validate(reply).results
-            progress("scoring held-out cells", len(results), len(paths))
-    for result in results:
+            batch = paths[start : start + CELLS_PER_REQUEST]
+            ids = [path.stem for path in batch]
+            reply = client.score(f"{MODEL}@{version.version}", batch, part_id=ids, record=record)
+            results.update(zip(batch, reply.results, strict=True))
+            progress("scoring held-out cells", len(results), total)
+    for result in results.values():
         if result.error is not None:
             raise DlmsvddError(f"the demo's image {result.file} could not be scored: {result.error}")
-    return results
+    return [results[path] for path in cells.good + cells.defective]
 
 
-def describe(url: str, version: VersionReply, cells: Cells, results: list[Result]) -> str:
+def describe(url: str, version: VersionReply, cells: Cells, results: list[Result], keyed: bool = False) -> str:
     from sklearn.metrics import roc_auc_score
 
     good, defective = results[: len(cells.good)], results[len(cells.good) :]
     auroc = roc_auc_score([0] * len(good) + [1] * len(defective), [result.score for result in results])
     example, _ = max(zip(cells.defective, defective, strict=True), key=lambda pair: pair[1].score or 0.0)
+    variable = "DLMSVDD_API_KEY" if os.environ.get("DLMSVDD_API_KEY") else "DLMSVDD_ADMIN_KEY"
+    curl = f'curl -H "X-API-Key: ${variable}"' if keyed else "curl"
     lines = [
         f"{MODEL}@{version.version}, on {len(good)} good and {len(defective)} defective cells that it never saw:",
         f"  AUROC          {auroc:.3f}",
@@ -92,7 +114,7 @@ def describe(url: str, version: VersionReply, cells: Cells, results: list[Result
         *(f"  Warning: {warning}" for warning in version.warnings),
         "",
         "Score a defective cell yourself:",
-        "  " + shlex.join(["curl", "--data-binary", f"@{example}", f"{url}/v1/models/{MODEL}/score"]),
+        f"  {curl} " + shlex.join(["--data-binary", f"@{example}", f"{url}/v1/models/{MODEL}/score"]),
     ]
     return "\n".join(lines)
 
@@ -100,26 +122,3 @@ def describe(url: str, version: VersionReply, cells: Cells, results: list[Result
 def _flagged(results: list[Result]) -> str:
     count = sum(result.verdict == "anomalous" for result in results)
     return f"{count} of {len(results)} ({count / len(results):.1%})"
-
-
-def _follow(client: httpx2.Client, job_url: str, progress: Progress) -> None:
-    with client.sse(f"{job_url}/events") as events:
-        for event in events:
-            if event.event == "progress":
-                step = json.loads(event.data)["progress"]
-                progress(step["phase"], step["done"], step["total"])
-
-
-def _client(url: str) -> httpx2.Client:
-    # A proxy named in the environment could not reach this machine's loopback.
-    return httpx2.Client(base_url=url, timeout=None, trust_env=False)
-
-
-def _form(paths: list[Path]) -> list[tuple[str, tuple[str, bytes]]]:
-    return [("files", (path.name, path.read_bytes())) for path in paths]
-
-
-def _json(response: httpx2.Response) -> Any:
-    if response.is_error:
-        raise DlmsvddError(f"{response.request.method} {response.url.path} failed: {response.json()['detail']}")
-    return response.json()

@@ -20,6 +20,7 @@ PICTURE = encoded(defect(900)[0])
 @pytest.fixture(scope="module")
 def served(cluster, saved):
     cluster.client.import_model("plates", saved)
+    cluster.client.set_retention("plates", keep_images=True)
     return cluster.client.score("plates", PICTURE)
 
 
@@ -78,12 +79,15 @@ def test_loaded_models_score_through_an_outage_for_as_long_as_keys_are_cached(cl
             assert "dlmsvdd_database_up 0" in cluster.api.http.get("/metrics").text
             wait_for(lambda: brief.http.get("/metrics").status_code == 503)
             assert [cluster.client.score(ref, PICTURE) for ref in ("plates", "plates@1")] == [served] * 2
+            cluster.client.score("plates", PICTURE, part_id="in the outage")
             with pytest.raises(ServiceError, match="key cannot be checked"):
                 Client(cluster.api.url, "unknown", retries=0).score("plates", PICTURE)
         finally:
             cluster.postgres.start()
             cluster.redis.start()
         wait_for(lambda: brief.http.get("/metrics").status_code == cluster.api.http.get("/readyz").status_code == 200)
+    (entry,) = cluster.client.scores("plates", part_id="in the outage")
+    assert cluster.client.score_picture("plates", entry.id).startswith(b"\xff\xd8")
 
 
 def test_a_frozen_database_does_not_stop_scoring(cluster, served):

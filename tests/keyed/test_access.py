@@ -24,6 +24,8 @@ def may_call(scope, method, path):
         return scope == "score"
     if path.startswith(("/v1/datasets", "/v1/jobs")):
         return scope == "train" and method != "DELETE"
+    if "/scores" in path or path.endswith("/rates"):
+        return scope == "train"
     return method == "GET" and not path.endswith(("/keys", "/export"))
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from dlmsvdd.errors import DataError
+from dlmsvdd.errors import DataError, DlmsvddError
 from service.api.server import PortInUseError
 from service.demo.cells import Cells, choose_cells
-from service.demo.tour import describe, score_cells, serving_anywhere, train_on
+from service.demo.tour import MODEL, connect, describe, score_cells, serving_anywhere, train_on
 from service.settings import Settings
-from tests.service.harness import QUICK
+from tests.service.harness import ADMIN_KEY, QUICK
 
 
 @pytest.fixture
@@ -44,6 +44,19 @@ def test_a_busy_port_is_avoided_unless_it_was_asked_for(tmp_path):
             assert httpx2.get(f"{service.url}/readyz", trust_env=False).status_code == 200
 
 
+def test_a_home_with_keys_needs_an_admin_key_from_either_variable(tmp_path, monkeypatch):
+    keyed, plain = Settings(home=tmp_path, port=0, admin_key=ADMIN_KEY), Settings(home=tmp_path)
+    with serving_anywhere(keyed) as service, connect(service.url, keyed) as client:
+        with pytest.raises(DlmsvddError, match=r"it has API keys\. Set DLMSVDD_API_KEY"):
+            connect(service.url, plain)
+        monkeypatch.setenv("DLMSVDD_API_KEY", client.create_key("camera", ["score"]).secret)
+        with pytest.raises(DlmsvddError, match="lacks the scope admin"):
+            connect(service.url, plain)
+        monkeypatch.setenv("DLMSVDD_API_KEY", client.create_key("Ana", ["admin"]).secret)
+        with connect(service.url, plain) as other:
+            assert other.access().key_name == "Ana"
+
+
 def test_a_small_tour_run_twice_ends_with_a_curl_line_for_the_newer_model(server, cells):
     training, held_out = (Cells(part.good[:24], part.defective[:4]) for part in cells)
     phases = set()
@@ -52,11 +65,12 @@ def test_a_small_tour_run_twice_ends_with_a_curl_line_for_the_newer_model(server
         phases.add(phase)
 
     for _ in range(2):
-        version = train_on(server.url, training, progress, QUICK)
-    report = describe(server.url, version, held_out, score_cells(server.url, version, held_out, progress))
+        version = train_on(server.client, training, progress, QUICK)
+    report = describe(server.url, version, held_out, score_cells(server.client, version, held_out, progress))
 
     assert phases > {"uploading", "saving", "scoring held-out cells"}
     assert re.search(r"AUROC +[01]\.\d{3}\n +False alarms +\d+ of 24 .* target of 5\.0%", report)
+    assert len(server.client.review_queue(MODEL, 200)) == 24
     *command, file, url = shlex.split(report.splitlines()[-1])
     assert command == ["curl", "--data-binary"]
     reply = server.http.post(url, content=Path(file.removeprefix("@")).read_bytes()).json()

@@ -10,9 +10,8 @@ JSON = {"Content-Type": "application/json"}
 
 
 def test_health_metrics_and_docs(server):
-    for path in ("/healthz", "/readyz", "/docs"):
+    for path in ("/healthz", "/readyz", "/docs", "/"):
         assert server.http.get(path).status_code == 200
-    assert server.http.get("/").headers["location"] == "/docs"
     assert "/v1/models/{ref}/score" in server.http.get("/openapi.json").json()["paths"]
     server.http.get("/v1/jobs/private-name")
     metrics = server.http.get("/metrics").text

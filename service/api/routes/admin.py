@@ -2,13 +2,19 @@
 
 from fastapi import APIRouter
 
-from dlmsvdd.replies import CleanupReply, KeyReply, NewKeyReply, PageReply
+from dlmsvdd.replies import AccessReply, CleanupReply, KeyReply, NewKeyReply, PageReply
 from dlmsvdd.store.cleanup import clean_up
-from service.api.deps import DEFAULT_PAGE, Limit, Offset, Service
+from service.api.deps import DEFAULT_PAGE, Caller, Limit, Offset, Service
 from service.api.limits import MAX_JSON_BODY
 from service.api.schemas import KeyRequest
 
 router = APIRouter(prefix="/v1", tags=["admin"], max_body_size=MAX_JSON_BODY)
+
+
+@router.get("/access")
+async def get_access(key: Caller) -> AccessReply:
+    """What the caller may do. Any key may ask."""
+    return AccessReply(key_name=key.name, scopes=key.scopes) if key else AccessReply(key_name=None, scopes=["admin"])
 
 
 @router.post("/keys", status_code=201)

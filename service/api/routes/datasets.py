@@ -1,12 +1,14 @@
-"""Uploading, reading and deleting datasets."""
+"""Uploading, reading, relabelling and deleting datasets."""
 
 from typing import Annotated
 
-from fastapi import APIRouter, File, Response
+from fastapi import APIRouter, File, Path, Query, Response
 
-from dlmsvdd.replies import DatasetReply, DatasetSummaryReply, PageReply
-from service.api.deps import DEFAULT_PAGE, Limit, Offset, Service
-from service.api.limits import MAX_DATASET_BODY, MAX_FILES
+from dlmsvdd.replies import DatasetReply, DatasetSummaryReply, ImageReply, PageReply
+from service.api.deps import DEFAULT_PAGE, Caller, Limit, Offset, Service
+from service.api.limits import MAX_DATASET_BODY, MAX_FILES, MAX_INTEGER, MAX_JSON_BODY
+from service.api.pictures import PICTURE, Size
+from service.api.schemas import LabelsRequest
 from service.api.uploads import DatasetForm, open_upload
 
 router = APIRouter(
@@ -18,10 +20,12 @@ router = APIRouter(
 
 
 @router.post("", status_code=201)
-def upload_dataset(service: Service, form: Annotated[DatasetForm, File()], response: Response) -> DatasetReply:
+def upload_dataset(
+    service: Service, key: Caller, form: Annotated[DatasetForm, File()], response: Response
+) -> DatasetReply:
     """Store a ZIP, or images with labels. A file that cannot be used is listed in `skipped` with its reason."""
     with open_upload(form) as dataset:
-        stored = service.store.datasets.add(dataset)
+        stored = service.store.datasets.add(dataset, name=form.name or None, key_name=key.name if key else None)
     response.headers["Location"] = f"{router.prefix}/{stored.id}"
     return DatasetReply.model_validate(stored)
 
@@ -38,10 +42,45 @@ def get_dataset(service: Service, id: str) -> DatasetReply:
 
 
 @router.post("/{id}/images")
-def add_images(service: Service, id: str, form: Annotated[DatasetForm, File()]) -> DatasetReply:
+def add_images(service: Service, key: Caller, id: str, form: Annotated[DatasetForm, File()]) -> DatasetReply:
     """Add to a dataset, as its next snapshot. An image that it holds under the same name and label is not repeated."""
     with open_upload(form, adding=True) as dataset:
-        return DatasetReply.model_validate(service.store.datasets.add(dataset, to=id))
+        return DatasetReply.model_validate(
+            service.store.datasets.add(dataset, to=id, key_name=key.name if key else None)
+        )
+
+
+@router.get("/{id}/images")
+def list_images(
+    service: Service,
+    id: str,
+    snapshot: Annotated[int | None, Query(ge=1, le=MAX_INTEGER, description="Default: the latest.")] = None,
+    label: Annotated[str | None, Query(description="normal, a kind of defect, or anomalous for every kind.")] = None,
+    name: Annotated[str | None, Query(description="The whole name, as a result's `nearest` gives it.")] = None,
+    limit: Limit = DEFAULT_PAGE,
+    offset: Offset = 0,
+) -> PageReply[ImageReply]:
+    """Each image's label and where that came from, in the order of their arrival."""
+    page = service.store.labels.page(id, limit, offset, snapshot=snapshot, label=label, name=name)
+    return PageReply[ImageReply].model_validate(page)
+
+
+@router.get("/{id}/images/{number}/picture", **PICTURE)
+async def image_picture(
+    service: Service, id: str, number: Annotated[int, Path(ge=0, le=MAX_INTEGER)], size: Size = 1024
+) -> Response:
+    """The image, upright, as a JPEG."""
+    store = service.store
+    return await service.pictures.plain(
+        lambda: b"".join(store.blobs.read(store.labels.image(id, number), f"image {number}")), size
+    )
+
+
+@router.post("/{id}/labels", max_body_size=MAX_JSON_BODY)
+def correct_labels(service: Service, key: Caller, id: str, body: LabelsRequest) -> DatasetReply:
+    """Give these images another label, in the dataset's next snapshot."""
+    stored = service.store.labels.correct(id, body.images, body.label, key.name if key else None)
+    return DatasetReply.model_validate(stored)
 
 
 @router.delete("/{id}", status_code=204)

@@ -1,19 +1,20 @@
 """Routes for supervisors and monitoring."""
 
+from contextlib import suppress
+
+import anyio
 from fastapi import APIRouter, Response
-from fastapi.responses import PlainTextResponse, RedirectResponse
+from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from dlmsvdd.replies import StatusReply
+from dlmsvdd.replies import DriftReply, StatusReply
 from dlmsvdd.store.errors import StoreError
-from service.api.deps import Service
+from service.api.deps import Parts, Service
+from service.api.watch import watched_streams
 
 router = APIRouter(tags=["health"])
 
-
-@router.get("/", include_in_schema=False)
-async def front_page() -> RedirectResponse:
-    return RedirectResponse("/docs")
+DRIFT_PATIENCE_SECONDS = 5
 
 
 @router.get("/healthz")
@@ -32,8 +33,14 @@ async def readiness(service: Service) -> StatusReply:
 @router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(service: Service) -> Response:
     """Counts and timings in Prometheus's text format."""
-    try:
+    jobs = drifts = None
+    with suppress(StoreError):
         jobs = await service.lookups.read(service.store.jobs.count_by_state)
-    except StoreError:
-        jobs = None
-    return Response(service.metrics.render(jobs), media_type=CONTENT_TYPE_LATEST)
+        # Not a lookup: with many models it can be slow without the database being down.
+        with anyio.move_on_after(DRIFT_PATIENCE_SECONDS):
+            drifts = await anyio.to_thread.run_sync(_drifts, service, abandon_on_cancel=True)
+    return Response(service.metrics.render(jobs, drifts), media_type=CONTENT_TYPE_LATEST)
+
+
+def _drifts(service: Parts) -> dict[tuple[str, int], DriftReply]:
+    return {(each.version.model, each.version.version): each.drift() for each in watched_streams(service.store)}

@@ -9,9 +9,10 @@ from fastapi.concurrency import run_in_threadpool
 from dlmsvdd.errors import DataError
 from service.api.bodies import BINARY, RAW_BODY, spooled
 from service.api.deps import Service
-from service.api.limits import MAX_INFER_BODY, MAX_PAGE
+from service.api.limits import MAX_INFER_BODY, MAX_PAGE, MAX_PART_ID
 from service.api.routes.health import readiness
 from service.api.schemas import ScoreOptions
+from service.api.scoring import Part
 from service.api.tensors import JSON_LENGTH, OUTPUTS, read_request, write_reply
 
 router = APIRouter(prefix="/v2", tags=["open inference protocol"], max_body_size=MAX_INFER_BODY)
@@ -65,7 +66,8 @@ async def infer(service: Service, ref: str, request: Request, json_length: JsonL
     loaded = await service.models.serve(ref)
     async with spooled(request, "send an inference request") as file:
         asked, images = await run_in_threadpool(lambda: read_request(file.read(), json_length))
-    results = await service.scorer.score(loaded, [("image", image) for image in images], ScoreOptions())
+    part_id = str(asked.parameters.get("part_id", ""))[:MAX_PART_ID] or None
+    results = await service.scorer.score(loaded, [Part("image", image, part_id) for image in images], ScoreOptions())
     body, length = write_reply(asked, results, {"model_name": loaded[0].model, "model_version": str(loaded[0].version)})
     if length is None:
         return Response(body, media_type="application/json")

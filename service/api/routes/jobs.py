@@ -11,6 +11,7 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from dlmsvdd.errors import ConfigError
 from dlmsvdd.replies import UNFINISHED, JobReply, LogLineReply, PageReply, State
+from dlmsvdd.review import HOLDOUT
 from dlmsvdd.store.errors import ConflictError, StoreError
 from dlmsvdd.store.jobs import Job, Order
 from dlmsvdd.table import COLUMNS
@@ -39,22 +40,36 @@ def submit_job(
     afterwards: BackgroundTasks,
     idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
 ) -> JobReply:
-    """Queue a job that trains or scores. Repeating it with its `Idempotency-Key` returns the same job."""
+    """Queue a job that trains, retrains, compares or scores. An `Idempotency-Key` makes repeating it safe."""
     settings = service.settings
-    config = checked_config(body.config or {}, settings) if body.kind == "train" else {}
+    job = service.store.jobs.submit(
+        _order(service, body), attempts=settings.max_attempts, key=idempotency_key, shard_size=settings.shard_size
+    )
+    afterwards.add_task(_wake_workers, service, job)
+    response.headers["Location"] = f"{router.prefix}/{job.id}"
+    return JobReply.model_validate(job)
+
+
+def _order(service: Parts, body: JobRequest) -> Order:
+    settings, registry = service.settings, service.store.registry
+    given, against, holdout = body.config or {}, None, body.holdout
+    if body.kind in ("retrain", "compare"):
+        name = body.model.partition("@")[0]
+        rival = registry.resolve(name) if body.against is None else registry.version(name, body.against)
+        against = rival.version
+        if body.kind == "retrain":
+            # A queue that is asked for decides the device.
+            given = {key: value for key, value in rival.config.items() if key != "device" or body.queue is None}
+            holdout = HOLDOUT if holdout is None else holdout
+    config = checked_config(given, settings) if body.kind in ("train", "retrain") else {}
     device = str(config.get("device", "auto"))
     queue = body.queue or ("gpu" if device.startswith("cuda") else "cpu")
     if device != "auto" and (queue == "gpu") != device.startswith("cuda"):
         raise ConfigError(f"the queue {queue} contradicts the device {device}")
     if (time_limit := body.time_limit or settings.time_limit) > settings.time_limit:
         raise ConfigError(f"time_limit may be {settings.time_limit:g} seconds at most; DLMSVDD_TIME_LIMIT sets that")
-    order = Order(body.model, body.dataset, config, body.kind, body.snapshot, queue, time_limit)
-    job = service.store.jobs.submit(
-        order, attempts=settings.max_attempts, key=idempotency_key, shard_size=settings.shard_size
-    )
-    afterwards.add_task(_wake_workers, service, job)
-    response.headers["Location"] = f"{router.prefix}/{job.id}"
-    return JobReply.model_validate(job)
+    dataset = body.dataset or registry.home_dataset(body.model)
+    return Order(body.model, dataset, config, body.kind, body.snapshot, queue, time_limit, against, holdout)
 
 
 def _wake_workers(service: Parts, job: Job) -> None:
@@ -66,10 +81,14 @@ def _wake_workers(service: Parts, job: Job) -> None:
 
 @router.get("")
 def list_jobs(
-    service: Service, limit: Limit = DEFAULT_PAGE, offset: Offset = 0, state: State | None = None
+    service: Service,
+    limit: Limit = DEFAULT_PAGE,
+    offset: Offset = 0,
+    state: State | None = None,
+    model: str | None = None,
 ) -> PageReply[JobReply]:
     """Newest first."""
-    return PageReply[JobReply].model_validate(service.store.jobs.page(limit, offset, state))
+    return PageReply[JobReply].model_validate(service.store.jobs.page(limit, offset, state, model))
 
 
 @router.get("/{id}")

@@ -5,7 +5,7 @@ import tempfile
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -22,6 +22,9 @@ from service.api.job_config import check_backbone
 from service.api.limits import MAX_MODEL_BODY
 from service.api.schemas import ModelName
 
+if TYPE_CHECKING:
+    from dlmsvdd.detector import Detector
+
 router = APIRouter(prefix="/v1/models", tags=["models"], max_body_size=MAX_MODEL_BODY)
 
 ZIP = "application/zip"
@@ -35,8 +38,9 @@ def list_models(service: Service, limit: Limit = DEFAULT_PAGE, offset: Offset = 
 
 @router.get("/{name}")
 def get_model(service: Service, name: str) -> ModelReply:
-    more = {"gate": service.store.aliases.gate(name), "versions": list_versions(service, name).items}
-    return ModelReply.model_validate(vars(service.store.registry.get(name)) | more)
+    store, versions = service.store, list_versions(service, name).items
+    more = {"gate": store.aliases.gate(name), "retention": store.history.retention(name), "versions": versions}
+    return ModelReply.model_validate(vars(store.registry.get(name)) | more)
 
 
 @router.get("/{name}/versions")
@@ -51,7 +55,7 @@ def list_versions(
 
 @router.get("/{name}/versions/{version}")
 def get_version(service: Service, name: str, version: int) -> VersionReply:
-    return _reply(service.store.registry.version(name, version))
+    return version_reply(service.store.registry.version(name, version))
 
 
 @router.delete("/{name}/versions/{version}", status_code=204)
@@ -64,7 +68,7 @@ def delete_version(service: Service, name: str, version: int) -> None:
 async def import_version(service: Service, name: ModelName, request: Request) -> VersionReply:
     """Register a ZIP of a model folder as the next version."""
     async with spooled(request, "send a ZIP of a model folder (curl --data-binary @model.zip)") as file:
-        return _reply(await run_in_threadpool(_import, service, name, file))
+        return version_reply(await run_in_threadpool(_import, service, name, file))
 
 
 @router.get(
@@ -87,8 +91,17 @@ def export_version(service: Service, name: str, version: int) -> Response:
     return StreamingResponse(_pieces(file), media_type=ZIP, headers=headers)
 
 
-def _reply(version: Version) -> VersionReply:
+def version_reply(version: Version) -> VersionReply:
     return VersionReply.model_validate(version.record | vars(version))
+
+
+def stored_model(service: Parts, detector: "Detector") -> SavedModel:
+    """Put its files in the blob store."""
+    with tempfile.TemporaryDirectory(prefix="dlmsvdd-") as folder:
+        detector.save(folder)
+        files = service.store.blobs.put_folder(Path(folder))
+    config, record = (part.model_dump(mode="json") for part in (detector.config, detector.record))
+    return SavedModel(files, config, detector.threshold, record)
 
 
 def _pieces(file: IO[bytes]) -> Iterator[bytes]:
@@ -99,7 +112,7 @@ def _pieces(file: IO[bytes]) -> Iterator[bytes]:
 
 def _import(service: Parts, name: str, upload: IO[bytes]) -> Version:
     with tempfile.TemporaryDirectory(prefix="dlmsvdd-") as scratch:
-        archive, given, clean = (Path(scratch, part) for part in ("model.zip", "given", "clean"))
+        archive, given = Path(scratch, "model.zip"), Path(scratch, "given")
         with archive.open("wb") as file:
             shutil.copyfileobj(upload, file)
         given.mkdir()
@@ -110,8 +123,6 @@ def _import(service: Parts, name: str, upload: IO[bytes]) -> Version:
             detector = service.models.open(manifests[0].parent)
         except ModelError as error:
             raise DataError(str(error)) from None
-        check_backbone(detector.config.backbone, service.settings)
-        detector.save(clean)  # without whatever else the ZIP held
-        config, record = (part.model_dump(mode="json") for part in (detector.config, detector.record))
-        saved = SavedModel(service.store.blobs.put_folder(clean), config, detector.threshold, record)
-    return service.store.registry.add(name, saved)
+    check_backbone(detector.config.backbone, service.settings)
+    # Saved anew, and so without whatever else the ZIP held.
+    return service.store.registry.add(name, stored_model(service, detector))

@@ -14,7 +14,7 @@ from service.api.bodies import BINARY, RAW_BODY, is_form, spooled
 from service.api.deps import Service
 from service.api.limits import MAX_FILES, MAX_METADATA, MAX_PART_ID, MAX_SCORE_BODY
 from service.api.schemas import Rates, ScoreOptions
-from service.api.scoring import Upload
+from service.api.scoring import Part, Upload
 
 router = APIRouter(prefix="/v1/models", tags=["score"], max_body_size=MAX_SCORE_BODY)
 
@@ -45,9 +45,9 @@ async def score(service: Service, ref: str, request: Request, options: Annotated
             form, images = FormData(), [(RAW_IMAGE_NAME, await stack.enter_async_context(spooled(request, _HOW)))]
         part_ids = _each("part_id", options.part_id, form, len(images), MAX_PART_ID)
         metadata = [_json_object(text) for text in _each("metadata", options.metadata, form, len(images), MAX_METADATA)]
-        results = await service.scorer.score(loaded, images, options)
-    parts = [PartResult(**dict(r), part_id=p, metadata=m) for r, p, m in zip(results, part_ids, metadata, strict=True)]
-    return ScoreReply(model=loaded[0].model, version=loaded[0].version, results=parts)
+        parts = [Part(*image, part_id, more) for image, part_id, more in zip(images, part_ids, metadata, strict=True)]
+        results = await service.scorer.score(loaded, parts, options)
+    return ScoreReply(model=loaded[0].model, version=loaded[0].version, results=results)
 
 
 @router.post(

@@ -1,0 +1,39 @@
+"""Stored images as JPEGs that a browser can show, whatever their own format and depth."""
+
+import io
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import anyio
+from fastapi import Query, Response
+from PIL import Image
+
+from dlmsvdd.data.decode import decode
+from dlmsvdd.data.intensity import IntensityScale, value_range
+from service.api.bodies import BINARY
+
+JPEG = "image/jpeg"
+# For a route's decorator.
+PICTURE: dict[str, Any] = {"response_class": Response, "responses": {200: {"content": {JPEG: {"schema": BINARY}}}}}
+Size = Annotated[int, Query(ge=16, le=4096, description="The longer side in pixels, at most.")]
+
+
+class Pictures:
+    def __init__(self) -> None:
+        self._threads = anyio.CapacityLimiter(2)  # a page of thumbnails must not take every core from scoring
+
+    async def plain(self, read: Callable[[], bytes], size: int) -> Response:
+        return await anyio.to_thread.run_sync(lambda: as_jpeg(_upright(read()), size), limiter=self._threads)
+
+
+def as_jpeg(picture: Image.Image, size: int) -> Response:
+    picture.thumbnail((size, size))
+    picture.save(buffer := io.BytesIO(), "JPEG", quality=90)
+    return Response(buffer.getvalue(), media_type=JPEG)
+
+
+def _upright(content: bytes) -> Image.Image:
+    from dlmsvdd.overlay import to_picture  # with matplotlib, which the service starts without
+
+    pixels = decode(content)
+    return to_picture(pixels, IntensityScale.fit([value_range(pixels)]))

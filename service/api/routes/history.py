@@ -1,0 +1,108 @@
+"""A model's past scores, their review, and what they show over time."""
+
+import time
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, Path, Query, Response
+from fastapi.concurrency import run_in_threadpool
+
+from dlmsvdd.replies import (
+    DriftReply,
+    PageReply,
+    PastScoreReply,
+    PeriodReply,
+    RetentionReply,
+    ReviewReply,
+    ScoreOrder,
+    TrendReply,
+)
+from dlmsvdd.results import Verdict
+from dlmsvdd.store.history import Search
+from service.api.deps import DEFAULT_PAGE, Caller, Limit, Offset, Service
+from service.api.limits import MAX_INTEGER, MAX_JSON_BODY, MAX_PAGE, MAX_PART_ID
+from service.api.pictures import PICTURE, Size, as_jpeg
+from service.api.schemas import RetentionRequest, ReviewRequest
+from service.api.watch import read_stream
+
+router = APIRouter(prefix="/v1/models", tags=["history"], max_body_size=MAX_JSON_BODY)
+
+ScoreId = Annotated[int, Path(ge=1, le=2**53)]
+PERIODS = {"minute": 60, "hour": 3600, "day": 86_400}
+
+
+def _catch_up(service: Service) -> None:
+    """So that a caller finds what this process has just scored."""
+    service.recorder.flush()
+
+
+_FRESH = [Depends(_catch_up)]
+
+
+@router.get("/{name}/scores", dependencies=_FRESH)
+def list_scores(
+    service: Service,
+    name: str,
+    part_id: Annotated[str | None, Query(max_length=MAX_PART_ID, description="The whole id.")] = None,
+    search: Annotated[str | None, Query(max_length=MAX_PART_ID, description="Within a part id or file name.")] = None,
+    version: Annotated[int | None, Query(ge=1, le=MAX_INTEGER)] = None,
+    verdict: Verdict | None = None,
+    review: Annotated[Literal["waiting", "done"] | None, Query(description="Only kept images can wait.")] = None,
+    order: ScoreOrder = "newest",
+    limit: Limit = DEFAULT_PAGE,
+    offset: Offset = 0,
+) -> PageReply[PastScoreReply]:
+    """The scoring history. With `review=waiting&order=doubt` it is the review queue: nearest the threshold first."""
+    page = service.store.history.page(name, Search(part_id, search, version, verdict, review, order), limit, offset)
+    return PageReply[PastScoreReply].model_validate(page)
+
+
+@router.get("/{name}/scores/{number}/picture", **PICTURE)
+async def score_picture(
+    service: Service, name: str, number: ScoreId, size: Size = 1024, heatmap: bool = False
+) -> Response:
+    """A kept image, upright. With `heatmap`, the version that scored it draws its heat map and regions over it."""
+    history = service.store.history
+    entry = await run_in_threadpool(history.get, name, number)
+    if not heatmap:
+        return await service.pictures.plain(lambda: history.image(entry), size)
+    version = await run_in_threadpool(service.store.registry.version, name, entry.version)
+    _, detector = await service.models.load(version)
+    content = await run_in_threadpool(history.image, entry)
+    return await service.scorer.run(lambda: as_jpeg(detector.overlay(content), size))
+
+
+@router.put("/{name}/scores/{number}/label")
+def review_score(service: Service, key: Caller, name: str, number: ScoreId, body: ReviewRequest) -> ReviewReply:
+    """Say what a kept image really shows. It joins the model's dataset under that label; a second label corrects it."""
+    entry, dataset = service.store.history.review(
+        name, number, body.label, body.dataset, body.source, key.name if key else None
+    )
+    return ReviewReply.model_validate(vars(entry) | {"has_image": True, "dataset": dataset})
+
+
+@router.patch("/{name}/retention", dependencies=_FRESH)
+def set_retention(service: Service, name: str, body: RetentionRequest) -> RetentionReply:
+    """Change what the history keeps. Results beyond the new bounds are deleted at once, with their images."""
+    changes = body.model_dump(exclude_none=True)
+    return RetentionReply.model_validate(service.store.history.set_retention(name, **changes))
+
+
+@router.get("/{name}/trend", dependencies=_FRESH)
+def get_trend(
+    service: Service,
+    name: str,
+    period: Literal["minute", "hour", "day"] = "hour",
+    count: Annotated[int, Query(ge=1, le=MAX_PAGE, description="Of periods, up to now.")] = 48,
+) -> TrendReply:
+    """The history's verdicts, counted by period. Hours and days are those of UTC."""
+    step = PERIODS[period]
+    start = (time.time() // step - count + 1) * step
+    counts = service.store.history.trend(name, start, step)
+    periods = ({"start": start + index * step, **counts.get(index, {})} for index in range(count))
+    return TrendReply(periods=[PeriodReply.model_validate(each) for each in periods])
+
+
+@router.get("/{ref}/drift", dependencies=_FRESH)
+def get_drift(service: Service, ref: str) -> DriftReply:
+    """Whether a version's newest scores are distributed as those of its good training images were."""
+    return read_stream(service.store, service.store.registry.resolve(ref)).drift()

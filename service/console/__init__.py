@@ -1,0 +1,1 @@
+"""The browser console: static files, which `service.api.routes.pages` serves."""

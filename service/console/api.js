@@ -1,0 +1,94 @@
+// Calls to the public API. Addresses are relative, so the console works under a proxy's prefix too.
+
+const STORED_KEY = "dlmsvdd key";
+const UNREACHABLE = "The service cannot be reached. Check that it is running, then try again";
+
+export class ApiError extends Error {
+  constructor(message, status = null) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** Kept for this tab only. */
+export const key = {
+  get: () => sessionStorage.getItem(STORED_KEY),
+  set: (secret) => (secret ? sessionStorage.setItem(STORED_KEY, secret) : sessionStorage.removeItem(STORED_KEY)),
+};
+
+export async function send(method, parts, { query, json, body, headers = {}, signal } = {}) {
+  if (json) [body, headers] = [JSON.stringify(json), { ...headers, "Content-Type": "application/json" }];
+  const options = { method, body, signal, headers: { ...headers, ...authorisation() } };
+  const response = await fetch(address(parts, query), options).catch((error) => {
+    throw error.name === "AbortError" ? error : new ApiError(UNREACHABLE);
+  });
+  if (!response.ok) throw refusal(response.status, await response.text());
+  return response;
+}
+
+export const get = async (parts, query) => (await send("GET", parts, { query })).json();
+export const change = async (method, parts, json) => (await send(method, parts, { json })).json();
+
+/** Every item of a paged list. */
+export async function all(parts, query = {}) {
+  const items = [];
+  for (;;) {
+    const page = await get(parts, { ...query, limit: 200, offset: items.length });
+    items.push(...page.items);
+    if (!page.items.length || items.length >= page.total) return items;
+  }
+}
+
+/** Posts a form and reports the share that is sent, which `fetch` cannot. */
+export function upload(parts, form, progress) {
+  return new Promise((resolve, reject) => {
+    const request = new XMLHttpRequest();
+    request.open("POST", address(parts));
+    for (const header of Object.entries(authorisation())) request.setRequestHeader(...header);
+    request.upload.onprogress = (event) => progress(event.loaded / event.total);
+    request.onerror = () => reject(new ApiError(UNREACHABLE));
+    request.onload = () =>
+      request.status < 300 ? resolve(JSON.parse(request.response)) : reject(refusal(request.status, request.response));
+    request.send(form);
+  });
+}
+
+/** The data of each server-sent event. EventSource cannot send a key. */
+export async function* events(parts, signal) {
+  const reader = (await send("GET", parts, { signal })).body.pipeThrough(new TextDecoderStream()).getReader();
+  let rest = "";
+  for (let piece = await reader.read(); !piece.done; piece = await reader.read()) {
+    const lines = (rest + piece.value).split("\n");
+    rest = lines.pop();
+    for (const line of lines) if (line.startsWith("data:")) yield JSON.parse(line.slice(5));
+  }
+}
+
+const versions = new Map();
+
+/** Versions never change, so each is fetched once. */
+export async function version(model, number) {
+  const name = `${model}@${number}`;
+  if (!versions.has(name)) versions.set(name, await get(["models", model, "versions", number]));
+  return versions.get(name);
+}
+
+export const hasHeatMaps = (record) => record.boundaries.some((boundary) => boundary.view === "patch");
+
+function address(parts, query = {}) {
+  const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value != null && value !== ""));
+  return `v1/${parts.map(encodeURIComponent).join("/")}${String(given) && "?"}${given}`;
+}
+
+function authorisation() {
+  return key.get() ? { Authorization: `Bearer ${key.get()}` } : {};
+}
+
+function refusal(status, text) {
+  if (status === 401) dispatchEvent(new Event("keyrefused"));
+  try {
+    return new ApiError(JSON.parse(text).detail ?? text, status);
+  } catch {
+    return new ApiError(`The service answered with status ${status}. Try again, and look at its log`, status);
+  }
+}

@@ -1,0 +1,114 @@
+// The frame around the pages: addresses, the choice of model, and signing in.
+
+import { all, get, key } from "./api.js";
+import { fill, h, link } from "./dom.js";
+import { datasetPage } from "./pages/dataset.js";
+import { decidePage } from "./pages/decide.js";
+import { historyPage } from "./pages/history.js";
+import { inspectPage } from "./pages/inspect.js";
+import { jobPage } from "./pages/job.js";
+import { reviewPage } from "./pages/review.js";
+import { trainPage } from "./pages/train.js";
+import { watchPage } from "./pages/watch.js";
+import { card, empty, failure, field, loading, notice, select } from "./widgets.js";
+
+const PAGES = {
+  train: { title: "Train", show: trainPage, scope: "train" },
+  inspect: { title: "Inspect", show: inspectPage, scope: "score", ofModel: true },
+  decide: { title: "Decide", show: decidePage, ofModel: true },
+  review: { title: "Review", show: reviewPage, scope: "train", ofModel: true },
+  history: { title: "History", show: historyPage, scope: "train", ofModel: true },
+  watch: { title: "Watch", show: watchPage, ofModel: true },
+  dataset: { title: "Dataset", show: datasetPage, scope: "train", under: "train" },
+  job: { title: "Job", show: jobPage, scope: "train", under: "train" },
+};
+const LAST_MODEL = "dlmsvdd model";
+
+const [main, nav, account, alerts] = ["main", "nav", ".account", ".alerts"].map((name) => document.querySelector(name));
+let leaving = new AbortController();
+
+/** With `quietly`, the page stays until its replacement is ready. */
+async function show(quietly = false) {
+  leaving.abort();
+  const { signal } = (leaving = new AbortController());
+  if ("keyed" in document.body.dataset && !key.get()) return signIn();
+  if (!quietly) fill(main, loading());
+  const home = h("a.button", { href: "#/" }, "Go to the start");
+  const content = await page(signal).catch((error) => failure(error, () => show(), home));
+  if (!signal.aborted) fill(main, content);
+}
+
+async function page(signal) {
+  const [access, models] = await Promise.all([get(["access"]), all(["models"])]);
+  signal.throwIfAborted();
+  const lacks = (scope) => (scope && !access.scopes.some((held) => held === scope || held === "admin") ? scope : null);
+  const start = (models.length && !lacks("score")) || lacks("train") ? "inspect" : "train";
+  const [name, id] = location.hash.slice(2).split("/").map(decodeURIComponent);
+  if (name && !Object.hasOwn(PAGES, name)) throw new Error(`The console has no page “${name}”`);
+  const current = PAGES[name || start];
+  const remembered = models.find((model) => model.name === sessionStorage.getItem(LAST_MODEL)) ?? models[0];
+  const modelName = (current.ofModel && id) || remembered?.name;
+
+  document.title = `${current.title} · dlmsvdd`;
+  for (const anchor of nav.children) anchor.ariaCurrent = anchor.hash === link(current.under ?? (name || start)) ? "page" : null;
+  const onchange = (event) => (location.hash = link(name || start, event.target.value));
+  const choices = models.map((model) => [model.name, model.name]);
+  fill(account,
+    current.ofModel && models.length > 0 && h("label.row", "Model", select(choices, modelName, { onchange })),
+    access.key_name != null && h("button.quiet", { onclick: signOut, title: `Signed in as ${access.key_name}` }, "Sign out"),
+  );
+
+  if (lacks(current.scope)) {
+    const next = `It needs the scope ${current.scope}. Ask whoever runs this service for such a key, and sign in with it.`;
+    return empty("This key cannot open this page", next);
+  }
+  if (current.ofModel && !modelName) {
+    const train = h("a.button.primary", { href: link("train") }, "Train a model");
+    return empty("There is no model yet", "Start with a folder of good images. Twenty will do, and more are better.", train);
+  }
+  const model = current.ofModel ? await get(["models", modelName]) : null;
+  const remember = (chosen) => sessionStorage.setItem(LAST_MODEL, chosen);
+  if (model) remember(model.name);
+  if (model && !model.versions.length) return empty("This model has no versions left", "Choose another, or train a new one.");
+  return current.show({ id, model, models, lacks, signal, remember, refresh: () => show(true) });
+}
+
+function signIn(complaint) {
+  const input = h("input", { type: "password", required: true, pattern: "\\s*[!-~]+\\s*", autocomplete: "current-password" });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    key.set(input.value.trim());
+    show();
+  };
+  fill(account);
+  fill(main, h("form.narrow", { onsubmit }, card("Sign in",
+    complaint && notice("bad", complaint),
+    field("API key", input, "Whoever runs this service can make you one. It is kept until this tab closes."),
+    h("button.primary", "Sign in"),
+  )));
+  input.focus();
+}
+
+function signOut() {
+  key.set(null);
+  show();
+}
+
+addEventListener("keyrefused", () => {
+  const complaint = key.get() && "That key is unknown or has been revoked. Enter another.";
+  if (!complaint && "keyed" in document.body.dataset) return;
+  document.body.dataset.keyed = "";
+  key.set(null);
+  leaving.abort();
+  signIn(complaint);
+});
+addEventListener("hashchange", () => {
+  fill(alerts);
+  scrollTo(0, 0);
+  show();
+});
+// A file dropped beside its place would otherwise replace the console.
+for (const name of ["dragover", "drop"]) addEventListener(name, (event) => event.preventDefault());
+
+fill(nav, Object.entries(PAGES).map(([name, { title, under }]) => !under && h("a", { href: link(name) }, title)));
+show();

@@ -1,0 +1,12 @@
+export const number = (value) => value.toLocaleString("en");
+export const count = (value, noun, plural = `${noun}s`) => `${number(value)} ${value === 1 ? noun : plural}`;
+export const percent = (share) => `${(100 * share).toFixed(share > 0 && share < 0.01 ? 2 : 1)}%`;
+export const decimal = (value, digits = 2) => (value == null ? "–" : value.toFixed(digits).replace("-", "−"));
+export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1) + (/[.?]$/.test(text) ? "" : ".");
+export const datasetName = (dataset) => dataset.name ?? `Dataset of ${when(dataset.created_at)}`;
+export const baseName = (path) => path.split("/").pop();
+
+export function when(time, seconds = false) {
+  const clock = { hour: "2-digit", minute: "2-digit", second: seconds ? "2-digit" : undefined, hourCycle: "h23" };
+  return new Date(time).toLocaleString(undefined, { day: "numeric", month: "short", ...clock });
+}

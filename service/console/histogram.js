@@ -1,0 +1,105 @@
+// Held-out scores, good above the axis and defective below it, with a threshold and a review band to drag.
+// A line can only stand on a good score, so it is kept as a rank: 1 is the highest of them.
+
+import { hatching, scale, text, ticks } from "./charts.js";
+import { svg } from "./dom.js";
+import { decimal, number } from "./format.js";
+
+const [WIDTH, LEFT, RIGHT, TOP, AXIS, BINS] = [900, 16, 884, 62, 212, 56];
+const KEYS = { ArrowLeft: 1, ArrowDown: 1, ArrowRight: -1, ArrowUp: -1, PageDown: 10, PageUp: -10 };
+
+export const rankOf = (rate, good) => Math.min(good.length, Math.max(1, Math.floor(rate * (good.length + 1) + 1e-9)));
+export const scoreAt = (rank, good) => good[good.length - rank];
+
+/** `ranks` is {threshold, review}, equal for no band. Dragging changes it in place, and calls `changed`. */
+export function histogram(good, defects, ranks, changed) {
+  const spread = good.at(-1) - good[0] || 1;
+  const low = Math.min(good[0], ...defects) - spread / 20;
+  const high = Math.min(Math.max(good.at(-1), ...defects), good.at(-1) + spread) + spread / 5;
+  const x = scale([low, high], [LEFT, RIGHT]);
+  const bottom = AXIS + (defects.length ? 84 : 0);
+  const beyond = defects.filter((score) => score > high).length;
+
+  const band = svg("rect.band", { y: TOP - 8, height: bottom - TOP + 8 });
+  const handles = { review: handle("review", "Review from", 30), threshold: handle("threshold", "Threshold", 2) };
+  const element = svg("svg.chart", { viewBox: `0 0 ${WIDTH} ${bottom + 48}`, role: "group", "aria-label": "Held-out scores" },
+    hatching(),
+    band,
+    bars("good", good, TOP - AXIS),
+    bars("bad", defects, bottom - AXIS),
+    svg("line.axis", { x1: LEFT, x2: RIGHT, y1: AXIS, y2: AXIS }),
+    ticks([low, high], 8).map((value) => text("text", x(value), bottom + 20, "middle", decimal(value, spread < 1 ? 2 : 1))),
+    text("text.name", WIDTH / 2, bottom + 42, "middle", "Score: higher is more unusual"),
+    beyond > 0 && text("text", RIGHT, bottom + 42, "end", `The last bar has ${number(beyond)} that score higher still`),
+    text("text.name", RIGHT, AXIS - 10, "end", `${number(good.length)} good ↑`),
+    defects.length > 0 && text("text.name", LEFT, bottom - 6, "start", `${number(defects.length)} defective ↓`),
+    Object.values(handles),
+  );
+
+  function bars(tone, scores, reach) {
+    const [counts, width] = [Array(BINS).fill(0), (RIGHT - LEFT) / BINS];
+    for (const score of scores) counts[Math.min(BINS - 1, Math.floor((x(score) - LEFT) / width))] += 1;
+    const tallest = Math.max(...counts, 3);
+    return counts.map((many, bin) => {
+      const height = Math.max(2, (Math.abs(reach) * many) / tallest);
+      const box = { x: LEFT + bin * width + 1, width: width - 2, y: reach < 0 ? AXIS - height : AXIS, height };
+      return many > 0 && svg(`rect.${tone}`, box, svg("title", number(many)));
+    });
+  }
+
+  function handle(name, words, y) {
+    const onpointerdown = (event) => {
+      const grip = scoreUnder(event) - scoreAt(ranks[name], good);
+      group.setPointerCapture(event.pointerId);
+      group.onpointermove = (moved) => move(name, nearestRank(scoreUnder(moved) - grip));
+      group.onlostpointercapture = () => (group.onpointermove = null);
+    };
+    const onkeydown = (event) => {
+      if (!(event.key in KEYS)) return;
+      event.preventDefault();
+      move(name, ranks[name] + KEYS[event.key]);
+    };
+    const limits = { "aria-valuemin": good[0], "aria-valuemax": good.at(-1) };
+    const group = svg(`g.handle.${name}`, { role: "slider", tabindex: 0, "aria-label": words, ...limits, onpointerdown, onkeydown },
+      svg("rect.reach", { x: -14, y: y + 24, width: 28, height: bottom - y - 24 }),
+      svg("line", { y1: y + 24, y2: bottom }),
+      svg("rect.tag", { y, width: 130, height: 24, rx: 5 }),
+      svg("text", { y: y + 17, "text-anchor": "middle" }, `‹ ${words} ›`),
+    );
+    return group;
+  }
+
+  function scoreUnder(event) {
+    return x.invert(new DOMPoint(event.clientX, event.clientY).matrixTransform(element.getScreenCTM().inverse()).x);
+  }
+
+  function nearestRank(score) {
+    const distance = (index) => Math.abs(good[index] - score);
+    return good.length - good.reduce((best, _, index) => (distance(index) < distance(best) ? index : best), 0);
+  }
+
+  function move(name, rank) {
+    const banded = ranks.review > ranks.threshold;
+    ranks[name] = Math.min(good.length, Math.max(1, rank));
+    if (ranks.review < ranks.threshold || (name === "threshold" && !banded)) ranks.review = ranks.threshold;
+    draw();
+  }
+
+  function draw() {
+    const place = (name) => x(scoreAt(ranks[name], good));
+    for (const [name, group] of Object.entries(handles)) {
+      // The tags hang to either side, so that both can be gripped when the lines meet.
+      const start = Math.min(WIDTH - 130, Math.max(0, place(name) - (name === "review" ? 128 : 2))) - place(name);
+      group.setAttribute("transform", `translate(${place(name)} 0)`);
+      group.setAttribute("aria-valuenow", scoreAt(ranks[name], good));
+      group.querySelector(".tag").setAttribute("x", start);
+      group.querySelector("text").setAttribute("x", start + 65);
+    }
+    band.setAttribute("x", place("review"));
+    band.setAttribute("width", place("threshold") - place("review"));
+    changed();
+  }
+
+  draw();
+  return element;
+}

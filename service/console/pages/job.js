@@ -1,0 +1,131 @@
+// One job, followed live until it ends.
+
+import { all, change, events, get, version } from "../api.js";
+import { chart } from "../charts.js";
+import { comparisonCard } from "../comparison.js";
+import { fill, h, link, repeat, svg } from "../dom.js";
+import { count, decimal, number, percent, sentence, when } from "../format.js";
+import { action, badge, card, heading, notice, region, stat, warnings } from "../widgets.js";
+import { promoteButton } from "./versions.js";
+
+const VERBS = { train: "Train", retrain: "Retrain", compare: "Compare versions of", score: "Score with" };
+const underWay = (job) => ["queued", "running"].includes(job.state);
+
+export const jobTitle = (job) => `${VERBS[job.kind]} ${job.model}`;
+
+export async function jobPage(context) {
+  const { id, signal } = context;
+  let job = await get(["jobs", id]);
+  const [state, outcome, phases, curves, outage] = [h("div.row"), h("div.stack"), h("ol.phases"), h("div.stack"), h("div.stack")];
+  const steps = new Map();
+  const cancel = action("button", "Cancel job", async () => update(await change("POST", ["jobs", id, "cancel"])));
+
+  const drawPhases = () => {
+    const rows = [...steps.values()].map(({ phase, done, total }, index) => {
+      const last = index === steps.size - 1 && job.state !== "succeeded";
+      const mark = h("i", { "aria-hidden": "true" }, !last ? "✓" : underWay(job) ? "›" : "–");
+      const bar = last && underWay(job) && h("progress", { max: total, value: total > 1 ? done : null });
+      return h(last ? "li.current" : "li", mark, h("span", phase), bar, total > 1 && h("small", `${number(done)} of ${number(total)}`));
+    });
+    const waiting = underWay(job) ? "Waiting for a worker. Jobs run one at a time, oldest first." : "It never started.";
+    fill(phases, rows.length ? rows : h("li.hint", waiting));
+  };
+  let shown = null;
+  const update = (latest) => {
+    if (shown && !underWay(job)) return; // an answer that was overtaken
+    job = latest;
+    if (job.state !== shown) {
+      fill(state, badge(job.state), underWay(job) && cancel);
+      if (!underWay(job)) fill(outcome, region(() => ending(job, context)));
+    }
+    shown = job.state;
+    fill(curves, curveCharts(job));
+    drawPhases();
+  };
+  update(job);
+
+  repeat(signal, 700, async () => {
+    try {
+      if (underWay(job)) update(await get(["jobs", id]));
+      fill(outage);
+    } catch (error) {
+      fill(outage, notice("doubt", `${sentence(error.message)} This page keeps trying, and the job is not lost.`));
+    }
+    return !underWay(job);
+  });
+  repeat(signal, 2000, async () => {
+    try {
+      for await (const event of events(["jobs", id, "events"], signal)) {
+        if (!event.progress && underWay(event)) steps.clear(); // each attempt starts afresh
+        if (event.progress) steps.set(event.progress.phase, event.progress);
+        drawPhases();
+        if (!underWay(event)) return true;
+      }
+    } catch {
+      return false; // the loop above reports an outage
+    }
+  });
+
+  const lines = h("pre");
+  const ontoggle = () => all(["jobs", id, "logs"]).then(
+    (log) => fill(lines, log.map(({ line }) => line).join("\n") || "Nothing yet."),
+    (error) => fill(lines, sentence(error.message)),
+  );
+  return [
+    heading(jobTitle(job), [`Started ${when(job.created_at)}, on `, h("a", { href: link("dataset", job.dataset) }, "this dataset"), "."], state),
+    outage,
+    outcome,
+    h("div.halves",
+      card("Phases", phases, h("details", { ontoggle }, h("summary", "Log"), lines)),
+      job.kind.endsWith("train") && card("Curves", curves),
+    ),
+  ];
+}
+
+function curveCharts(job) {
+  const epochs = job.epochs ?? [];
+  if (epochs.length < 2) {
+    const why = "They come from tuning the network, which by default is tried once there are 20 known defects.";
+    return h("p.hint", `${underWay(job) ? "None so far." : "This job has none."} ${why}`);
+  }
+  return [["auroc", "AUROC on validation images"], ["loss", "Training loss"]].map(([name, title]) => {
+    const points = epochs.filter((each) => each[name] != null).map((each) => [each.epoch, each[name]]);
+    const values = points.map(([, value]) => value);
+    const margin = (Math.max(...values) - Math.min(...values)) / 4 || 0.02;
+    const range = [Math.max(0, Math.min(...values) - margin), Math.min(name === "auroc" ? 1 : Infinity, Math.max(...values) + margin)];
+    const across = { range: [0, epochs.at(-1).epoch], title: "Epoch" };
+    const { element, x, y, line } = chart(`${title}: ${values.map((value) => decimal(value, 3)).join(", ")}`, across, { range, title }, { width: 500, height: 180 });
+    element.append(line(points), ...points.map(([a, b]) => svg("circle.point", { cx: x(a), cy: y(b), r: 3.5 })));
+    return element;
+  });
+}
+
+async function ending(job, context) {
+  const back = h("a.button", { href: link("dataset", job.dataset) }, "Back to the dataset");
+  if (job.state === "failed") return notice("bad", sentence(job.error), back);
+  if (job.state === "cancelled") return notice("plain", "The job was cancelled, and made nothing.", back);
+  if (job.kind === "score") return notice("good", `Every image is scored. For the table, run: dlmsvdd jobs results ${job.id}`);
+  context.remember(job.model);
+  const model = await get(["models", job.model]);
+  const serving = model.aliases.production === job.version;
+  const next = h("div.row",
+    serving ? h("a.button.primary", { href: link("inspect", job.model) }, "Inspect images") : promoteButton({ ...context, model }, job.version, "button.primary"),
+    h("a.button", { href: link("decide", job.model) }, "Threshold and versions"),
+  );
+  const standing = `Version ${job.version} ${serving ? "is in production" : "is not in production"}`;
+  if (job.kind === "compare") return [comparisonCard(job), card(null, h("div.row.apart", h("h2", standing), next))];
+  const { counts, metrics, ...record } = await version(job.model, job.version);
+  return [
+    card(null,
+      h("div.row.apart", h("h2", standing), next),
+      h("div.stats",
+        stat(number(counts.normal + counts.anomalous), "Trained on", `${number(counts.normal)} good, ${number(counts.anomalous)} defective`),
+        stat(percent(record.config.false_alarm_rate), "False alarms", "The target"),
+        metrics.recall != null && stat(percent(metrics.recall), "Defects found", `Of ${count(counts.anomalous, "defect")}, each left out in turn`),
+      ),
+      warnings(record.warnings),
+      h("details", h("summary", "What training chose"), h("ul", record.choices.map((line) => h("li", line)))),
+    ),
+    job.comparison && comparisonCard(job),
+  ];
+}

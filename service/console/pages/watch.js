@@ -1,0 +1,94 @@
+// The drift alarm, and the share of anomalies over time.
+
+import { get, version } from "../api.js";
+import { chart } from "../charts.js";
+import { h, link, repeat, svg } from "../dom.js";
+import { count, decimal, number, percent, when } from "../format.js";
+import { badge, card, empty, heading, region, stat, tabs } from "../widgets.js";
+
+const REFRESH_MILLISECONDS = 15_000;
+const SPANS = { minute: [60, "Last hour"], hour: [48, "Last two days"], day: [30, "Last 30 days"] };
+const scored = (period) => period.normal + period.review + period.anomalous;
+
+export function watchPage({ model, signal }) {
+  const serving = model.aliases.production ?? model.versions[0].version;
+  let span = "hour";
+  const drift = region(async () => driftView(model, await get(["models", `${model.name}@${serving}`, "drift"])));
+  const trend = region(async () => {
+    const { periods } = await get(["models", model.name, "trend"], { period: span, count: SPANS[span][0] });
+    return trendView(periods, span, (await version(model.name, serving)).config.false_alarm_rate);
+  });
+  const reload = () => void (document.hidden || [drift.load(), trend.load()]);
+  setTimeout(repeat, REFRESH_MILLISECONDS, signal, REFRESH_MILLISECONDS, reload);
+  const choose = (chosen) => {
+    span = chosen;
+    trend.load();
+  };
+  const spans = tabs(Object.entries(SPANS).map(([name, [, words]]) => [name, words]), span, choose);
+  return [
+    heading("Watch", "Notice a changed lamp, camera or process before it costs parts."),
+    card("Drift", drift),
+    card(null, h("div.row.apart", h("h2", "Anomaly rate"), spans), trend),
+  ];
+}
+
+function driftView(model, { version: serving, images, level, alarm, mean_p_value: mean, points }) {
+  if (level == null) {
+    const inspect = h("a.button", { href: link("inspect", model.name) }, "Inspect images");
+    return empty("Too few results so far", `The alarm starts at 25, and version ${serving} has ${number(images)}. Score more images.`, inspect);
+  }
+  const advice = alarm
+    ? `The newest images score ${mean < 0.5 ? "higher" : "lower"} than the good training images did. Check the lamp, the focus and the parts. If the change is here to stay, train on images taken since.`
+    : `The newest ${count(images, "image")} score as the good training images did.`;
+  const last = Math.max(1, points.length - 1);
+  const across = { range: [-last, 0], title: "Images ago", format: (value) => (value ? number(-value) : "Now") };
+  const up = { range: [0, Math.max(1.5, ...points.map((point) => 1.1 * point.level))], title: `Drift level of version ${serving}` };
+  const { element, x, y, line, level: mark } = chart(`The drift level is ${decimal(level)}; the alarm is at 1`, across, up, { height: 210 });
+  element.append(
+    mark(1, "Alarm above this line"),
+    line(points.map((point, index) => [index + 1 - points.length, point.level])),
+    svg("circle.point", { cx: x(0), cy: y(level), r: 4 }),
+  );
+  return [h(`div.notice.${alarm ? "bad" : "plain"}`, alarm ? badge("anomalous", "Drift alarm") : badge("normal", "Steady"), h("p", advice)), element];
+}
+
+function trendView(periods, span, target) {
+  const sum = (read) => periods.reduce((total, period) => total + read(period), 0);
+  const total = sum(scored);
+  if (!total) return empty("Nothing was scored in this time", "Choose a longer time, or score some images.");
+  const rate = (period) => (scored(period) ? period.anomalous / scored(period) : 0);
+  const style = span === "day" ? { day: "numeric", month: "short", timeZone: "UTC" }
+    : { weekday: span === "hour" ? "short" : undefined, hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+  const across = {
+    range: [-0.5, periods.length - 0.5],
+    ticks: periods.map((_, index) => index).filter((index) => (periods.length - 1 - index) % (periods.length / 6) === 0),
+    format: (index) => new Date(periods[index].start).toLocaleString(undefined, style),
+    title: `Each bar is one ${span}, and a dot marks each in which images were scored`,
+  };
+  const up = {
+    range: [0, Math.min(1, 1.2 * Math.max(2 * target, ...periods.map(rate)))],
+    title: "Share judged defective",
+    format: (share) => `${Number((100 * share).toPrecision(3))}%`,
+  };
+  const overall = percent(sum((period) => period.anomalous) / total);
+  const { element, x, y, level } = chart(`${overall} of the images were judged defective`, across, up);
+  const width = 0.7 * (x(1) - x(0));
+  for (const [index, period] of periods.entries()) {
+    if (!scored(period)) continue;
+    element.append(svg("g",
+      svg("title", `${when(period.start)}: ${number(period.anomalous)} of ${number(scored(period))}`),
+      svg("rect.bad", { x: x(index) - width / 2, width, y: y(rate(period)), height: y(0) - y(rate(period)) }),
+      svg("circle.point", { cx: x(index), cy: y(0), r: 3 }),
+    ));
+  }
+  element.append(level(target, "Expected false alarms"));
+  return [
+    h("div.stats",
+      stat(number(total), "Images scored"),
+      stat(overall, "Judged defective"),
+      stat(percent(sum((period) => period.review) / total), "Sent to review"),
+      stat(number(sum((period) => period.unreadable)), "Unreadable"),
+    ),
+    element,
+  ];
+}

@@ -1,0 +1,66 @@
+"""Two models on the same held-out images."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dlmsvdd.data.samples import Sample
+from dlmsvdd.model.model import Model
+from dlmsvdd.progress import Progress, track
+from dlmsvdd.ranking import auroc, auroc_interval, clear_gain
+from dlmsvdd.replies import ComparisonReply, FiguresReply
+
+SAME_PICTURE = 1e-4  # as a distance from the nearest good training image
+FEWEST = 5  # of each class, for an interval of the gain
+
+
+def compare_models(
+    model: Model, rival: Model, samples: Sequence[Sample], queued: Sequence[bool], progress: Progress
+) -> ComparisonReply:
+    """Leaves out what a model knows as a good training image, such as one saved again in another format."""
+    named = [(sample.name, sample.source) for sample in samples]
+    pairs = zip(model.score(named, False, why=1), rival.score(named, False, why=1), strict=True)
+    rows, usable = [], []
+    for index, pair in enumerate(track(pairs, len(named), "comparing", progress)):
+        if all(result.nearest and result.nearest[0].distance >= SAME_PICTURE for result in pair):
+            rows.append([result.score for result in pair])
+            usable.append(index)
+    ours, theirs = np.array(rows, dtype=np.float64).reshape(-1, 2).T
+    bad = np.array([samples[index].anomalous for index in usable], dtype=bool)
+    good_count, bad_count = int((~bad).sum()), int(bad.sum())
+
+    interval, warnings = None, []
+    if min(good_count, bad_count) >= FEWEST:
+        gain = auroc(ours, bad) - auroc(theirs, bad)
+        margin = 1.96 * (gain - clear_gain(ours, theirs, bad))
+        interval = max(-1.0, gain - margin), min(1.0, gain + margin)
+    else:
+        warnings.append(
+            f"It takes {FEWEST} good and {FEWEST} defective images that neither version was trained on to tell which "
+            f"is better, and there are {good_count} and {bad_count}. Label more, or compare on another dataset."
+        )
+    if chosen := sum(queued[index] for index in usable):
+        warnings.append(
+            f"{chosen} of the {len(usable)} images came from the review queue. It picks what the serving version finds "
+            "hard, which flatters any other. Labels from a random spot check are held out first, and are fairer."
+        )
+    if len(usable) < len(samples):
+        warnings.append(f"Left out, as a version was trained on the same picture: {len(samples) - len(usable)}.")
+    return ComparisonReply(
+        normal=good_count,
+        anomalous=bad_count,
+        version=_figures(ours, bad, model.threshold),
+        against=_figures(theirs, bad, rival.threshold),
+        gain_interval=interval,
+        warnings=warnings,
+    )
+
+
+def _figures(scores: np.ndarray, bad: np.ndarray, threshold: float) -> FiguresReply:
+    both, flagged = bad.any() and not bad.all(), scores > threshold
+    return FiguresReply(
+        auroc=auroc(scores, bad) if both else None,
+        auroc_interval=auroc_interval(scores, bad) if both else None,
+        false_alarms=int((flagged & ~bad).sum()),
+        misses=int((bad & ~flagged).sum()),
+    )
