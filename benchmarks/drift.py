@@ -105,7 +105,7 @@ def simulate(scores: dict[str, np.ndarray], streams: int) -> list[object]:
             after = mixed(rng, scores[name][0], scores[name][1], share, WITHIN)
             on = alarms(rng, clean, np.concatenate([rng.choice(clean, BEFORE), after]))
             if not on[:BEFORE].any():
-                delays.append(on[BEFORE:].argmax() + 1 if on.any() else np.inf)
+                delays.append(int(on[BEFORE:].argmax()) + 1 if on.any() else np.inf)
         row.append(f"{100 * np.isfinite(delays).mean():.1f} ({np.median(delays):.0f})")
     return row
 

@@ -1,8 +1,9 @@
 """Whether a stream of p-values still looks like that of good images.
 
 Without a change, p-values are uniform but for the luck of the calibration scores, which every image shares. So the
-newest images and those scores are compared as two samples, by an Anderson-Darling statistic of the whole distribution.
-It uses ranks alone, so one simulation gives its limit for every model with that many calibration scores.
+newest images and those scores are compared as two samples, by the widest gap between their distribution functions,
+in standard errors (a weighted Kolmogorov-Smirnov statistic). It uses ranks alone, so one simulation gives its limit for
+every model with that many calibration scores.
 """
 
 from functools import lru_cache
@@ -34,11 +35,11 @@ def _statistic(ranks: np.ndarray, calibration: int) -> np.ndarray:
         sizes = np.minimum(np.arange(1, len(ranks) + 1, dtype=np.float32), window)
         recent = seen.copy()
         recent[window:] -= seen[:-window]
-        excess = recent / sizes[:, None] - expected
-        squares = np.where(excess > 0, excess, FALL_WEIGHT * excess) ** 2 @ (1 / (expected * (1 - expected)))
-        highest = np.maximum(highest, squares / len(cuts) / (1 / sizes + 1 / calibration))
+        excess = (recent / sizes[:, None] - expected) / np.sqrt(expected * (1 - expected))
+        widest = np.maximum(excess.max(1), -FALL_WEIGHT * excess.min(1))
+        highest = np.maximum(highest, widest / np.sqrt(1 / sizes + 1 / calibration))
     highest[: FEWEST - 1] = 0
-    return np.sqrt(highest)
+    return highest
 
 
 @lru_cache(maxsize=256)

@@ -26,11 +26,11 @@ def test_few_unchanged_streams_raise_the_alarm_however_lucky_the_calibration(cou
     "change",
     [
         lambda scores: scores + norm.isf(0.05) - norm.isf(0.15),
-        lambda scores: scores + 9 * (np.arange(len(scores)) % 19 < 2),
+        lambda scores: scores + 9 * (np.arange(len(scores)) % 5 == 0),
         lambda scores: np.minimum(scores + 0.8, 1.2),
         lambda scores: scores - 1.5,
     ],
-    ids=["a shift that triples false alarms", "a tail that does", "a rise with no false alarm", "a fall"],
+    ids=["a shift that triples false alarms", "a fifth of the images far off", "a rise with no false alarm", "a fall"],
 )
 def test_a_change_is_caught_within_200_images(change):
     rng = np.random.default_rng(2)

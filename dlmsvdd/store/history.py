@@ -4,7 +4,7 @@ import random
 import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -130,14 +130,18 @@ class History:
         """Label a kept image, and put it in a dataset: by default, the one that the model was trained on."""
         entry = self.get(model, number)
         digest = self._blobs.put(self.image(entry))
-        image = {"name": f"review/{number}/{entry.file}", "image": digest, "group": entry.part_id or None}
+        image = {
+            "name": f"review/{number}/{entry.file.rpartition('/')[2]}",
+            "image": digest,
+            "group": entry.part_id or None,
+        }
         with self._database.write() as connection:
             dataset = dataset or home_dataset(connection, find_model(connection, model))
             label = confirm(connection, dataset, image, label, source, key_name)
             connection.execute(
                 update(scores).where(scores.c.model == model, scores.c.image == digest).values(label=label)
             )
-        return Entry(**asdict(entry) | {"label": label}), dataset
+        return replace(entry, label=label), dataset
 
     def trend(self, model: str, start: float, step: float) -> dict[int, dict[str, int]]:
         """Results by verdict, in each period of `step` seconds from `start` that has any."""
@@ -147,7 +151,8 @@ class History:
         counts: dict[int, dict[str, int]] = defaultdict(dict)
         with self._database.read() as connection:
             find_model(connection, model)
-            for index, outcome, count in connection.execute(select(*rows.c, func.count()).group_by(*rows.c)):
+            query = select(rows.c.period, rows.c.outcome, func.count()).group_by(rows.c.period, rows.c.outcome)
+            for index, outcome, count in connection.execute(query):
                 counts[int(index)][outcome] = count
         return counts
 

@@ -1,7 +1,6 @@
 """Which of a snapshot's images a job keeps from training, and compares versions on."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from sqlalchemy import Connection, Row, select
 
@@ -35,7 +34,7 @@ def choose_holdout(
     return sorted(new[index][0].position for index in draw_holdout(candidates, share))
 
 
-def _origins(connection: Connection, version: Version) -> list[tuple[Row[Any], bool]]:
+def _origins(connection: Connection, version: Version) -> list[tuple[Row, bool]]:
     """Each image of its job, and whether that was held out. None are known of an import or a deleted dataset."""
     if version.dataset is None or version.snapshot is None:
         return []
@@ -44,5 +43,5 @@ def _origins(connection: Connection, version: Version) -> list[tuple[Row[Any], b
     return [(row, row.position in held) for row in rows]
 
 
-def _marks(row: Row[Any]) -> list[str]:
+def _marks(row: Row) -> list[str]:
     return [row.image] if row.group is None else [row.image, f"group {row.group}"]

@@ -99,7 +99,8 @@ class Jobs:
             if key is not None and (earlier := _earlier(connection, key, request)):
                 return earlier
             snapshot, size, _ = pin(connection, order.dataset, order.snapshot)
-            values = asdict(order) | {"snapshot": snapshot, "attempts_left": attempts, "version": None, "holdout": None}
+            values = asdict(order)
+            values |= {"snapshot": snapshot, "attempts_left": attempts, "version": None, "holdout": None}
             if order.kind in ("score", "compare"):
                 version = resolve(connection, order.model, lock=True)
                 values |= {"model": version.model, "version": version.version}

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, func, insert, select, update
 
-from dlmsvdd.data.labels import NORMAL_NAMES, fold, looks_normal
+from dlmsvdd.data.labels import NORMAL_NAMES, fold, looks_normal, names_no_kind
 from dlmsvdd.errors import DataError
 from dlmsvdd.replies import LabelSource
 from dlmsvdd.store.database import Database, Now, Page, read_page, storable
@@ -56,7 +56,9 @@ class Labels:
         with self._database.read() as connection:
             query = _IMAGES.where(in_snapshot(dataset, pin(connection, dataset, snapshot, lock=False)[0]))
             if label is not None:
-                query = query.where(samples.c.kind.is_not(None) if label == ANOMALOUS else storable(label) == _LABEL)
+                query = query.where(
+                    samples.c.kind.is_not(None) if label == ANOMALOUS else _LABEL.in_([storable(label)])
+                )
             if name is not None:
                 query = query.where(samples.c.name == storable(name))
             return read_page(connection, query, LabelledImage, limit, offset)
@@ -93,7 +95,7 @@ def confirm(
         origin = {"source": source, "key_name": key_name, "labelled_at": Now()}
         connection.execute(insert(samples).values(**image, **place, **origin, kind=kind, snapshot=before.snapshot + 1))
         advance(connection, before)
-    elif kind == ANOMALOUS and held.kind is not None:  # which agrees, and says more
+    elif kind is not None and held.kind is not None and names_no_kind([kind]):  # the old label agrees, and may say more
         kind = held.kind
     else:
         _relabel(connection, before, which, kind, source, key_name)
@@ -105,11 +107,13 @@ def _kind(connection: Connection, dataset: StoredDataset, label: str) -> str | N
     label = " ".join(label.split())
     if fold(label) in (*NORMAL_NAMES, "0"):
         return None
+    query = select(samples.c.kind).where(in_snapshot(dataset.id, dataset.snapshot), samples.c.kind.is_not(None))
+    kinds: list[str] = list(connection.scalars(query.distinct()))
     if fold(label) in (ANOMALOUS, "1"):
-        return ANOMALOUS
-    kinds = select(samples.c.kind).where(in_snapshot(dataset.id, dataset.snapshot), samples.c.kind.is_not(None))
-    if known := [kind for kind in connection.scalars(kinds.distinct()) if fold(kind) == fold(label)]:
-        return str(min(known))
+        # Beside another label, a word such as `bad` would start to count as a kind.
+        return min(names_no_kind(kinds), default=ANOMALOUS)
+    if known := [kind for kind in kinds if fold(kind) == fold(label)]:
+        return min(known)
     if not label or not label.isprintable():
         raise DataError(f"the label {label!r} is empty or holds control characters")
     if looks_normal(label):

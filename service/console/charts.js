@@ -46,7 +46,7 @@ export function chart(description, across, up, { width = 900, height = 240 } = {
   const line = (points) => svg("polyline.series", { points: points.map(([a, b]) => `${x(a)},${y(b)}`).join(" ") });
   const level = (value, words) => svg("g",
     svg("line.limit", { x1: left, x2: right, y1: y(value), y2: y(value) }),
-    text("text.name", right, y(value) - 6, "end", words),
+    text("text.name", left + 6, y(value) - 6, "start", words),
   );
   return { element, x, y, line, level };
 }

@@ -5,7 +5,7 @@ import { hatching, scale, text, ticks } from "./charts.js";
 import { svg } from "./dom.js";
 import { decimal, number } from "./format.js";
 
-const [WIDTH, LEFT, RIGHT, TOP, AXIS, BINS] = [900, 16, 884, 62, 212, 56];
+const [WIDTH, LEFT, RIGHT, TOP, AXIS, BINS, TAG] = [900, 16, 884, 78, 228, 56, 144];
 const KEYS = { ArrowLeft: 1, ArrowDown: 1, ArrowRight: -1, ArrowUp: -1, PageDown: 10, PageUp: -10 };
 
 export const rankOf = (rate, good) => Math.min(good.length, Math.max(1, Math.floor(rate * (good.length + 1) + 1e-9)));
@@ -21,7 +21,7 @@ export function histogram(good, defects, ranks, changed) {
   const beyond = defects.filter((score) => score > high).length;
 
   const band = svg("rect.band", { y: TOP - 8, height: bottom - TOP + 8 });
-  const handles = { review: handle("review", "Review from", 30), threshold: handle("threshold", "Threshold", 2) };
+  const handles = { review: handle("review", "Review from", 36), threshold: handle("threshold", "Threshold", 2) };
   const element = svg("svg.chart", { viewBox: `0 0 ${WIDTH} ${bottom + 48}`, role: "group", "aria-label": "Held-out scores" },
     hatching(),
     band,
@@ -61,10 +61,10 @@ export function histogram(good, defects, ranks, changed) {
     };
     const limits = { "aria-valuemin": good[0], "aria-valuemax": good.at(-1) };
     const group = svg(`g.handle.${name}`, { role: "slider", tabindex: 0, "aria-label": words, ...limits, onpointerdown, onkeydown },
-      svg("rect.reach", { x: -14, y: y + 24, width: 28, height: bottom - y - 24 }),
-      svg("line", { y1: y + 24, y2: bottom }),
-      svg("rect.tag", { y, width: 130, height: 24, rx: 5 }),
-      svg("text", { y: y + 17, "text-anchor": "middle" }, `‹ ${words} ›`),
+      svg("rect.reach", { x: -22, y: TOP - 8, width: 44, height: bottom - TOP + 8 }),
+      svg("line", { y1: y + 30, y2: bottom }),
+      svg("rect.tag", { y, width: TAG, height: 30, rx: 5 }),
+      svg("text", { y: y + 20, "text-anchor": "middle" }, `‹ ${words} ›`),
     );
     return group;
   }
@@ -89,11 +89,11 @@ export function histogram(good, defects, ranks, changed) {
     const place = (name) => x(scoreAt(ranks[name], good));
     for (const [name, group] of Object.entries(handles)) {
       // The tags hang to either side, so that both can be gripped when the lines meet.
-      const start = Math.min(WIDTH - 130, Math.max(0, place(name) - (name === "review" ? 128 : 2))) - place(name);
+      const start = Math.min(WIDTH - TAG, Math.max(0, place(name) - (name === "review" ? TAG - 2 : 2))) - place(name);
       group.setAttribute("transform", `translate(${place(name)} 0)`);
       group.setAttribute("aria-valuenow", scoreAt(ranks[name], good));
       group.querySelector(".tag").setAttribute("x", start);
-      group.querySelector("text").setAttribute("x", start + 65);
+      group.querySelector("text").setAttribute("x", start + TAG / 2);
     }
     band.setAttribute("x", place("review"));
     band.setAttribute("width", place("threshold") - place("review"));

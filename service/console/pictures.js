@@ -20,6 +20,7 @@ export function picture(alt, source) {
     try {
       image.src = URL.createObjectURL(await source());
       await image.decode().finally(() => URL.revokeObjectURL(image.src));
+      frame.style.setProperty("--shape", Math.max(1, image.naturalWidth / image.naturalHeight));
       fill(frame, image);
     } catch (error) {
       fill(frame, h("small", error.name === "EncodingError" ? "This browser cannot show the format" : error.message));

@@ -248,6 +248,7 @@ def test_a_dataset_of_5000_images_costs_the_browser_one_page(page, server):
 def test_a_lone_folder_that_is_added_takes_its_name_as_its_label(page, server, tmp_path):
     dataset = server.upload({"good/0.png": encoded(plate(0))}).json()["id"]
     sign_in(page, at=f"/#/dataset/{dataset}")
+    press(page, "Add images")
     page.get_by_label("Choose a folder").set_input_files(write(tmp_path / "dent" / "1.png", plate(1)).parent)
     shows(page, "Added 1 image")
     assert [each.label for each in server.client.images(dataset)] == ["normal", "dent"]

@@ -80,6 +80,12 @@ def test_a_correction_is_a_new_snapshot_and_reaches_copies(store):
     assert store.datasets.get(dataset).snapshot == 5
 
 
+def test_a_defect_of_no_kind_takes_the_datasets_own_word_for_that(store):
+    dataset = store.datasets.add(Dataset(images([0]).samples + images([1], "bad").samples)).id
+    store.labels.correct(dataset, [0], "anomalous", None)
+    assert store.labels.page(dataset, 9, 0, label="bad").total == 2
+
+
 def test_a_holdout_has_nothing_that_the_other_version_was_trained_on(store):
     dataset = store.datasets.add(Dataset([*images(range(10)).samples, Sample(png(10), "front", group="A")])).id
     train(store, dataset)

@@ -1,6 +1,6 @@
 // One dataset: its images and their labels, what was skipped, and the form that trains on it.
 
-import { change, get } from "../api.js";
+import { change, get, version } from "../api.js";
 import { fill, h, link } from "../dom.js";
 import { baseName, count, datasetName, number, when } from "../format.js";
 import { picture, stored } from "../pictures.js";
@@ -21,7 +21,7 @@ const SOURCES = {
 };
 
 export async function datasetPage({ id, models, refresh }) {
-  const dataset = await get(["datasets", id]);
+  const [dataset, last] = await Promise.all([get(["datasets", id]), lastTrained(id)]);
   const [counts, skipped] = [h("div.stats"), h("div.stack")];
   const describe = (latest) => {
     Object.assign(dataset, latest);
@@ -41,26 +41,37 @@ export async function datasetPage({ id, models, refresh }) {
     else describe(latest);
   };
   const readings = h("details", h("summary", "How the folders were read"), h("ul", dataset.readings.map((line) => h("li", line))));
+  const adding = Object.assign(card("Add images", uploader(id, added)), { hidden: true });
+  const toggle = (event) => {
+    adding.hidden = !adding.hidden;
+    event.currentTarget.ariaExpanded = !adding.hidden;
+  };
   return [
-    heading(datasetName(dataset), "Check the labels, then train."),
-    h("div.split",
-      h("div.stack", card(null, counts, skipped, readings), gallery(id, describe), card("Add images", uploader(id, added))),
-      trainingForm(dataset, models),
-    ),
+    heading(datasetName(dataset), "Check the labels, then train.", h("button", { "aria-expanded": "false", onclick: toggle }, "Add images")),
+    adding,
+    card(null, counts, skipped, readings),
+    h("div.split", gallery(id, last?.suspects ?? [], describe), trainingForm(dataset, last?.model, models)),
   ];
+}
+
+/** The version that was last trained on a dataset, if that was lately and it still exists. */
+async function lastTrained(id) {
+  const { items } = await get(["jobs"], { state: "succeeded", limit: 200 });
+  const job = items.find((each) => each.dataset === id && each.kind.endsWith("train"));
+  return job && version(job.model, job.version).catch(() => null);
 }
 
 function skippedFiles(files) {
   const body = h("div");
   const go = (offset) => {
-    const rows = files.slice(offset, offset + 10).map(({ file, reason }) => [file, reason]);
+    const rows = files.slice(offset, offset + 10).map(({ file, reason }) => [h("span.wrap", file), reason]);
     fill(body, table(["File", "Why it was skipped"], rows), pager({ total: files.length, limit: 10, offset }, go));
   };
   go(0);
   return h("details", { open: files.length <= 3 }, h("summary", `${count(files.length, "file")} skipped`), body);
 }
 
-function gallery(id, changed) {
+function gallery(id, suspects, changed) {
   const chosen = new Set();
   const view = { label: "", offset: 0, limit: PAGE };
   const kind = h("input", { placeholder: "Kind, if you name them", "aria-label": "Kind of defect", maxlength: 100 });
@@ -108,18 +119,24 @@ function gallery(id, changed) {
     grid.load();
   };
   const grid = region(async () => {
+    if (view.label === null) {
+      const pages = await Promise.all(suspects.slice(0, PAGE).map(({ file }) => get(["datasets", id, "images"], { name: file })));
+      const tiles = pages.flatMap((page) => page.items).map(tile);
+      return [h("p.hint", "In the last training, the scores of these did not fit their labels."), h("ul.tiles", tiles)];
+    }
     let page = await get(["datasets", id, "images"], view);
     if (page.total && !page.items.length) page = await get(["datasets", id, "images"], Object.assign(view, { offset: 0 }));
-    if (!page.total) return empty("No such images", "To change a label, select the image under All. To add some, drop them below.");
+    if (!page.total) return empty("No such images", "To change a label, select the image under All. To add some, press Add images.");
     return [pager(page, (offset) => go({ offset })), h("ul.tiles", page.items.map(tile))];
   });
-  const filter = tabs([["", "All"], ["normal", "Good"], ["anomalous", "Defective"]], "", (label) => go({ label, offset: 0 }));
+  const filters = [["", "All"], ["normal", "Good"], ["anomalous", "Defective"], ...(suspects.length ? [[null, "May be mislabelled"]] : [])];
+  const filter = tabs(filters, "", (label) => go({ label, offset: 0 }));
   return card(null, h("div.row.apart", filter, h("p.hint", "Select images to correct their labels.")), grid, bar);
 }
 
-function trainingForm(dataset, models) {
+function trainingForm(dataset, lastModel, models) {
   const suggestion = (dataset.name ?? "").replace(/[^A-Za-z0-9._-]+/g, "-").replace(/^[._-]+|-+$/g, "").slice(0, 64);
-  const name = h("input", { value: suggestion || "model", list: "model-names", autocomplete: "off" });
+  const name = h("input", { value: lastModel ?? (suggestion || "model"), list: "model-names", autocomplete: "off" });
   const preset = select([["fast", "Fast"], ["accurate", "Accurate, and slower"]]);
   const rate = h("input", { type: "number", value: 5, min: 0.01, max: 50, step: "any", required: true });
   const holdout = h("input", { type: "checkbox", checked: dataset.counts.normal >= ENOUGH_TO_HOLD_OUT });
@@ -131,7 +148,7 @@ function trainingForm(dataset, models) {
     if (!/^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$/.test(model)) {
       throw new Error(`“${model}” cannot be a model's name. Use up to 64 letters from A to Z, digits, dots, dashes and underscores`);
     }
-    if (dataset.counts.normal < FEWEST_GOOD) throw new Error(`Training needs ${FEWEST_GOOD} good images. Add more below`);
+    if (dataset.counts.normal < FEWEST_GOOD) throw new Error(`Training needs ${FEWEST_GOOD} good images. Add some more`);
     const config = { preset: preset.value, false_alarm_rate: rate.valueAsNumber / 100, ...settingsIn(more.value) };
     const job = await change("POST", ["jobs"], { model, dataset: dataset.id, config, holdout: holdout.checked ? 0.2 : 0 });
     location.hash = link("job", job.id);

@@ -2,7 +2,7 @@
 
 import { change, get } from "../api.js";
 import { h, link } from "../dom.js";
-import { count, decimal, number, when } from "../format.js";
+import { baseName, count, decimal, number, when } from "../format.js";
 import { picture, stored } from "../pictures.js";
 import {
   action, announce, badge, card, check, dialog, empty, field, heading, labelBadge, pager, region, scoreText, select, table,
@@ -32,7 +32,7 @@ export function historyPage(context) {
       document.querySelector("dialog").close();
       await list.load();
     };
-    dialog(entry.file,
+    dialog(baseName(entry.file),
       picture(entry.file, () => stored([...scores, entry.id], { size: 1600 })),
       h("div.row.apart",
         h("p.row", badge(entry.verdict), `Score ${scoreText(entry)}`),
@@ -45,7 +45,10 @@ export function historyPage(context) {
       picture("", () => stored([...scores, entry.id], { size: 96 })),
     ),
     h("time", when(entry.created_at, true)),
-    [entry.part_id != null && [h("strong", entry.part_id), h("br")], h(entry.part_id == null ? "span" : "small", entry.file)],
+    h("div.wrap", { title: entry.file },
+      entry.part_id != null && [h("strong", entry.part_id), h("br")],
+      h(entry.part_id == null ? "span" : "small", baseName(entry.file)),
+    ),
     [badge(entry.verdict), entry.error && [h("br"), h("small", entry.error)]],
     decimal(entry.score),
     String(entry.version),

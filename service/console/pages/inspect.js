@@ -63,6 +63,8 @@ function resultCard(context, record, file, result) {
   const regions = result.regions.slice(0, 5).map(({ box: [x0, y0, x1, y1], score }) =>
     h("li", `${x1 - x0} × ${y1 - y0} pixels at (${x0}, ${y0}), score ${decimal(score)}`),
   );
+  const highest = result.p_value <= 1 / record.counts.calibration;
+  const rarity = highest ? "No good training image scored this high." : `About ${percent(result.p_value)} of good images score this high.`;
   return h("article.card.result",
     title,
     h("div.evidence",
@@ -71,7 +73,7 @@ function resultCard(context, record, file, result) {
         hasHeatMaps(record) && figure(picture(`Heat map of ${file.name}`, overlay), "Heat map: brighter is more unusual"),
       ),
       h("div.stack",
-        h("p", h("strong", `Score ${scoreText(result)}`), h("br"), h("span.hint", `About ${percent(result.p_value)} of good images score this high${result.p_value <= 1 / record.counts.calibration ? ", at most" : ""}.`)),
+        h("p", h("strong", `Score ${scoreText(result)}`), h("br"), h("span.hint", rarity)),
         gauge(result),
         result.kind != null && h("p", "Kind of defect: ", h("strong", result.kind)),
         regions.length > 0 && h("div", h("h3", count(result.regions.length, "region")), h("ul.regions", regions)),

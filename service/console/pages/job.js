@@ -91,7 +91,7 @@ function curveCharts(job) {
   return [["auroc", "AUROC on validation images"], ["loss", "Training loss"]].map(([name, title]) => {
     const points = epochs.filter((each) => each[name] != null).map((each) => [each.epoch, each[name]]);
     const values = points.map(([, value]) => value);
-    const margin = (Math.max(...values) - Math.min(...values)) / 4 || 0.02;
+    const margin = Math.max(0.01, (Math.max(...values) - Math.min(...values)) / 4); // or noise would look like a trend
     const range = [Math.max(0, Math.min(...values) - margin), Math.min(name === "auroc" ? 1 : Infinity, Math.max(...values) + margin)];
     const across = { range: [0, epochs.at(-1).epoch], title: "Epoch" };
     const { element, x, y, line } = chart(`${title}: ${values.map((value) => decimal(value, 3)).join(", ")}`, across, { range, title }, { width: 500, height: 180 });
@@ -121,9 +121,10 @@ async function ending(job, context) {
       h("div.stats",
         stat(number(counts.normal + counts.anomalous), "Trained on", `${number(counts.normal)} good, ${number(counts.anomalous)} defective`),
         stat(percent(record.config.false_alarm_rate), "False alarms", "The target"),
-        metrics.recall != null && stat(percent(metrics.recall), "Defects found", `Of ${count(counts.anomalous, "defect")}, each left out in turn`),
+        metrics.recall != null && stat(percent(metrics.recall), "Defects found", `Of ${count(counts.anomalous, "defect")}, each held out`),
       ),
       warnings(record.warnings),
+      record.suspects.length > 0 && h("p", h("a", { href: link("dataset", job.dataset) }, "Check these images"), " under “May be mislabelled”."),
       h("details", h("summary", "What training chose"), h("ul", record.choices.map((line) => h("li", line)))),
     ),
     job.comparison && comparisonCard(job),

@@ -2,7 +2,7 @@
 
 import { change, get, hasHeatMaps, version } from "../api.js";
 import { fill, h, link } from "../dom.js";
-import { count, number, sentence, when } from "../format.js";
+import { baseName, count, number, sentence, when } from "../format.js";
 import { figure, picture, stored } from "../pictures.js";
 import {
   action, announce, badge, card, empty, failure, field, heading, keepImagesButton, labelBadge, loading, scoreText, tabs,
@@ -78,7 +78,7 @@ export function reviewPage(context) {
         record && hasHeatMaps(record) ? figure(picture("Its heat map", source(true)), "Heat map: brighter is more unusual") : null,
       ),
       h("div.stack",
-        h("h2", entry.part_id ?? entry.file),
+        h("h2", entry.part_id || baseName(entry.file)),
         h("p.row", "The model said", badge(entry.verdict), entry.label != null && ["You said", labelBadge(entry.label)]),
         h("p.hint", `Score ${scoreText(entry)}. Version ${entry.version}, ${when(entry.created_at)}.`),
         controls,
