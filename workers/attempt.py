@@ -17,6 +17,7 @@ from dlmsvdd.progress import Progress
 from dlmsvdd.store.database import storable
 from dlmsvdd.store.errors import StoreError
 from workers.messages import Crashed, Message, Progressed, Refused, Task, to_line
+from workers.startup import collect_fully_less_often
 from workers.work import compare, score, train
 
 REPORT_SECONDS = 0.5
@@ -42,6 +43,7 @@ def _exit_when_stdin_closes() -> None:
 
 
 def main() -> None:
+    collect_fully_less_often()
     # Messages keep the pipe to themselves; whatever a library prints goes to stderr.
     pipe = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())

@@ -1,9 +1,10 @@
-"""How well embeddings part their classes. Each takes arrays or tensors."""
+"""How well embeddings part their classes. Each takes arrays or tensors.
+
+scikit-learn is imported on use, since every training imports this package and none needs it.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.metrics import roc_curve, silhouette_score
-from sklearn.preprocessing import normalize
 from torch import Tensor
 
 from dlmsvdd.errors import DataError
@@ -18,7 +19,7 @@ def pair_trials(
     """The cosine of each pair, and whether the two share a class. Past `most` pairs, those of a random sample."""
     points, classes = _labelled(embeddings, labels)
     kept = np.random.default_rng(seed).permutation(len(points))[: int(np.sqrt(2 * check_range("most", most, 2)))]
-    unit, classes = normalize(points[kept]), classes[kept]
+    unit, classes = _unit(points[kept]), classes[kept]
     first, second = np.triu_indices(len(kept), 1)
     return (unit @ unit.T)[first, second], classes[first] == classes[second]
 
@@ -42,14 +43,16 @@ def angular_variance(embeddings: Values, labels: Values) -> float:
     points, classes = _labelled(embeddings, labels)
     counts = np.bincount(classes)
     sums = np.zeros((len(counts), points.shape[1]))
-    np.add.at(sums, classes, normalize(points))
-    apart = 1 - normalize(sums) @ normalize(sums).T
+    np.add.at(sums, classes, _unit(points))
+    apart = 1 - _unit(sums) @ _unit(sums).T
     np.fill_diagonal(apart, 0)
     return float(counts @ apart.sum(1) / len(points) / (len(counts) - 1))
 
 
 def silhouette(embeddings: Values, labels: Values, *, most: int = 10_000, seed: int = 0) -> float:
     """From -1 to 1, by Euclidean distance, on `most` samples at most. A class's only sample counts as 0."""
+    from sklearn.metrics import silhouette_score
+
     points, classes = _labelled(embeddings, labels)
     if len(set(classes)) == len(classes):
         return 0.0
@@ -57,6 +60,8 @@ def silhouette(embeddings: Values, labels: Values, *, most: int = 10_000, seed: 
 
 
 def _error_rates(scores: Values, same: Values) -> tuple[np.ndarray, np.ndarray]:
+    from sklearn.metrics import roc_curve
+
     values, truth = _array(scores), _array(same).astype(bool)
     if values.ndim != 1 or values.shape != truth.shape or not np.isfinite(values).all():
         raise DataError(f"give a finite score and a truth for each trial, not {values.shape} and {truth.shape}")
@@ -74,6 +79,10 @@ def _labelled(embeddings: Values, labels: Values) -> tuple[np.ndarray, np.ndarra
     if len(distinct) < 2:
         raise DataError(f"this measure compares classes, so it needs 2, and the data has {len(distinct)}")
     return points, classes
+
+
+def _unit(rows: np.ndarray) -> np.ndarray:
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(np.finfo(float).tiny)
 
 
 def _array(values: Values) -> np.ndarray:

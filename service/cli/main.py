@@ -20,6 +20,7 @@ from service.cli.serve import serve
 from service.cli.threshold import threshold
 from service.cli.train import train
 from service.cli.worker import migrate, worker
+from workers.startup import collect_fully_less_often
 
 REFUSED = 2
 
@@ -46,6 +47,7 @@ def _root(
 
 
 def main() -> None:
+    collect_fully_less_often()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may not fit the locale
     warnings.simplefilter("ignore", TrainingWarning)  # the commands print these themselves

@@ -9,6 +9,7 @@ from dlmsvdd.training import corpus, crossfit
 from dlmsvdd.training.bank import cover
 from tests.parts import defect, encoded, fit, plate, scores, spotted, write
 
+BOTH_VIEWS = {"views.patch.weight": 0.8, "views.image.weight": 0.2}
 PLATES = [plate(seed) for seed in range(20)]
 DEFECTS = [defect(seed)[0] for seed in range(100, 104)]
 
@@ -91,7 +92,7 @@ def test_no_image_is_scored_by_a_boundary_that_was_fitted_on_its_part(tmp_path, 
 
     monkeypatch.setattr(crossfit, "fit_label_free", noting)
     monkeypatch.setattr(corpus.Corpus, "score", checking)
-    fit(tmp_path)
+    fit(tmp_path, **BOTH_VIEWS)
     assert checked == [(16, 2, False)] * 60  # once to check the labels, and once for each view
 
 
@@ -133,7 +134,7 @@ def test_a_hidden_defect_neither_hides_its_kind_nor_sets_the_threshold_unless_su
 
 def test_images_past_the_memory_bound_calibrate_and_do_not_grow_the_boundary(monkeypatch):
     monkeypatch.setattr(corpus, "MOST_CELLS", 20 * 36)
-    few, many = fit(PLATES), fit([plate(seed) for seed in range(200)])
+    few, many = fit(PLATES, **BOTH_VIEWS), fit([plate(seed) for seed in range(200)], **BOTH_VIEWS)
     assert many.record.counts["calibration"] == 200
     assert "20 images were fitted on" in " ".join(many.record.choices)
     for detector in (few, many):

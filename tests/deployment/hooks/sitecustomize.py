@@ -16,6 +16,10 @@ if "workers.attempt" in sys.orig_argv:
             while Path(os.environ["HOLD_FOLDER"], phase).exists():
                 time.sleep(0.05)
 
+        if Path(os.environ["HOLD_FOLDER"], "calibrating").exists():
+            from dlmsvdd.training import corpus
+
+            corpus.MOST_CELLS = 0  # the phase is for images that do not fit in memory
         return train(task, report_and_hold, send)
 
     work.train = held_train
