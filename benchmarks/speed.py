@@ -66,12 +66,12 @@ def main() -> None:
     good, test = data.good[: given.images], data.test.samples[:: -(-len(data.test.samples) // given.images)]
 
     trained(Dataset(good[:5]), image_size=32)  # so that no import or download is timed
-    fits = {
-        "dlmsvdd": timed(trained, Dataset(good)),
-        f"dlmsvdd, {len(data.defects)} defects": timed(trained, Dataset(good + data.defects)),
-    }
-    scorers: dict[str, Callable[[Path], object]] = {name: ours(model) for name, (model, _) in fits.items()}
+    sets = {"dlmsvdd": Dataset(good), f"dlmsvdd, {len(data.defects)} defects": Dataset(good + data.defects)}
+    before = {name: timed(trained, each) for name, each in sets.items()}
     peers = {name: timed(peer.fit, peer.untrained(name), files(good)) for name in ("PaDiM", "PatchCore")}
+    # Ours are short, so they run before and after the peers', in case the machine's speed drifts.
+    fits = {name: (model, (seconds + timed(trained, sets[name])[1]) / 2) for name, (model, seconds) in before.items()}
+    scorers: dict[str, Callable[[Path], object]] = {name: ours(model) for name, (model, _) in fits.items()}
     scorers |= {name: peer.in_torch(module) for name, (module, _) in peers.items()}
     with tempfile.TemporaryDirectory() as folder:
         scorers["dlmsvdd, exported"] = exported(fits["dlmsvdd"][0], Path(folder, "ours.onnx"))

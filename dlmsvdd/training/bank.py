@@ -12,6 +12,7 @@ POOL = 30_000  # cells from which a bank is chosen
 COVARIANCE_SAMPLE = 8192
 HIGHEST_GAMMA = 1e4  # of unit vectors. Flat images have patches that differ by rounding error alone
 PER_ROUND, SHORTLIST = 50, 200
+CACHED_WIDTH = 512  # gives blocks of rows that stay in a core's cache
 
 
 def sample_cells(grids: Sequence[Tensor], count: int, generator: Generator) -> tuple[Tensor, Tensor]:
@@ -41,6 +42,12 @@ def principal_axes(vectors: Tensor, dimensions: int, generator: Generator, *, wh
     return Projection(mean, (matrix * gamma**0.5).float())
 
 
+def project(projection: Projection, vectors: Tensor, places: Tensor) -> Tensor:
+    """In blocks, which spares a centred copy of them all."""
+    rows = torch.arange(len(vectors), device=vectors.device)
+    return by_blocks(lambda some: projection(vectors[some], places[some]), rows, CACHED_WIDTH)
+
+
 def cover(points: Tensor, count: int) -> Tensor:
     """At most `count` points that leave none of `points` far away: greedy k-centre, then one step of k-means.
 
@@ -61,15 +68,24 @@ def cover(points: Tensor, count: int) -> Tensor:
             picks.append(int(left.argmax()))
             left = left.clip(max=between[picks[-1]])
         new = shortlist[picks]
-        nearest, which = torch.addmm(norms[new], points, points[new].T, alpha=-2).min(1)
-        nearest = (nearest + norms).index_fill_(0, new, 0)
-        owner = torch.where(nearest < distance, which + len(chosen), owner)
+        nearest = (_least_offset(points, points[new]) + norms).index_fill_(0, new, 0)
+        moved = (nearest < distance).nonzero()[:, 0]  # few, and an argmin costs several minima
+        owner[moved] = len(chosen) + _offsets(points[moved], points[new]).min(0).indices
         distance = torch.minimum(distance, nearest)
         chosen += new.tolist()
 
     sums = points.new_zeros(len(chosen), points.shape[1]).index_add_(0, owner, points)
     members = torch.bincount(owner, minlength=len(chosen))
     return sums[members > 0] / members[members > 0, None]
+
+
+def _offsets(points: Tensor, centres: Tensor) -> Tensor:
+    """Squared distances less each point's squared norm: (centres, points)."""
+    return torch.addmm(centres.square().sum(1, keepdim=True), centres, points.T, alpha=-2)
+
+
+def _least_offset(points: Tensor, centres: Tensor) -> Tensor:
+    return by_blocks(lambda block: _offsets(block, centres).amin(0), points, CACHED_WIDTH)
 
 
 def neighbour_distance(points: Tensor, count: int) -> Tensor:

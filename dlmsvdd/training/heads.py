@@ -14,7 +14,7 @@ from dlmsvdd.kernels.auto import Kernel
 from dlmsvdd.kernels.gaussian import median_gamma, sample_rows
 from dlmsvdd.kernels.protocol import Centre
 from dlmsvdd.model.head import Head, Projection, Remoteness
-from dlmsvdd.training.bank import POOL, cover, neighbour_distance, principal_axes, sample_cells
+from dlmsvdd.training.bank import POOL, cover, neighbour_distance, principal_axes, project, sample_cells
 
 # Patches are scaled to a median squared distance of 1, so these gammas are multiples of the median heuristic.
 PATCH_LABEL_FREE = 32.0, 1.0  # gamma, nu
@@ -66,7 +66,7 @@ def fit_label_free(source: Source, normal: Sequence[Tensor], bank_size: int, set
     if source.view == "patch":
         projection = principal_axes(vectors, LABEL_FREE_DIMENSIONS, generator, whiten=False)
         projection = replace(projection, span=vectors.new_tensor(PLACE_SPAN))
-        bank = cover(projection(vectors, places), bank_size)
+        bank = cover(project(projection, vectors, places), bank_size)
         spacing = neighbour_distance(bank, SPACING_NEIGHBOURS).clamp_min(LEAST_SPACING).sqrt()
     else:
         projection = Projection(vectors.double().mean(0))
