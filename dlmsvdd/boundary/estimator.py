@@ -66,7 +66,7 @@ class LpSVDD(OutlierMixin, BaseEstimator):
     radius2_, margin2_ : R and M. M is negative when the classes overlap.
     offset_ : the threshold on `score_samples`, set from points held out of the fit.
     gamma_, margin_weight_, backend_, rank_ : the settings that were used. The rank is None for "exact", and for
-        "blocks", which "auto" takes for many points and a narrow kernel.
+        "packed", the exact kernel in float32, which "auto" takes for many points and a narrow kernel.
     gap_, n_iter_ : the final Frank-Wolfe gap, which bounds the objective's error, and the steps taken.
     """
 

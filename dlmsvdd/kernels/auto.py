@@ -8,8 +8,8 @@ import torch
 from torch import Generator, Tensor
 
 from dlmsvdd.kernels import BACKENDS
-from dlmsvdd.kernels.blocks import blocks
 from dlmsvdd.kernels.gaussian import mean_kernel, sample_rows
+from dlmsvdd.kernels.packed import packed
 from dlmsvdd.kernels.protocol import Approximation, Gram
 from dlmsvdd.kernels.rpcholesky import rpcholesky
 
@@ -18,7 +18,7 @@ USUAL_RANK = 512  # of a backend that is named without one
 HIGHEST_RANK = 1024
 ENOUGH = 0.05  # a mean residual, 1 - |z|^2, below which more rank buys nothing
 MAX_RESIDUAL = 0.35  # and one above which a low rank is worse than the exact kernel on a sample
-BLOCKED_POINTS = 24_000  # scoring takes time for each
+PACKED_POINTS = 24_000  # scoring takes time for each
 NARROW_MEAN = 0.01  # a mean kernel entry below which distant points hardly feel each other
 WITH_LANDMARKS = "nystrom", "rpcholesky"
 TRIAL_POINTS = 3000
@@ -63,8 +63,8 @@ def prepare_gram(
         if len(points) > room and (rank := _sufficient_rank(points, gamma, kernel, generator)):
             backend, wanted = "rpcholesky", replace(wanted, rank=rank)
         elif len(points) > room and not labels.any() and mean_kernel(points, gamma, generator) < NARROW_MEAN:
-            rows = _even_sample(labels, min(BLOCKED_POINTS, entries // room), generator)
-            return Prepared(blocks(points[rows], gamma, replace(wanted, rank=room), generator), rows, "blocks")
+            rows = _even_sample(labels, min(PACKED_POINTS, 2 * math.isqrt(entries)), generator)
+            return Prepared(packed(points[rows], gamma), rows, "packed")
         else:
             backend, rows = "exact", _even_sample(labels, room, generator)
             points = points if len(rows) == len(points) else points[rows]
