@@ -3,8 +3,10 @@
 Spreading each operation over every core is quickest for one image, but leaves cores idle between operations.
 """
 
+import math
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,9 +19,11 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 MOST_LANES = 32
+CALM_SECONDS = 0.25  # under load, a lone item would soon have to share the cores that it took
 _ALL_CORES = threading.Lock()  # held by a lone item that has them to itself
 _SETTING_THREADS = threading.Lock()
 _pending: set[Future] = set()
+_last_crowded = -math.inf
 
 
 def lane_count() -> int:
@@ -30,9 +34,12 @@ def lane_count() -> int:
 
 def in_lanes(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     """Each item's result, in order. Only a few are worked ahead, and a caller that stops early stops the rest."""
+    global _last_crowded
+    if len(items) > 1 or _pending or _ALL_CORES.locked():
+        _last_crowded = time.monotonic()
     if (count := lane_count()) == 1:
         yield from map(work, items)
-    elif len(items) == 1 and not _pending and _ALL_CORES.acquire(blocking=False):
+    elif len(items) == 1 and time.monotonic() - _last_crowded > CALM_SECONDS and _ALL_CORES.acquire(blocking=False):
         try:
             result = work(items[0])
         finally:

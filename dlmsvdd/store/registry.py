@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
-from sqlalchemy import Connection, delete, exists, insert, select
+from sqlalchemy import Connection, bindparam, delete, exists, insert, select
 
 from dlmsvdd.replies import UNFINISHED
 from dlmsvdd.store.database import Database, Now, Page, read_page, storable, upsert
@@ -46,6 +46,7 @@ class Model:
 
 
 _VERSIONS = select(versions, jobs.c.dataset, jobs.c.snapshot).outerjoin(jobs, jobs.c.id == versions.c.trained_by)
+_ALIAS = select(aliases.c.version).where(aliases.c.model == bindparam("name"), aliases.c.alias == bindparam("alias"))
 
 
 class Registry:
@@ -76,6 +77,12 @@ class Registry:
     def resolve(self, ref: str) -> Version:
         with self._database.read() as connection:
             return resolve(connection, ref)
+
+    def still_means(self, ref: str, version: Version) -> bool:
+        """Whether `ref` is an alias of this version: one small query, where `resolve` takes three."""
+        with self._database.read() as connection:
+            alias = storable(ref.partition("@")[2] or DEFAULT_ALIAS)
+            return bool(connection.scalar(_ALIAS, {"name": version.model, "alias": alias}) == version.version)
 
     def home_dataset(self, name: str) -> str:
         with self._database.read() as connection:

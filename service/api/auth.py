@@ -45,9 +45,10 @@ class Keyring:
 
     async def required(self) -> bool:
         """Keys are revoked and never deleted, so once true this stays true."""
-        if not self._required:
+        if not self._required and time.monotonic() - self._checked >= min(RECHECK_SECONDS, self._cache_seconds):
             try:
-                self._required, self._checked = await self._lookups.read(self._keys.any_exist), time.monotonic()
+                found = await self._lookups.read(self._keys.any_exist)
+                self._required, self._checked = self._required or found, time.monotonic()
             except StoreError:
                 if time.monotonic() - self._checked >= self._cache_seconds:
                     raise
@@ -69,6 +70,9 @@ class Keyring:
         else:
             self._verified[digest] = key, asked
         return key
+
+    def require(self) -> None:
+        self._required = True
 
     def forget(self, key_id: str) -> None:
         self._verified = {digest: entry for digest, entry in self._verified.items() if entry[0].id != key_id}

@@ -40,8 +40,13 @@ class Models:
     async def serve(self, ref: str) -> Loaded:
         """If the database is down, or the version cannot be loaded, the one that last answered for `ref` does."""
         ref = _canonical(ref)
+        known, registry = self._loaded.get(self._served.get(ref, ref)), self._store.registry
+
+        def resolve() -> Version:
+            return known[0] if known and registry.still_means(ref, known[0]) else registry.resolve(ref)
+
         try:
-            loaded = await self.load(await self._lookups.read(lambda: self._store.registry.resolve(ref)))
+            loaded = await self.load(await self._lookups.read(resolve))
         except NotFoundError:
             self._served.pop(ref, None)
             raise

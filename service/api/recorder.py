@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 # What may wait, as it does while the database is down.
 MOST_RESULTS, MOST_IMAGE_BYTES = 10_000, 2**27
 BATCH = 500
-WRITE_SECONDS, PRUNE_SECONDS, SWEEP_SECONDS, STOP_SECONDS = 0.5, 5, 3600, 5
+WRITE_SECONDS, PRUNE_SECONDS, SWEEP_SECONDS, STOP_SECONDS = 1.5, 5, 3600, 5
 LONGEST_NAME = 500
 
 Content = bytes | np.ndarray

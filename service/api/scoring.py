@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# One call can fill every core. A second fills them while the first ends, and more would only take memory.
-CONCURRENT_CALLS = 2
+# One call can fill every core. Two more keep them full while its answers are sent, and others would only take memory.
+CONCURRENT_CALLS = 3
 # Uploads wait on disk and are read this many at a time, which also lets small requests pass a large one.
 IMAGES_PER_CALL = 16
 

@@ -94,6 +94,16 @@ def test_lanes_overlap_use_a_core_each_and_stop_with_their_caller(two_threads):
     assert started[-1] == torch.get_num_threads() == 2
 
 
+def test_a_lone_item_takes_every_core_unless_the_lanes_were_just_busy(two_threads, monkeypatch):
+    def threads(items):
+        return list(lanes.in_lanes(lambda _: torch.get_num_threads(), items))
+
+    monkeypatch.setattr(lanes, "CALM_SECONDS", 3600)
+    monkeypatch.setattr(lanes, "_last_crowded", -np.inf)
+    monkeypatch.setattr(lanes, "_pending", set())
+    assert [threads("a"), threads("a"), threads("ab"), threads("a")] == [[2], [2], [1, 1], [1]]
+
+
 def test_training_describes_each_image_once_and_retraining_only_the_new_ones(computed, tmp_path):
     def train(images):
         computed.clear()

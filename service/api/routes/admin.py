@@ -21,6 +21,7 @@ async def get_access(key: Caller) -> AccessReply:
 def create_key(service: Service, body: KeyRequest) -> NewKeyReply:
     """Once there is a key, every route but health needs one."""
     key, secret = service.store.keys.create(body.name, body.scopes)
+    service.keyring.require()
     return NewKeyReply.model_validate(vars(key) | {"secret": secret})
 
 
