@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -98,7 +99,7 @@ def _plot(title: str, figure: str, methods: Sequence[Method]) -> bytes:
         handles += axes.plot(places, values.mean(0), marker, color=colour, markersize=6 if few else 2)
     if few:
         axes.set_xticks(range(len(classes)), [f"{name:.24}" for name in classes], rotation=30, ha="right")
-    axes.set(xlabel="Class (bars span the seeds)", ylabel=f"{figure}, %", title=title)
+    axes.set(xlabel="Class (bars span the seeds)", ylabel=f"{figure}, %", title=textwrap.fill(title, 70))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", color="#e4e7eb")
     labels = [f"{method.name:.70}: {100 * method.mean:.1f}" for method in methods]
