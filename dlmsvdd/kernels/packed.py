@@ -39,6 +39,7 @@ class PackedGram:
 
 
 def packed(points: Tensor, gamma: float) -> PackedGram:
+    """Quicker than `gaussian` on each strip: the lengths are computed once, and `exp` runs in float32."""
     strips, lengths = [], -gamma * points.square().sum(1)
     for start in range(0, len(points), STRIP):
         rows = slice(start, start + STRIP)

@@ -12,7 +12,7 @@ import anyio
 from dlmsvdd.errors import ModelError
 from dlmsvdd.store import Store
 from dlmsvdd.store.errors import NotFoundError, StoreError
-from dlmsvdd.store.registry import Version
+from dlmsvdd.store.registry import DEFAULT_ALIAS, Version
 from service.api.lookups import Lookups
 from service.api.metrics import Metrics
 from service.settings import Settings
@@ -40,7 +40,8 @@ class Models:
     async def serve(self, ref: str) -> Loaded:
         """If the database is down, or the version cannot be loaded, the one that last answered for `ref` does."""
         ref = _canonical(ref)
-        known, registry = self._loaded.get(self._served.get(ref, ref)), self._store.registry
+        meant, registry = self._served.get(ref, ref), self._store.registry
+        known = None if meant == ref else self._loaded.get(meant)  # a number is no alias, so there is none to recheck
 
         def resolve() -> Version:
             return known[0] if known and registry.still_means(ref, known[0]) else registry.resolve(ref)
@@ -113,4 +114,4 @@ def _name(version: Version) -> str:
 
 def _canonical(ref: str) -> str:
     name, at, tag = ref.partition("@")
-    return f"{name}@{(tag.lstrip('0') or tag) if tag.isdecimal() else tag if at else 'production'}"
+    return f"{name}@{(tag.lstrip('0') or tag) if tag.isdecimal() else tag if at else DEFAULT_ALIAS}"
