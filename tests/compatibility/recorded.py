@@ -1,0 +1,53 @@
+"""Compare today's answers with the recorded ones. As a program, it checks every model of an unpacked release."""
+
+import json
+import sys
+import warnings
+from pathlib import Path
+
+import pytest
+
+from dlmsvdd import Detector, TrainingWarning
+
+TOLERANCE = 2e-3  # of a score: another CPU rounds otherwise
+PIXELS = {"box": {"abs": 1}, "area": {"rel": 0.02, "abs": 2}}  # and may move a region's edge
+
+
+def differences(recorded, found, path=""):
+    """Where `found` departs from what was recorded. It may have more fields."""
+    if isinstance(recorded, dict) and isinstance(found, dict):
+        for key, value in recorded.items():
+            yield from differences(value, found.get(key, "missing"), f"{path}.{key}")
+    elif isinstance(recorded, list) and isinstance(found, list) and len(recorded) == len(found):
+        for value, other in zip(recorded, found, strict=True):
+            yield from differences(value, other, path)
+    elif (slack := PIXELS.get(path.rpartition(".")[2])) or isinstance(recorded, float):
+        if found != pytest.approx(recorded, **(slack or {"rel": TOLERANCE, "abs": TOLERANCE})):
+            yield f"{path}: {found} for {recorded}"
+    elif found != recorded:
+        yield f"{path}: {found!r:.200} for {recorded!r:.200}"
+
+
+def model_differences(release, name, detector=None):
+    recorded = json.loads((release / "models" / f"{name}.json").read_text())
+    detector = detector or Detector.load(release / "models" / name)
+    names, maps = [result["file"] for result in recorded["results"]], recorded["results"][0]["heatmap"] is not None
+    results = detector.score([release / "images" / name for name in names], names=names, heatmaps=maps, why=2)
+    with warnings.catch_warnings(action="ignore", category=TrainingWarning):
+        threshold = detector.with_rates(false_alarm_rate=0.2, review_rate=None).threshold
+    found = {
+        "config": detector.config.model_dump(mode="json"),
+        "record": detector.record.model_dump(mode="json"),
+        "results": [result.model_dump(mode="json") for result in results],
+        "threshold_at_20_percent": threshold,
+    }
+    return list(differences(recorded, found, name))
+
+
+def model_names(release):
+    return sorted(file.stem for file in (release / "models").glob("*.json"))
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    sys.exit("\n".join(line for name in model_names(folder) for line in model_differences(folder, name)[:5]) or 0)
