@@ -15,7 +15,7 @@ from PIL import Image
 
 from dlmsvdd import Config
 from dlmsvdd.features.extract import chunks
-from dlmsvdd.onnx_graphs import open_session
+from dlmsvdd.runtimes.onnx_graphs import open_session
 
 SIDE, BATCH = 256, 32
 Scorer = Callable[[Path], float]

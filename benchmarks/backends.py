@@ -23,7 +23,7 @@ from dlmsvdd.boundary.selection import usual_settings
 from dlmsvdd.kernels import BACKENDS
 from dlmsvdd.kernels.auto import Kernel
 from dlmsvdd.kernels.gaussian import gaussian, median_gamma
-from dlmsvdd.ranking import auroc
+from dlmsvdd.stats.ranking import auroc
 
 RANKS = 32, 128, 512, 1024
 RATIO = 0.1

@@ -14,9 +14,9 @@ from PIL import Image, ImageFilter
 from benchmarks.harness import features_shared, print_table, trained
 from benchmarks.sets import InspectionSet, shuffled
 from dlmsvdd import Detector
-from dlmsvdd.calibration import calibrate
 from dlmsvdd.data.dataset import Dataset
-from dlmsvdd.drift import drift_levels
+from dlmsvdd.evaluation.drift import drift_levels
+from dlmsvdd.stats.calibration import calibrate
 
 CALIBRATION, STREAM, BEFORE, WITHIN = 200, 1000, 300, 200
 RATE, DEFECT_SHARE = 0.05, 0.02
@@ -67,7 +67,7 @@ def score_set(root: Path) -> dict[str, np.ndarray]:
 
 def score_cells(models: int) -> dict[str, np.ndarray]:
     """The p-values of every other good ELPV cell, from models that are trained and calibrated on 200."""
-    from service.demo.cells import all_cells
+    from dlmsvdd.service.demo.cells import all_cells
 
     cells, rows = all_cells().good, []
     with features_shared():

@@ -9,10 +9,10 @@ import torch
 
 from dlmsvdd import Config
 from dlmsvdd.benchmark.sources import Classified, open_classified
-from dlmsvdd.data.intensity import IntensityScale
 from dlmsvdd.features.backbone import fetch_backbone
 from dlmsvdd.features.extract import Extractor, chunks
 from dlmsvdd.features.preprocess import Preprocessing
+from dlmsvdd.images.intensity import IntensityScale
 from dlmsvdd.model.model import WHOLE_IMAGE
 
 CACHE = Path("~/.cache/dlmsvdd").expanduser()

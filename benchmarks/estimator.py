@@ -18,7 +18,7 @@ from benchmarks.embeddings import CACHE, embeddings
 from benchmarks.harness import in_a_new_process, memory, print_table, timed
 from dlmsvdd import LpSVDD
 from dlmsvdd.benchmark.sources import open_classified
-from dlmsvdd.ranking import auroc
+from dlmsvdd.stats.ranking import auroc
 
 POINTS, SIZES, DIMENSIONS, JITTER = 20_000, (100_000, 1_000_000), 128, 0.3
 

@@ -15,9 +15,9 @@ from scipy import ndimage
 
 from benchmarks.harness import print_table, trained
 from dlmsvdd import LpSVDD
-from dlmsvdd.devices import resolve_device
 from dlmsvdd.errors import ConfigError
-from dlmsvdd.ranking import auroc
+from dlmsvdd.runtimes.devices import resolve_device
+from dlmsvdd.stats.ranking import auroc
 
 
 def pictures(count: int, seed: int, spotted: bool) -> list[np.ndarray]:

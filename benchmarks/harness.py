@@ -17,11 +17,11 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from dlmsvdd import Detector, TrainingWarning
-from dlmsvdd.data.decode import ImageSource
 from dlmsvdd.data.supplied import Data
 from dlmsvdd.features.backbone import Source
 from dlmsvdd.features.extract import Extractor
 from dlmsvdd.features.preprocess import Frame
+from dlmsvdd.images.decode import ImageSource
 
 T = TypeVar("T")
 

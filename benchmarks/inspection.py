@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.harness import print_table, trained
 from benchmarks.sets import InspectionSet, each_set, shuffled
 from dlmsvdd.data.dataset import Dataset
-from dlmsvdd.evaluation import Evaluation
+from dlmsvdd.evaluation.measure import Evaluation
 
 HIDDEN = 0.02  # of the good images, and at least one
 Runs = list[Evaluation]

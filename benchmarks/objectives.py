@@ -22,10 +22,10 @@ from dlmsvdd import objectives as o
 from dlmsvdd.benchmark.sources import Classified
 from dlmsvdd.data.samples import Dataset, Sample
 from dlmsvdd.features.backbone import fetch_backbone
-from dlmsvdd.features.memo import InMemory
+from dlmsvdd.features.cache import InMemory
 from dlmsvdd.progress import silent
-from dlmsvdd.ranking import auroc
-from dlmsvdd.training.objective import OBJECTIVES
+from dlmsvdd.stats.ranking import auroc
+from dlmsvdd.training.finetune.objective import OBJECTIVES
 from dlmsvdd.training.pipeline import train
 
 WIDTH, EPOCHS, BATCH, RATES = 128, 8, 64, (3e-4, 1e-3)

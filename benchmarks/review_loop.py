@@ -14,8 +14,8 @@ from benchmarks.harness import print_table, trained
 from benchmarks.sets import InspectionSet, each_set, shuffled
 from dlmsvdd import Detector
 from dlmsvdd.data.dataset import Dataset, Sample
-from dlmsvdd.ranking import auroc
-from dlmsvdd.review import HOLDOUT, Candidate, certainty, draw_holdout
+from dlmsvdd.evaluation.review_queue import HOLDOUT, Candidate, certainty, draw_holdout
+from dlmsvdd.stats.ranking import auroc
 
 LABELS = 20
 ARMS = "Start", "20 from the queue", "20 at random"

@@ -14,10 +14,10 @@ from benchmarks.harness import print_table, timed, trained
 from benchmarks.sets import InspectionSet, files
 from dlmsvdd import Config, Detector
 from dlmsvdd.data.dataset import Dataset
-from dlmsvdd.data.decode import decode
 from dlmsvdd.features.extract import chunks
-from dlmsvdd.onnx_graphs import open_session
-from dlmsvdd.ranking import auroc
+from dlmsvdd.images.decode import decode
+from dlmsvdd.runtimes.onnx_graphs import open_session
+from dlmsvdd.stats.ranking import auroc
 
 TURN = 10  # images that one scorer takes before the next has its turn, so that all meet the same conditions
 

@@ -12,18 +12,18 @@ import numpy as np
 from PIL import Image
 
 from dlmsvdd.config import Config
-from dlmsvdd.data.decode import ImageSource, decode
 from dlmsvdd.data.supplied import Data, Images, name_images, open_data
-from dlmsvdd.devices import resolve_device
 from dlmsvdd.errors import ConfigError, ModelError, TrainingWarning
+from dlmsvdd.images.decode import ImageSource, decode
+from dlmsvdd.model.io.saved import load_model, save_model
 from dlmsvdd.model.model import Model
-from dlmsvdd.model.saved import load_model, save_model
 from dlmsvdd.progress import Progress, silent, track
 from dlmsvdd.record import Record
-from dlmsvdd.results import MOST_NEIGHBOURS, Result
+from dlmsvdd.results import MAX_NEIGHBOURS, Result
+from dlmsvdd.runtimes.devices import resolve_device
 
 if TYPE_CHECKING:
-    from dlmsvdd.evaluation import Evaluation
+    from dlmsvdd.evaluation.measure import Evaluation
 
 
 class Detector:
@@ -72,7 +72,7 @@ class Detector:
         Unreadable images are listed in `record.skipped`, and each of `record.warnings` is also a TrainingWarning.
         `cache` is a folder in which up to 2 GiB of features are kept, for the next training on the same images.
         """
-        from dlmsvdd.features.disk_memo import OnDisk
+        from dlmsvdd.runtimes.disk_cache import OnDisk
         from dlmsvdd.training.pipeline import train
 
         memo = None if cache is None else OnDisk(Path(cache).expanduser())
@@ -89,7 +89,7 @@ class Detector:
 
     def export(self, path: str | os.PathLike, *, dtype: Literal["uint8", "uint16", "float32"] | None = None) -> Self:
         """Write one ONNX file that takes pixels of `dtype`, by default the deepest that the model was trained on."""
-        from dlmsvdd.export.file import export_model
+        from dlmsvdd.model.io.export import export_model
 
         model = self._trained
         if model.extractor.backbone.device.type != "cpu":
@@ -115,13 +115,13 @@ class Detector:
         model, named = self._trained, name_images(images, names)
         if heatmaps and not model.locates:
             raise ConfigError("this model has no heat maps, because it was trained without the patch view")
-        if not isinstance(why, int | np.integer) or not 0 <= why <= MOST_NEIGHBOURS:
-            raise ConfigError(f"why must be a whole number from 0 to {MOST_NEIGHBOURS}, not {why!r}")
+        if not isinstance(why, int | np.integer) or not 0 <= why <= MAX_NEIGHBOURS:
+            raise ConfigError(f"why must be a whole number from 0 to {MAX_NEIGHBOURS}, not {why!r}")
         return list(track(model.score(named, heatmaps, int(why)), len(named), "scoring", progress))
 
     def overlay(self, image: ImageSource, result: Result | None = None) -> Image.Image:
         """The upright image under its heat map and regions. A `result` scored with `heatmaps` saves scoring again."""
-        from dlmsvdd.overlay import draw_overlay, to_picture
+        from dlmsvdd.model.overlay import draw_overlay, to_picture
 
         pixels = decode(image)
         if result is None or result.heatmap is None:
@@ -138,10 +138,10 @@ class Detector:
         progress: Progress = silent,
     ) -> "Evaluation":
         """Measure the model on labelled images that it was not trained on. `report` is an HTML file to write."""
-        from dlmsvdd.evaluation import evaluate
+        from dlmsvdd.evaluation.measure import evaluate
 
         if report is not None:
-            from dlmsvdd.report.page import check_report_path, write_report
+            from dlmsvdd.evaluation.report.page import check_report_path, write_report
 
             check_report_path(Path(report))
         with open_data(data, "test", normal, all_normal) as dataset:

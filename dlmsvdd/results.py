@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 Verdict = Literal["normal", "review", "anomalous"]
-MOST_NEIGHBOURS = 100
+MAX_NEIGHBOURS = 100
 
 
 class Region(BaseModel):
@@ -28,7 +28,7 @@ class Heatmap(BaseModel):
 
     def array(self) -> "np.ndarray":
         """A score for each pixel of the original: float32, (height, width)."""
-        from dlmsvdd.heat import resample
+        from dlmsvdd.images.geometry import resample
 
         return resample(self.values, (self.height, self.width))
 

@@ -5,7 +5,7 @@ import logging
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
-from service.cli.display import plain
+from dlmsvdd.service.cli.display import plain
 
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 
@@ -37,5 +37,5 @@ def start_logging(form: str) -> None:
     handler.setFormatter(JsonFormatter() if form == "json" else TextFormatter())
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)
-    for name in ("workers", "service"):
+    for name in ("dlmsvdd.workers", "dlmsvdd.service"):
         logging.getLogger(name).setLevel(logging.INFO)

@@ -11,7 +11,7 @@ from dlmsvdd.config import PRESETS, Config
 from dlmsvdd.errors import ConfigError
 
 if TYPE_CHECKING:
-    from dlmsvdd.store import Store
+    from dlmsvdd.workers.store import Store
 
 SECRETS = ("database_url", "broker_url", "admin_key")
 
@@ -66,7 +66,7 @@ class Settings(BaseSettings):
         return url
 
     def open_store(self) -> "Store":
-        from dlmsvdd.store import Store
+        from dlmsvdd.workers.store import Store
 
         url = None if self.database_url is None else self.database_url.get_secret_value()
         return Store.open(self.home, url, self.blob_url, self.feature_cache_mb)

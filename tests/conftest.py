@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from service.cli.main import main
+from dlmsvdd.service.cli.main import main
 from tests.parts import fit, plate, write_root
 from tests.servers import Postgres
 

@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from dlmsvdd import Detector, TrainingWarning
 
-COMMAND = [sys.executable, "-c", "from service.cli.main import main; main()"]
+COMMAND = [sys.executable, "-c", "from dlmsvdd.service.cli.main import main; main()"]
 
 
 def plate(seed, size=(96, 96)):

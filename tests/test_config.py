@@ -5,7 +5,7 @@ import pytest
 
 from dlmsvdd import Config, ConfigError
 from dlmsvdd.config import PRESETS, _flat
-from service.cli.settings_file import read_settings
+from dlmsvdd.service.cli.settings_file import read_settings
 
 
 @pytest.mark.parametrize(

@@ -14,11 +14,11 @@ from collections.abc import Callable
 
 from dlmsvdd.errors import DlmsvddError, TrainingWarning
 from dlmsvdd.progress import Progress
-from dlmsvdd.store.database import storable
-from dlmsvdd.store.errors import StoreError
-from workers.messages import Crashed, Message, Progressed, Refused, Task, to_line
-from workers.startup import collect_fully_less_often
-from workers.work import compare, score, train
+from dlmsvdd.workers.messages import Crashed, Message, Progressed, Refused, Task, to_line
+from dlmsvdd.workers.startup import collect_fully_less_often
+from dlmsvdd.workers.store.database import storable
+from dlmsvdd.workers.store.errors import StoreError
+from dlmsvdd.workers.work import compare, score, train
 
 REPORT_SECONDS = 0.5
 

@@ -9,11 +9,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from dlmsvdd.store import Store
-from dlmsvdd.store.errors import NotFoundError, StoreError
-from dlmsvdd.store.jobs import Job
-from dlmsvdd.store.leases import LeaseLostError
-from workers.messages import (
+from dlmsvdd.workers.messages import (
     Checkpointed,
     Compared,
     Crashed,
@@ -25,7 +21,11 @@ from workers.messages import (
     Task,
     Trained,
 )
-from workers.process import AttemptProcess
+from dlmsvdd.workers.process import AttemptProcess
+from dlmsvdd.workers.store import Store
+from dlmsvdd.workers.store.errors import NotFoundError, StoreError
+from dlmsvdd.workers.store.jobs import Job
+from dlmsvdd.workers.store.leases import LeaseLostError
 
 log = logging.getLogger(__name__)
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dlmsvdd.client.replies import ComparisonReply, FiguresReply
 from dlmsvdd.data.samples import Sample
 from dlmsvdd.model.model import Model
 from dlmsvdd.progress import Progress, track
-from dlmsvdd.ranking import auroc, auroc_interval, clear_gain
-from dlmsvdd.replies import ComparisonReply, FiguresReply
+from dlmsvdd.stats.ranking import auroc, auroc_interval, clear_gain
 
 SAME_PICTURE = 1e-4  # as a distance from the nearest good training image
-FEWEST = 5  # of each class, for an interval of the gain
+MIN_IMAGES = 5  # of each class, for an interval of the gain
 
 
 def compare_models(
@@ -30,14 +30,14 @@ def compare_models(
     good_count, bad_count = int((~bad).sum()), int(bad.sum())
 
     interval, warnings = None, []
-    if min(good_count, bad_count) >= FEWEST:
+    if min(good_count, bad_count) >= MIN_IMAGES:
         gain = auroc(ours, bad) - auroc(theirs, bad)
         margin = 1.96 * (gain - clear_gain(ours, theirs, bad))
         interval = max(-1.0, gain - margin), min(1.0, gain + margin)
     else:
         warnings.append(
-            f"It takes {FEWEST} good and {FEWEST} defective images that neither version was trained on to tell which "
-            f"is better, and there are {good_count} and {bad_count}. Label more, or compare on another dataset."
+            f"It takes {MIN_IMAGES} good and {MIN_IMAGES} defective images that neither version was trained on "
+            f"to tell which is better, and there are {good_count} and {bad_count}. Label more, or compare on another dataset."
         )
     if chosen := sum(queued[index] for index in usable):
         warnings.append(

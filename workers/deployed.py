@@ -12,10 +12,10 @@ from typing import Any
 
 from celery import signals
 
-from dlmsvdd.store import Store
-from dlmsvdd.store.errors import StoreError
-from workers.broker import WAKE, Waker, celery_app, queue_name
-from workers.claim import claim_and_run, reconcile, sweep_scratch
+from dlmsvdd.workers.broker import WAKE, Waker, celery_app, queue_name
+from dlmsvdd.workers.claim import claim_and_run, reconcile, sweep_scratch
+from dlmsvdd.workers.store import Store
+from dlmsvdd.workers.store.errors import StoreError
 
 log = logging.getLogger(__name__)
 

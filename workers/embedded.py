@@ -5,8 +5,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from dlmsvdd.store import Store
-from workers.claim import claim_and_run, reconcile, sweep_scratch
+from dlmsvdd.workers.claim import claim_and_run, reconcile, sweep_scratch
+from dlmsvdd.workers.store import Store
 
 log = logging.getLogger(__name__)
 

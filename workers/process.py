@@ -8,10 +8,10 @@ import threading
 from contextlib import suppress
 from typing import IO, Self, cast
 
-from workers.messages import Crashed, Logged, Message, Task, from_line, to_line
+from dlmsvdd.workers.messages import Crashed, Logged, Message, Task, from_line, to_line
 
 EXIT_SECONDS = 5
-LONGEST_LINE, MOST_LINES = 2000, 500  # of what an attempt prints
+LONGEST_LINE, MAX_LINES = 2000, 500  # of what an attempt prints
 
 
 class AttemptProcess:
@@ -21,7 +21,7 @@ class AttemptProcess:
         task.folder.mkdir(parents=True)
         self._process = subprocess.Popen(
             # -P keeps the working folder off sys.path, where it could shadow a package.
-            [sys.executable, "-P", "-m", "workers.attempt"],
+            [sys.executable, "-P", "-m", "dlmsvdd.workers.attempt"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -71,7 +71,7 @@ class AttemptProcess:
     def _read_log(self) -> None:
         with cast(IO[bytes], self._process.stderr) as stream:
             for number, line in enumerate(iter(lambda: stream.readline(LONGEST_LINE), b"")):
-                if number < MOST_LINES and line.strip():
+                if number < MAX_LINES and line.strip():
                     self._messages.put(Logged(line=line.decode(errors="replace").rstrip()))
 
 

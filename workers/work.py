@@ -6,16 +6,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from dlmsvdd.client.replies import ComparisonReply
 from dlmsvdd.config import Config
 from dlmsvdd.data.samples import Dataset
 from dlmsvdd.errors import ModelError
+from dlmsvdd.evaluation.results_csv import cell, row
 from dlmsvdd.progress import Progress, track
-from dlmsvdd.replies import ComparisonReply
-from dlmsvdd.store.blobs import Blobs
-from dlmsvdd.store.errors import DamagedError
-from dlmsvdd.store.registry import SavedModel
-from dlmsvdd.table import cell, row
-from workers.messages import Checkpointed, Compared, Logged, Message, Scored, Task, Trained
+from dlmsvdd.workers.messages import Checkpointed, Compared, Logged, Message, Scored, Task, Trained
+from dlmsvdd.workers.store.blobs import Blobs
+from dlmsvdd.workers.store.errors import DamagedError
+from dlmsvdd.workers.store.registry import SavedModel
 
 if TYPE_CHECKING:
     from dlmsvdd.model.model import Model
@@ -27,10 +27,10 @@ def train(task: Task, progress: Progress, send: Send) -> Trained:
     config, blobs = Config.parse({"device": task.device} | task.config), task.location.blobs()
     dataset = task.listing.fetch(blobs, task.folder / "images", progress)
     progress("starting", 0, 1)
-    from dlmsvdd.features.disk_memo import OnDisk
-    from dlmsvdd.model.saved import save_model
+    from dlmsvdd.model.io.saved import save_model
+    from dlmsvdd.runtimes.disk_cache import OnDisk
     from dlmsvdd.training import pipeline
-    from dlmsvdd.training.checkpoint import Checkpoints, unpack
+    from dlmsvdd.training.finetune.checkpoint import Checkpoints, unpack
 
     progress("starting", 1, 1)
     checkpoints = Checkpoints(
@@ -80,15 +80,15 @@ def score(task: Task, progress: Progress, send: Send) -> Scored:
 
 
 def _load(task: Task, files: dict[str, str] | None, name: str) -> "Model":
-    from dlmsvdd.devices import resolve_device
-    from dlmsvdd.model.saved import load_model
+    from dlmsvdd.model.io.saved import load_model
+    from dlmsvdd.runtimes.devices import resolve_device
 
     task.location.blobs().fetch_folder(files or {}, task.folder / name)
     return load_model(task.folder / name, resolve_device(task.device))
 
 
 def _against(task: Task, model: "Model", dataset: Dataset, progress: Progress) -> ComparisonReply:
-    from workers.comparison import compare_models
+    from dlmsvdd.workers.comparison import compare_models
 
     samples, queued = [dataset.samples[index] for index in task.holdout], set(task.queued)
     rival = _load(task, task.against, "against")

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from dlmsvdd.benchmark.ledger import Ledger
 from dlmsvdd.benchmark.protocols import Run
+from dlmsvdd.benchmark.result_store import Ledger
 from dlmsvdd.config import Config
-from dlmsvdd.devices import resolve_device
 from dlmsvdd.features.backbone import fetch_backbone
-from dlmsvdd.features.memo import InMemory
+from dlmsvdd.features.cache import InMemory
 from dlmsvdd.progress import Progress, track
+from dlmsvdd.runtimes.devices import resolve_device
 from dlmsvdd.training.pipeline import train
 
 

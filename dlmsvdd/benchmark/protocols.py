@@ -9,8 +9,8 @@ import numpy as np
 from dlmsvdd.benchmark.sources import Classified
 from dlmsvdd.data.samples import Dataset, Sample
 from dlmsvdd.errors import ConfigError, DataError
-from dlmsvdd.ranking import auroc
 from dlmsvdd.results import Result
+from dlmsvdd.stats.ranking import auroc
 
 Protocol = Literal["one-vs-rest", "long-tailed"]
 

@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from dlmsvdd.benchmark.ledger import Ledger, write_whole
 from dlmsvdd.benchmark.protocols import Run
+from dlmsvdd.benchmark.result_store import Ledger, write_whole
 from dlmsvdd.client import Client
+from dlmsvdd.client.replies import JobReply
 from dlmsvdd.data.samples import Sample
 from dlmsvdd.errors import ServiceError
 from dlmsvdd.progress import Progress, track
-from dlmsvdd.replies import JobReply
 from dlmsvdd.results import Result
 
 MODEL = "benchmark"  # every run adds a version to it

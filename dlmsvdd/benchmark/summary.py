@@ -13,11 +13,11 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from dlmsvdd.benchmark.ledger import Row, read_rows, write_whole
+from dlmsvdd.benchmark.result_store import Row, read_rows, write_whole
 
 COLOURS = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"  # Okabe and Ito's
 MARKERS = "os^Dv<>P"
-MOST_NAMED = 25  # classes on an axis or across a table
+MAX_NAMED = 25  # classes on an axis or across a table
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def _classes(methods: Sequence[Method]) -> list[str]:
 
 
 def _table(figure: str, methods: Sequence[Method]) -> str:
-    named = classes if len(classes := _classes(methods)) <= MOST_NAMED else []
+    named = classes if len(classes := _classes(methods)) <= MAX_NAMED else []
     lines = [["Method", f"{figure} (± over seeds)", "Seeds", "Classes", *map(_text, named)], ["---"] * (4 + len(named))]
     for method in methods:
         each = {name: f"{100 * mean:.1f}" for name, mean in zip(method.classes, method.figures.mean(0), strict=True)}
@@ -91,7 +91,7 @@ def _text(name: str) -> str:
 
 def _plot(title: str, figure: str, methods: Sequence[Method]) -> bytes:
     classes, sheet = _classes(methods), Figure((8, 4.2 + 0.2 * len(methods)), layout="constrained")
-    axes, handles, few = sheet.subplots(), [], len(classes) <= MOST_NAMED
+    axes, handles, few = sheet.subplots(), [], len(classes) <= MAX_NAMED
     shifts = (np.arange(len(methods)) - (len(methods) - 1) / 2) * min(0.15, 0.7 / len(methods))
     for method, shift, colour, marker in zip(methods, shifts, cycle(COLOURS), cycle(MARKERS), strict=False):
         values, places = 100 * method.figures, np.array([classes.index(name) for name in method.classes]) + shift

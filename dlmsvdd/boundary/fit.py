@@ -14,7 +14,7 @@ from dlmsvdd.kernels.lowrank import LowRankGram
 from dlmsvdd.kernels.protocol import Approximation, Centre, Gram
 
 CLASS_COST = 100.0  # an automatic c is this over the size of the class
-PILOT_GAP, LEAST_IMPORTANCE = 1e-3, 0.01
+PILOT_GAP, MIN_IMPORTANCE = 1e-3, 0.01
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def fit_boundary(normal: Tensor, anomalous: Tensor | None, settings: Settings, s
         rough = replace(settings.kernel, backend="nystrom", landmarks="uniform", refine=False)
         pilot = replace(settings, kernel=replace(rough, rank=max(2, wanted.rank // 4)), tol=PILOT_GAP * settings.nu)
         alpha = fit_boundary(normal, anomalous, pilot).alpha
-        return alpha + LEAST_IMPORTANCE * alpha.mean()
+        return alpha + MIN_IMPORTANCE * alpha.mean()
 
     generator = seeded(settings.seed)
     prepared = prepare_gram(

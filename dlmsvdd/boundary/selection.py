@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from dlmsvdd.boundary.fit import Settings
-from dlmsvdd.ranking import clear_gain
+from dlmsvdd.stats.ranking import clear_gain
 
 NARROW = 16.0  # gamma without labels, as a multiple of the median heuristic
 WIDE = 2.0  # and with them
 MAX_NU = 30.0
-FEWEST_TO_COMPARE = 4  # anomalies; with fewer, cross-validation is noise
+MIN_TO_COMPARE = 4  # anomalies; with fewer, cross-validation is noise
 
 
 def usual_settings(anomalies: int) -> tuple[float, float]:
@@ -36,6 +36,6 @@ def candidates(base: Settings, usual: tuple[float, float], gamma: float | str, n
 
 def choose(held_out: Sequence[np.ndarray], anomalous: np.ndarray) -> int:
     """The first candidate, unless another's held-out AUROC is higher by more than its standard error."""
-    if anomalous.sum() < FEWEST_TO_COMPARE:
+    if anomalous.sum() < MIN_TO_COMPARE:
         return 0
     return int(np.argmax([0.0, *(clear_gain(scores, held_out[0], anomalous) for scores in held_out[1:])]))

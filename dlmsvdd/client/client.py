@@ -11,15 +11,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from dlmsvdd import replies
+from dlmsvdd.client import replies
 from dlmsvdd.client.packing import pack_dataset, pack_model
+from dlmsvdd.client.replies import UNFINISHED, DatasetReply, JobReply, Queue, Scope, State, VersionReply
 from dlmsvdd.client.transport import Transport, route
 from dlmsvdd.data.dataset import open_dataset
 from dlmsvdd.data.listing import printable
 from dlmsvdd.errors import DataError, ModelError, ServiceError
-from dlmsvdd.model.folder import MANIFEST, check_destination, read_folder, write_folder
+from dlmsvdd.model.io.folder import MANIFEST, check_destination, read_folder, write_folder
 from dlmsvdd.progress import Progress, silent
-from dlmsvdd.replies import UNFINISHED, DatasetReply, JobReply, Queue, Scope, State, VersionReply
 from dlmsvdd.results import Verdict
 
 FilePath = str | os.PathLike

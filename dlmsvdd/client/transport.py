@@ -8,8 +8,8 @@ from urllib.parse import quote
 import httpx2
 from pydantic import BaseModel, ValidationError
 
+from dlmsvdd.client.replies import PageReply
 from dlmsvdd.errors import ServiceError
-from dlmsvdd.replies import PageReply
 
 R = TypeVar("R", bound=BaseModel)
 

@@ -11,10 +11,10 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from dlmsvdd.data import limits
 from dlmsvdd.data.encodings import guess_name_encoding
 from dlmsvdd.data.listing import Entry, litter, native
 from dlmsvdd.errors import DataError
+from dlmsvdd.images import limits
 
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800  # flag bits
 _INDEX_BYTES_PER_ENTRY = 512

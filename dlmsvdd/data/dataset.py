@@ -10,13 +10,13 @@ from typing import Literal
 
 from dlmsvdd.data.archive import expand
 from dlmsvdd.data.folders import SPLITS, read_folders
-from dlmsvdd.data.formats import signatures
 from dlmsvdd.data.labels import Labelling, fold, listed, looks_defective, looks_like_masks
 from dlmsvdd.data.listing import Entry, list_files, printable
 from dlmsvdd.data.manifest import MANIFEST_SUFFIXES, read_manifest
 from dlmsvdd.data.samples import Dataset, Sample, Skipped
 from dlmsvdd.data.tables import NoHeaderError
 from dlmsvdd.errors import DataError
+from dlmsvdd.images.formats import signatures
 
 __all__ = ["Dataset", "Sample", "Skipped", "find_images", "open_dataset"]
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from dlmsvdd.data.formats import signatures
 from dlmsvdd.data.samples import Skipped
+from dlmsvdd.images.formats import signatures
 
 _IMAGE_SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".tif", ".tiff", ".bmp", ".webp", ".gif"),

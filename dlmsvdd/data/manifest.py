@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from dlmsvdd.data import limits
 from dlmsvdd.data.encodings import possible_texts
 from dlmsvdd.data.labels import Labelling, fold, listed
 from dlmsvdd.data.listing import litter, printable
@@ -16,6 +15,7 @@ from dlmsvdd.data.locate import Locator, NotLocatedError
 from dlmsvdd.data.samples import Dataset, Sample, Skipped, reading
 from dlmsvdd.data.tables import NoHeaderError, Row, Table, parse_table
 from dlmsvdd.errors import DataError
+from dlmsvdd.images import limits
 
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from dlmsvdd.data.decode import ImageSource
+from dlmsvdd.images.decode import ImageSource
 
 
 @dataclass(frozen=True)

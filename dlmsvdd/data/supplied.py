@@ -10,11 +10,11 @@ import numpy as np
 from PIL import Image
 
 from dlmsvdd.data.dataset import Dataset, Sample, Skipped, find_images, open_dataset
-from dlmsvdd.data.decode import ImageSource
 from dlmsvdd.data.labels import Labelling
 from dlmsvdd.data.listing import printable
 from dlmsvdd.data.samples import reading
 from dlmsvdd.errors import DataError
+from dlmsvdd.images.decode import ImageSource
 
 Images = ImageSource | Iterable[ImageSource]
 Data = str | os.PathLike | Iterable[ImageSource] | Mapping[Any, Images] | Dataset

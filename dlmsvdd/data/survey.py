@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from dlmsvdd.data.decode import decode, decode_mask
-from dlmsvdd.data.intensity import IntensityScale, value_range
 from dlmsvdd.data.samples import Dataset, Sample, Skipped
 from dlmsvdd.errors import DataError, ImageError
+from dlmsvdd.images.decode import decode, decode_mask
+from dlmsvdd.images.intensity import IntensityScale, value_range
 from dlmsvdd.progress import Progress, track
 
-FEWEST_GOOD = 5
+MIN_GOOD = 5
 
 
 @dataclass(frozen=True)
@@ -96,10 +96,10 @@ def _digest(pixels: np.ndarray) -> str:
 
 
 def _check_enough(good_groups: np.ndarray, skipped: list[Skipped]) -> None:
-    if len(good_groups) < FEWEST_GOOD:
+    if len(good_groups) < MIN_GOOD:
         examples = "; ".join(f"{item.file} ({item.reason})" for item in skipped[:3])
         raise DataError(
-            f"training needs at least {FEWEST_GOOD} different good images, and the data has {len(good_groups)}"
+            f"training needs at least {MIN_GOOD} different good images, and the data has {len(good_groups)}"
             + (f". {len(skipped)} skipped, such as: {examples}" if skipped else "")
         )
     if len(set(good_groups)) < 2:

@@ -14,16 +14,16 @@ from torch import Tensor, nn
 from dlmsvdd.config import Precision, View
 from dlmsvdd.errors import ConfigError
 from dlmsvdd.features import from_timm, from_transformers
-from dlmsvdd.features.memo import Memo, Output, Outputs, remembering
+from dlmsvdd.features.cache import Memo, Output, Outputs, remembering
 from dlmsvdd.features.network import Levels, Network
 from dlmsvdd.features.origin import Origin
-from dlmsvdd.features.runtime import graph_for, runtime_allowed
 from dlmsvdd.features.views import Size, image_view, patch_view
+from dlmsvdd.runtimes.onnx_runtime import graph_for, runtime_allowed
 
 T = TypeVar("T")
 
 FEATURES_VERSION = 1  # raise it with any change to the views, so that cached features are not used
-MOST_INPUTS = 64
+MAX_INPUTS = 64
 PATCH_STRIDES = (4, 8, 16)  # of a pyramid's levels. Deeper ones know ImageNet's classes better than texture
 PATCH_DEPTHS = (0.25, 0.75, 1.0)  # of a plain transformer's blocks
 
@@ -52,7 +52,7 @@ class Backbone:
         self.network = network.eval().requires_grad_(False).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.origin, self.taps, self.device, self.precision = origin, taps, device, precision
         self.memo: Memo | None = None
-        self.most_inputs = MOST_INPUTS  # in one pass; it falls when the device runs out of memory
+        self.most_inputs = MAX_INPUTS  # in one pass; it falls when the device runs out of memory
         # A transformer gains little, and a trace of one may hold for one size only.
         convolutional = origin.library == "timm" and taps.any_size and "dynamic_img_size" not in origin.options
         self.traceable = runtime_allowed() and convolutional and (device.type, precision) == ("cpu", "float32")

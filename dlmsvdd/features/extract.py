@@ -10,17 +10,17 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from dlmsvdd.data.decode import ImageSource, decode
 from dlmsvdd.features.backbone import Backbone, Source
 from dlmsvdd.features.preprocess import Frame, Preprocessing, prepare
-from dlmsvdd.lanes import in_lanes, lane_count
+from dlmsvdd.images.decode import ImageSource, decode
+from dlmsvdd.runtimes.threads import in_lanes, lane_count
 
 T = TypeVar("T")
 L = TypeVar("L")
 R = TypeVar("R")
 
 BATCH_PIXELS = 8 * 256**2  # small images go in larger batches, or the time would go in reading the weights
-FEWEST_IN_A_BATCH = 8
+MIN_IN_A_BATCH = 8
 GPU_BATCHES = 8  # times as large
 MARGIN = 3  # cells dropped at a tile's inner edges, where the network saw padding instead of the neighbouring tile
 
@@ -35,7 +35,7 @@ class Extractor:
     def inputs(self) -> int:
         """How many frames or tiles the network takes at once."""
         pixels = math.prod(self.preprocessing.input_size((1, 1)))
-        usual = max(FEWEST_IN_A_BATCH, BATCH_PIXELS // pixels)
+        usual = max(MIN_IN_A_BATCH, BATCH_PIXELS // pixels)
         return min(self.backbone.most_inputs, usual * (GPU_BATCHES if self.backbone.device.type == "cuda" else 1))
 
     @property

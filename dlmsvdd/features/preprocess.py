@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor
 
-from dlmsvdd.data.intensity import IntensityScale
-from dlmsvdd.features.looks import Look, look_at
 from dlmsvdd.features.views import Size
+from dlmsvdd.images.intensity import IntensityScale
+from dlmsvdd.images.statistics import Look, look_at
 
 SHORTEST_SIDE = 32  # most networks halve their input five times
 BRIGHTEST = 100.0  # times white. Far brighter floats would overflow inside the network

@@ -10,7 +10,7 @@ from torch.quasirandom import SobolEngine
 from dlmsvdd.errors import ConfigError
 from dlmsvdd.kernels.lowrank import LowRankGram
 from dlmsvdd.kernels.protocol import Approximation
-from dlmsvdd.kernels.waves import Waves, pairs_in, wave_gram
+from dlmsvdd.kernels.random_features import Waves, pairs_in, wave_gram
 
 
 @dataclass(frozen=True)

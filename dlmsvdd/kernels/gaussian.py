@@ -9,7 +9,7 @@ from torch import Generator, Tensor
 BLOCK_ENTRIES, GPU_ENTRIES = 2**20, 2**28
 BYTES_AN_ENTRY = 64  # a few float64 buffers at once, in half of the free memory
 LOWEST_EXPONENT = -60.0  # keeps float32 clear of denormals, which are slow
-FEWEST_ROWS = 128  # of a block, or the time would go in reading the other matrix
+MIN_ROWS = 128  # of a block, or the time would go in reading the other matrix
 MEDIAN_SAMPLE = 1024
 
 
@@ -36,7 +36,7 @@ def by_blocks(function: Callable[[Tensor], Tensor], rows: Tensor, width: int) ->
     """Apply `function` to as many rows at a time as keep a (rows, width) buffer small."""
     if torch.jit.is_tracing():  # a trace must hold for any number of rows
         return function(rows)
-    step = max(FEWEST_ROWS, block_entries(rows.device) // max(1, width))
+    step = max(MIN_ROWS, block_entries(rows.device) // max(1, width))
     first = function(rows[:step])
     if len(rows) <= step:
         return first

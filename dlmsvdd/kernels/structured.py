@@ -11,7 +11,7 @@ from dlmsvdd.kernels.fourier import normal_draws
 from dlmsvdd.kernels.hadamard import hadamard
 from dlmsvdd.kernels.lowrank import LowRankGram
 from dlmsvdd.kernels.protocol import Approximation
-from dlmsvdd.kernels.waves import Waves, pairs_in, wave_gram
+from dlmsvdd.kernels.random_features import Waves, pairs_in, wave_gram
 
 SHORTEST_BLOCK = 64  # a shorter transform has too few directions to offer, and its kernel is biased
 

@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 SHARPNESS = 1.0  # of the soft maximum: near 0 it is a mean, and far above 1 a maximum
 GUARD = 4.0  # standard deviations past which a label-free boundary counts whatever its weight
 NORMAL_RANGE = 2.563  # from the 10th to the 90th percentile of a normal distribution, in standard deviations
-LEAST_SPREAD = 1e-3  # nearly identical training images would otherwise turn rounding error into scores
+MIN_SPREAD = 1e-3  # nearly identical training images would otherwise turn rounding error into scores
 
 
 class Scale(BaseModel):
@@ -23,7 +23,7 @@ class Scale(BaseModel):
     @classmethod
     def of(cls, scores: np.ndarray) -> Self:
         low, middle, high = np.nanquantile(scores, [0.1, 0.5, 0.9])
-        return cls(middle=middle, spread=max((high - low) / NORMAL_RANGE, LEAST_SPREAD))
+        return cls(middle=middle, spread=max((high - low) / NORMAL_RANGE, MIN_SPREAD))
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         return (scores - self.middle) / self.spread

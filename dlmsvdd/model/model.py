@@ -6,22 +6,22 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from dlmsvdd.calibration import Calibration
 from dlmsvdd.config import Config, Subject
-from dlmsvdd.data.decode import ImageSource
 from dlmsvdd.errors import ImageError
 from dlmsvdd.features.backbone import Source
 from dlmsvdd.features.extract import Extractor
-from dlmsvdd.features.looks import UsualLooks
 from dlmsvdd.features.preprocess import Frame
-from dlmsvdd.heat import find_regions
+from dlmsvdd.images.decode import ImageSource
+from dlmsvdd.images.statistics import UsualLooks
+from dlmsvdd.model.classifier import Namer
 from dlmsvdd.model.fusion import Fusion, combine
 from dlmsvdd.model.head import Head
-from dlmsvdd.model.naming import Namer
 from dlmsvdd.model.neighbours import Examples
 from dlmsvdd.model.pooling import Pooling, in_context
+from dlmsvdd.model.regions import find_regions
 from dlmsvdd.record import Record
 from dlmsvdd.results import Heatmap, Result
+from dlmsvdd.stats.calibration import Calibration
 
 WHOLE_IMAGE = Source("image")
 

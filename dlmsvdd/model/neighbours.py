@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dlmsvdd.results import Neighbour
 
-MOST_EXAMPLES = 4096
+MAX_EXAMPLES = 4096
 CPU = torch.device("cpu")
 _ONE_SEARCH = threading.Lock()  # FAISS's GPU resources serve one thread at a time
 

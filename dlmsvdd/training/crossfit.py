@@ -12,11 +12,11 @@ from dlmsvdd.config import Config, View
 from dlmsvdd.features.backbone import Source
 from dlmsvdd.model.head import Head
 from dlmsvdd.progress import Progress
-from dlmsvdd.ranking import auroc
 from dlmsvdd.record import Trial
-from dlmsvdd.training.corpus import ALWAYS_FITTED, Corpus, rows
+from dlmsvdd.stats.ranking import auroc
 from dlmsvdd.training.heads import Fitted, fit_label_free, fit_labelled, settings_to_try, view_config
 from dlmsvdd.training.mining import Fault
+from dlmsvdd.training.training_set import ALWAYS_FITTED, Corpus, rows
 
 
 @dataclass(frozen=True)

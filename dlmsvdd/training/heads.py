@@ -14,14 +14,14 @@ from dlmsvdd.kernels.auto import Kernel
 from dlmsvdd.kernels.gaussian import median_gamma, sample_rows
 from dlmsvdd.kernels.protocol import Centre
 from dlmsvdd.model.head import Head, Projection, Remoteness
-from dlmsvdd.training.bank import POOL, cover, neighbour_distance, principal_axes, project, sample_cells
+from dlmsvdd.scorers.bank import POOL, cover, neighbour_distance, principal_axes, project, sample_cells
 
 # Patches are scaled to a median squared distance of 1, so these gammas are multiples of the median heuristic.
 PATCH_LABEL_FREE = 32.0, 1.0  # gamma, nu
 PATCH_LABELLED = 0.5, 60.0
 LABEL_FREE_DIMENSIONS, LABELLED_DIMENSIONS = 128, 512
 PLACE_SPAN = 0.35  # a patch that is usual in one place can be a fault in another
-SPACING_NEIGHBOURS, LEAST_SPACING = 5, 0.1
+SPACING_NEIGHBOURS, MIN_SPACING = 5, 0.1
 MINING_ROUNDS = 2
 BACKGROUND_IMAGES = 5
 
@@ -67,7 +67,7 @@ def fit_label_free(source: Source, normal: Sequence[Tensor], bank_size: int, set
         projection = principal_axes(vectors, LABEL_FREE_DIMENSIONS, generator, whiten=False)
         projection = replace(projection, span=vectors.new_tensor(PLACE_SPAN))
         bank = cover(project(projection, vectors, places), bank_size)
-        spacing = neighbour_distance(bank, SPACING_NEIGHBOURS).clamp_min(LEAST_SPACING).sqrt()
+        spacing = neighbour_distance(bank, SPACING_NEIGHBOURS).clamp_min(MIN_SPACING).sqrt()
     else:
         projection = Projection(vectors.double().mean(0))
         bank = sample_rows(projection(vectors), bank_size, generator)

@@ -6,15 +6,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dlmsvdd.config import Config, changed_keys
-from dlmsvdd.data.decode import decode, decode_mask
 from dlmsvdd.data.survey import Survey
 from dlmsvdd.errors import ConfigError, ImageError
 from dlmsvdd.features.backbone import Backbone
 from dlmsvdd.features.extract import Extractor
 from dlmsvdd.features.preprocess import Preprocessing
+from dlmsvdd.images.decode import decode, decode_mask
 
 LONGEST_MASK_SIDE = 4096
-MOST_TILED_PIXELS = 4096**2
+MAX_TILED_PIXELS = 4096**2
 
 
 def read_ignore_mask(config: Config) -> Tensor | None:
@@ -39,8 +39,8 @@ def build_extractor(config: Config, backbone: Backbone, found: Survey, ignored: 
         if "image_size" in changed_keys(config) and tuple(np.broadcast_to(size, 2)) != origin.usual_size:
             raise ConfigError(f"image_size must be {list(origin.usual_size)}: {config.backbone} takes no other size")
         size = origin.usual_size
-    if (pixels := int(np.broadcast_to(size, 2).prod()) * config.tiles**2) > MOST_TILED_PIXELS:
-        raise ConfigError(f"image_size and tiles come to {pixels:,} pixels, and the limit is {MOST_TILED_PIXELS:,}")
+    if (pixels := int(np.broadcast_to(size, 2).prod()) * config.tiles**2) > MAX_TILED_PIXELS:
+        raise ConfigError(f"image_size and tiles come to {pixels:,} pixels, and the limit is {MAX_TILED_PIXELS:,}")
     if config.min_defect_area >= np.median(found.sizes.prod(1)):
         raise ConfigError(f"min_defect_area is {config.min_defect_area} pixels, and the training images have no more")
     preprocessing = Preprocessing(

@@ -6,16 +6,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dlmsvdd.data.decode import decode_mask
 from dlmsvdd.features.backbone import Source
+from dlmsvdd.images.decode import decode_mask
 from dlmsvdd.model.head import Head
 from dlmsvdd.progress import Progress, track
-from dlmsvdd.training.corpus import Corpus, rows
+from dlmsvdd.training.training_set import Corpus, rows
 
 CELLS_IN_A_MASK, CELLS_WITHOUT = 16, 4
-LEAST_COVER = 0.3  # of the cover of the cell that the mask covers most
+MIN_COVER = 0.3  # of the cover of the cell that the mask covers most
 FLIPS: tuple[tuple[int, ...], ...] = ((1,), (2,), (1, 2))  # axes of (channel, row, column)
-MOST_TO_FLIP = 50  # defects; more than this show enough variety as they are
+MAX_TO_FLIP = 50  # defects; more than this show enough variety as they are
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def mine_faults(corpus: Corpus, label_free: Head, progress: Progress) -> list[Fa
     faults = []
     for index in track(defects, len(defects), "locating known defects", progress):
         faulty = _faulty_cells(corpus, index, label_free)
-        for flip, grid in _flipped_grids(corpus, index, source, FLIPS if len(defects) <= MOST_TO_FLIP else ()):
+        for flip, grid in _flipped_grids(corpus, index, source, FLIPS if len(defects) <= MAX_TO_FLIP else ()):
             cells = faulty[None].flip(flip).flatten().nonzero()[:, 0]
             faults.append(Fault(index, flip, cells, grid.flatten(0, 1)[cells]))
     return faults
@@ -49,7 +49,7 @@ def _faulty_cells(corpus: Corpus, index: int, label_free: Head) -> Tensor:
         mask = torch.from_numpy(decode_mask(source, tuple(corpus.survey.sizes[index])))
         cover = F.adaptive_avg_pool2d(mask[None].float(), (scores.shape[0], scores.shape[1]))[0].to(scores.device)
         if cover.max() > 0:  # an empty mask says nothing
-            inside = cover >= LEAST_COVER * cover.max()
+            inside = cover >= MIN_COVER * cover.max()
             scores, count = scores.where(inside, -torch.inf), min(CELLS_IN_A_MASK, int(inside.sum()))
     highest = scores.flatten().topk(min(count, scores.numel())).indices
     return torch.zeros_like(scores, dtype=torch.bool).flatten().index_fill_(0, highest, True).reshape(scores.shape)

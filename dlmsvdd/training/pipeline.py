@@ -8,30 +8,30 @@ import torch
 from torch import Tensor
 
 from dlmsvdd.boundary.fit import check_margin_weight, seeded
-from dlmsvdd.calibration import calibrate, without_stray
 from dlmsvdd.config import Config, View
 from dlmsvdd.data.samples import Dataset
 from dlmsvdd.data.survey import survey
-from dlmsvdd.devices import resolve_device
 from dlmsvdd.features.backbone import Backbone, Source, fetch_backbone
-from dlmsvdd.features.looks import UsualLooks
-from dlmsvdd.features.memo import Memo
+from dlmsvdd.features.cache import Memo
+from dlmsvdd.images.statistics import UsualLooks
 from dlmsvdd.kernels.gaussian import median_gamma
-from dlmsvdd.lanes import in_lanes
 from dlmsvdd.model.model import WHOLE_IMAGE, Model
-from dlmsvdd.model.neighbours import MOST_EXAMPLES, Examples
+from dlmsvdd.model.neighbours import MAX_EXAMPLES, Examples
 from dlmsvdd.model.pooling import Pooling
 from dlmsvdd.progress import Progress, track
-from dlmsvdd.training.checkpoint import Checkpoints
-from dlmsvdd.training.corpus import Corpus, gather, rows
+from dlmsvdd.runtimes.devices import resolve_device
+from dlmsvdd.runtimes.threads import in_lanes
+from dlmsvdd.stats.calibration import calibrate, without_stray
+from dlmsvdd.training.classifiers import recognise
 from dlmsvdd.training.crossfit import Member, cross_fit, screen
+from dlmsvdd.training.finetune.checkpoint import Checkpoints
+from dlmsvdd.training.finetune.objective import check_objective
+from dlmsvdd.training.finetune.tuning import Tuning, tune
 from dlmsvdd.training.inputs import build_extractor, read_ignore_mask
 from dlmsvdd.training.mining import Fault, mine_faults
-from dlmsvdd.training.objective import check_objective
-from dlmsvdd.training.recognition import recognise
-from dlmsvdd.training.review import doubt
+from dlmsvdd.training.mislabels import doubt
 from dlmsvdd.training.summary import summarise
-from dlmsvdd.training.tuning import Tuning, tune
+from dlmsvdd.training.training_set import Corpus, gather, rows
 from dlmsvdd.training.weights import fuse, prior_for, views_to_fit
 
 
@@ -125,5 +125,5 @@ def _score_the_rest(
         for member in members:
             if (head := member.without.get(corpus.folds[index])) and np.isnan(member.scores[index]):
                 member.scores[index] = corpus.score(head, grids[head.source])
-        if not corpus.anomalous[index] and len(embeddings) < MOST_EXAMPLES:
+        if not corpus.anomalous[index] and len(embeddings) < MAX_EXAMPLES:
             embeddings[index] = grids[WHOLE_IMAGE].flatten()

@@ -6,11 +6,11 @@ from dlmsvdd.config import Config
 from dlmsvdd.data.samples import Dataset
 from dlmsvdd.model.fusion import Fusion
 from dlmsvdd.record import BoundaryRecord, Record
-from dlmsvdd.training.corpus import Corpus
+from dlmsvdd.training.classifiers import Recognition
 from dlmsvdd.training.crossfit import Member, held_out_auroc
-from dlmsvdd.training.recognition import Recognition
-from dlmsvdd.training.review import find_suspects, idle_warnings, setting_warnings, suspect_warnings
-from dlmsvdd.training.tuning import Tuning
+from dlmsvdd.training.finetune.tuning import Tuning
+from dlmsvdd.training.mislabels import find_suspects, idle_warnings, setting_warnings, suspect_warnings
+from dlmsvdd.training.training_set import Corpus
 from dlmsvdd.training.weights import Prior, fuse
 
 

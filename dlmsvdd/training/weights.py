@@ -12,7 +12,7 @@ import numpy as np
 
 from dlmsvdd.config import Config, View
 from dlmsvdd.model.fusion import Fusion, Scale, combine
-from dlmsvdd.ranking import auroc
+from dlmsvdd.stats.ranking import auroc
 from dlmsvdd.training.crossfit import Member
 
 # The median squared distance between unit embeddings, at which good images are one product and are many scenes.

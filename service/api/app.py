@@ -8,19 +8,14 @@ from importlib.metadata import version
 from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBearer
 
-from dlmsvdd.store import Store
-from service.api.auth import Authenticate, Keyring
-from service.api.deps import Parts
-from service.api.guards import StateBodyLimit
-from service.api.loading import Models
-from service.api.lookups import Lookups
-from service.api.metrics import Metrics
-from service.api.pictures import Pictures
-from service.api.pressure import LimitPending
-from service.api.problems import OPENAPI_RESPONSES, answer_errors_with_problems
-from service.api.recorder import Recorder
-from service.api.requests import ObserveRequests
-from service.api.routes import (
+from dlmsvdd.service.api.auth import Authenticate, Keyring
+from dlmsvdd.service.api.deps import Parts
+from dlmsvdd.service.api.guards import StateBodyLimit
+from dlmsvdd.service.api.pictures import Pictures
+from dlmsvdd.service.api.pressure import LimitPending
+from dlmsvdd.service.api.problems import OPENAPI_RESPONSES, answer_errors_with_problems
+from dlmsvdd.service.api.requests import ObserveRequests
+from dlmsvdd.service.api.routes import (
     admin,
     aliases,
     datasets,
@@ -33,9 +28,14 @@ from service.api.routes import (
     score,
     thresholds,
 )
-from service.api.scoring import Scorer
-from service.settings import Settings
-from workers.broker import Waker
+from dlmsvdd.service.serving.circuit_breaker import Lookups
+from dlmsvdd.service.serving.metrics import Metrics
+from dlmsvdd.service.serving.model_cache import Models
+from dlmsvdd.service.serving.recorder import Recorder
+from dlmsvdd.service.serving.scoring import Scorer
+from dlmsvdd.service.settings import Settings
+from dlmsvdd.workers.broker import Waker
+from dlmsvdd.workers.store import Store
 
 
 def create_app(settings: Settings, store: Store, stopping: threading.Event) -> FastAPI:

@@ -9,11 +9,11 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from dlmsvdd.store.errors import StoreError
-from dlmsvdd.store.keys import Key, Keys, digest_of
-from service.api.guards import foreign_host, foreign_origin
-from service.api.lookups import Lookups
-from service.api.problems import problem
+from dlmsvdd.service.api.guards import foreign_host, foreign_origin
+from dlmsvdd.service.api.problems import problem
+from dlmsvdd.service.serving.circuit_breaker import Lookups
+from dlmsvdd.workers.store.errors import StoreError
+from dlmsvdd.workers.store.keys import Key, Keys, digest_of
 
 RECHECK_SECONDS = 5.0  # while the database answers
 

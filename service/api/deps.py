@@ -6,18 +6,18 @@ from typing import Annotated
 
 from fastapi import Depends, Query, Request
 
-from dlmsvdd.store import Store
-from dlmsvdd.store.keys import Key
-from service.api.auth import Keyring
-from service.api.limits import MAX_INTEGER, MAX_PAGE
-from service.api.loading import Models
-from service.api.lookups import Lookups
-from service.api.metrics import Metrics
-from service.api.pictures import Pictures
-from service.api.recorder import Recorder
-from service.api.scoring import Scorer
-from service.settings import Settings
-from workers.broker import Waker
+from dlmsvdd.service.api.auth import Keyring
+from dlmsvdd.service.api.limits import MAX_INTEGER, MAX_PAGE
+from dlmsvdd.service.api.pictures import Pictures
+from dlmsvdd.service.serving.circuit_breaker import Lookups
+from dlmsvdd.service.serving.metrics import Metrics
+from dlmsvdd.service.serving.model_cache import Models
+from dlmsvdd.service.serving.recorder import Recorder
+from dlmsvdd.service.serving.scoring import Scorer
+from dlmsvdd.service.settings import Settings
+from dlmsvdd.workers.broker import Waker
+from dlmsvdd.workers.store import Store
+from dlmsvdd.workers.store.keys import Key
 
 DEFAULT_PAGE = 50
 

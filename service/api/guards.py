@@ -8,7 +8,7 @@ from starlette.datastructures import Headers
 from starlette.middleware.body_limit import MAX_BODY_SIZE_SCOPE_KEY
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from service.api.problems import problem
+from dlmsvdd.service.api.problems import problem
 
 
 def is_loopback(host: str) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from dlmsvdd.config import Config, merge
 from dlmsvdd.errors import ConfigError
-from service.settings import Settings
+from dlmsvdd.service.settings import Settings
 
 _PATH_KEYS = ("weights", "ignore_mask")
 

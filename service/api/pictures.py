@@ -8,9 +8,9 @@ import anyio
 from fastapi import Query, Response
 from PIL import Image
 
-from dlmsvdd.data.decode import decode
-from dlmsvdd.data.intensity import IntensityScale, value_range
-from service.api.bodies import BINARY
+from dlmsvdd.images.decode import decode
+from dlmsvdd.images.intensity import IntensityScale, value_range
+from dlmsvdd.service.api.bodies import BINARY
 
 JPEG = "image/jpeg"
 # For a route's decorator.
@@ -33,7 +33,7 @@ def as_jpeg(picture: Image.Image, size: int) -> Response:
 
 
 def _upright(content: bytes) -> Image.Image:
-    from dlmsvdd.overlay import to_picture  # with matplotlib, which the service starts without
+    from dlmsvdd.model.overlay import to_picture  # with matplotlib, which the service starts without
 
     pixels = decode(content)
     return to_picture(pixels, IntensityScale.fit([value_range(pixels)]))

@@ -4,9 +4,9 @@ import anyio
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from service.api.auth import SCORING
-from service.api.metrics import Metrics
-from service.api.problems import problem
+from dlmsvdd.service.api.auth import SCORING
+from dlmsvdd.service.api.problems import problem
+from dlmsvdd.service.serving.metrics import Metrics
 
 
 class LimitPending:

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from dlmsvdd.errors import DlmsvddError, ModelError
-from dlmsvdd.store.errors import ConflictError, DamagedError, NotFoundError, StoreError
+from dlmsvdd.workers.store.errors import ConflictError, DamagedError, NotFoundError, StoreError
 
 MEDIA_TYPE = "application/problem+json"
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import anyio
 
 from dlmsvdd.errors import ModelError
-from dlmsvdd.store.aliases import Gate
-from dlmsvdd.store.errors import ConflictError
-from dlmsvdd.store.registry import DEFAULT_ALIAS, Model, Version
-from service.api.deps import Parts
-from service.api.loading import Loaded
+from dlmsvdd.service.api.deps import Parts
+from dlmsvdd.service.serving.model_cache import Loaded
+from dlmsvdd.workers.store.aliases import Gate
+from dlmsvdd.workers.store.errors import ConflictError
+from dlmsvdd.workers.store.registry import DEFAULT_ALIAS, Model, Version
 
 
 async def check_promotion(service: Parts, model: Model, alias: str, version: Version) -> None:

@@ -10,11 +10,11 @@ from http import HTTPMethod
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from service.api.metrics import Metrics
-from service.api.problems import problem
-from service.logs import request_id
+from dlmsvdd.service.api.problems import problem
+from dlmsvdd.service.logs import request_id
+from dlmsvdd.service.serving.metrics import Metrics
 
-log = logging.getLogger("service.requests")
+log = logging.getLogger("dlmsvdd.service.requests")
 
 _ID = re.compile(r"[A-Za-z0-9._-]{1,64}")
 _PROBES = ("/healthz", "/readyz", "/metrics")

@@ -1,13 +1,13 @@
-"""What requests may say. The answers are in `dlmsvdd.replies`."""
+"""What requests may say. The answers are in `dlmsvdd.client.replies`."""
 
 import re
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
-from dlmsvdd.replies import JobKind, Queue, ReviewSource, Scope
-from dlmsvdd.results import MOST_NEIGHBOURS
-from service.api.limits import MAX_FILES, MAX_INTEGER, MAX_NAME
+from dlmsvdd.client.replies import JobKind, Queue, ReviewSource, Scope
+from dlmsvdd.results import MAX_NEIGHBOURS
+from dlmsvdd.service.api.limits import MAX_FILES, MAX_INTEGER, MAX_NAME
 
 
 def _spelled(first: str, rule: str) -> Any:
@@ -120,7 +120,7 @@ class Rates(BaseModel):
 
 class ScoreOptions(Rates):
     heatmaps: bool = Field(False, description="Add each image's grid of local scores.")
-    why: int = Field(0, ge=0, le=MOST_NEIGHBOURS, description="How many of the nearest good training images to name.")
+    why: int = Field(0, ge=0, le=MAX_NEIGHBOURS, description="How many of the nearest good training images to name.")
     record: bool = Field(True, description="False keeps a trial out of the history, and so out of the drift alarm.")
 
     part_id: str | None = Field(None, description="Comes back with each result.")

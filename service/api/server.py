@@ -14,11 +14,11 @@ from pathlib import Path
 import uvicorn
 
 from dlmsvdd.errors import ConfigError
-from service.api.app import create_app
-from service.api.guards import is_loopback
-from service.api.limits import MAX_FILES
-from service.settings import Settings
-from workers.embedded import embedded_worker
+from dlmsvdd.service.api.app import create_app
+from dlmsvdd.service.api.guards import is_loopback
+from dlmsvdd.service.api.limits import MAX_FILES
+from dlmsvdd.service.settings import Settings
+from dlmsvdd.workers.embedded import embedded_worker
 
 GRACE_SECONDS = 10
 

@@ -12,8 +12,8 @@ from pydantic import BaseModel, Field, ValidationError
 
 from dlmsvdd.errors import DataError
 from dlmsvdd.results import Result
-from service.api.limits import MAX_FILES
-from service.api.recorder import Content
+from dlmsvdd.service.api.limits import MAX_FILES
+from dlmsvdd.service.serving.recorder import Content
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 OUTPUTS = {"score": "FP64", "threshold": "FP64", "p_value": "FP64", "verdict": "BYTES"}

@@ -14,7 +14,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 from dlmsvdd.data.dataset import Dataset, open_dataset
 from dlmsvdd.errors import DataError
-from service.api.limits import MAX_NAME
+from dlmsvdd.service.api.limits import MAX_NAME
 
 T = TypeVar("T")
 

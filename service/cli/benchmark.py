@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 import typer
 
 from dlmsvdd.errors import ConfigError
-from service.cli.display import progress_bars, remark, say
-from service.cli.options import Assignments, ConfigFile, Preset
+from dlmsvdd.service.cli.display import progress_bars, remark, say
+from dlmsvdd.service.cli.options import Assignments, ConfigFile, Preset
 
 USUAL_LEVEL = {"one-vs-rest": 0.1, "long-tailed": 100.0}
 Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Use at most this many.", show_default="all")]
@@ -45,12 +45,12 @@ def benchmark(
     jobs: Annotated[bool, typer.Option("--jobs", help="Run on the workers of the service at DLMSVDD_URL.")] = False,
 ) -> None:
     """Measure settings on a classification data set, and write JSON, tables and plots."""
-    from dlmsvdd.benchmark.ledger import Ledger
     from dlmsvdd.benchmark.protocols import DEFAULTS, Run
+    from dlmsvdd.benchmark.result_store import Ledger
     from dlmsvdd.benchmark.sources import open_classified
     from dlmsvdd.benchmark.summary import write_summary
     from dlmsvdd.config import Config, merge
-    from service.cli.settings_file import read_settings
+    from dlmsvdd.service.cli.settings_file import read_settings
 
     given = read_settings(config, assignments or (), preset=preset)
     if "seed" in given:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from service.cli.serve import Home, stop_on_sigterm
+from dlmsvdd.service.cli.serve import Home, stop_on_sigterm
 
 
 def demo(
@@ -16,10 +16,10 @@ def demo(
     exit_when_done: Annotated[bool, typer.Option("--exit", help="Stop after printing the results.")] = False,
 ) -> None:
     """Train on real solar-cell images through the service, score held-out cells over HTTP, and keep serving."""
-    from service.cli.display import progress_bars
-    from service.demo.cells import CREDIT, choose_cells
-    from service.demo.tour import MODEL, connect, describe, score_cells, serving_anywhere, train_on
-    from service.settings import Settings
+    from dlmsvdd.service.cli.display import progress_bars
+    from dlmsvdd.service.demo.cells import CREDIT, choose_cells
+    from dlmsvdd.service.demo.tour import MODEL, connect, describe, score_cells, serving_anywhere, train_on
+    from dlmsvdd.service.settings import Settings
 
     settings = Settings.load(home=home, port=port)
     training, held_out = choose_cells()

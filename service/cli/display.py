@@ -14,7 +14,7 @@ from dlmsvdd.data.samples import Skipped
 from dlmsvdd.progress import Progress
 
 LOG_SECONDS = 10.0
-MOST_SKIPPED = 50
+MAX_SKIPPED = 50
 
 
 @contextmanager
@@ -62,7 +62,7 @@ def remark(text: str) -> None:
 
 
 def list_skipped(skipped: Sequence[Skipped], title: str = "Skipped") -> None:
-    for item in skipped[:MOST_SKIPPED]:
+    for item in skipped[:MAX_SKIPPED]:
         remark(f"{title} {item.file}: {item.reason}")
-    if len(skipped) > MOST_SKIPPED:
-        remark(f"{title} {len(skipped) - MOST_SKIPPED} more.")
+    if len(skipped) > MAX_SKIPPED:
+        remark(f"{title} {len(skipped) - MAX_SKIPPED} more.")

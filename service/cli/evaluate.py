@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from service.cli.display import list_skipped, progress_bars, remark, say
-from service.cli.options import AllNormal, Data, Device, ModelFolder, Normal
-from service.cli.score import SOME_NOT_SCORED
+from dlmsvdd.service.cli.display import list_skipped, progress_bars, remark, say
+from dlmsvdd.service.cli.options import AllNormal, Data, Device, ModelFolder, Normal
+from dlmsvdd.service.cli.score import SOME_NOT_SCORED
 
 if TYPE_CHECKING:
-    from dlmsvdd.evaluation import Evaluation
+    from dlmsvdd.evaluation.measure import Evaluation
 
 
 def evaluate(

@@ -9,18 +9,18 @@ from typing import Annotated
 import typer
 
 from dlmsvdd.errors import DlmsvddError, TrainingWarning
-from service.cli.benchmark import benchmark
-from service.cli.demo import demo
-from service.cli.display import remark
-from service.cli.evaluate import evaluate
-from service.cli.export import export
-from service.cli.remote import datasets, jobs, keys, models
-from service.cli.score import score
-from service.cli.serve import serve
-from service.cli.threshold import threshold
-from service.cli.train import train
-from service.cli.worker import migrate, worker
-from workers.startup import collect_fully_less_often
+from dlmsvdd.service.cli.benchmark import benchmark
+from dlmsvdd.service.cli.demo import demo
+from dlmsvdd.service.cli.display import remark
+from dlmsvdd.service.cli.evaluate import evaluate
+from dlmsvdd.service.cli.export import export
+from dlmsvdd.service.cli.remote import datasets, jobs, keys, models
+from dlmsvdd.service.cli.score import score
+from dlmsvdd.service.cli.serve import serve
+from dlmsvdd.service.cli.threshold import threshold
+from dlmsvdd.service.cli.train import train
+from dlmsvdd.service.cli.worker import migrate, worker
+from dlmsvdd.workers.startup import collect_fully_less_often
 
 REFUSED = 2
 

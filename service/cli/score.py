@@ -14,11 +14,11 @@ from typing import Annotated
 import typer
 
 from dlmsvdd.errors import ConfigError, DataError
+from dlmsvdd.evaluation.results_csv import COLUMNS, row
 from dlmsvdd.progress import silent
-from dlmsvdd.results import MOST_NEIGHBOURS, Result
-from dlmsvdd.table import COLUMNS, row
-from service.cli.display import list_skipped, progress_bars, say
-from service.cli.options import Device, ModelFolder
+from dlmsvdd.results import MAX_NEIGHBOURS, Result
+from dlmsvdd.service.cli.display import list_skipped, progress_bars, say
+from dlmsvdd.service.cli.options import Device, ModelFolder
 
 SOME_NOT_SCORED = 1
 PER_CALL = 32
@@ -34,7 +34,7 @@ def score(
         Path | None, typer.Option(metavar="OUT", help="Write each image under its heat map to this folder.")
     ] = None,
     why: Annotated[
-        int, typer.Option(metavar="N", min=0, max=MOST_NEIGHBOURS, help="Name the N nearest good training images.")
+        int, typer.Option(metavar="N", min=0, max=MAX_NEIGHBOURS, help="Name the N nearest good training images.")
     ] = 0,
     device: Device = "auto",
 ) -> None:

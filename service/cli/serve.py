@@ -21,9 +21,9 @@ def serve(
     port: Annotated[int | None, typer.Option(help="Port; 0 takes a free one.", show_default="8000")] = None,
 ) -> None:
     """Serve the console and the HTTP API until Ctrl-C. Without DLMSVDD_BROKER_URL it runs its jobs too."""
-    from service.api.server import serving
-    from service.logs import start_logging
-    from service.settings import Settings
+    from dlmsvdd.service.api.server import serving
+    from dlmsvdd.service.logs import start_logging
+    from dlmsvdd.service.settings import Settings
 
     settings = Settings.load(home=home, host=host, port=port)
     start_logging(settings.log_format)

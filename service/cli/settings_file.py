@@ -13,7 +13,7 @@ from dlmsvdd.config import merge
 from dlmsvdd.data.encodings import possible_texts
 from dlmsvdd.errors import ConfigError
 
-MOST_BYTES = 2**20
+MAX_BYTES = 2**20
 TEXT_KEYS = ("backbone", "weights", "ignore_mask")
 
 
@@ -47,10 +47,10 @@ def read_settings(file: Path | None, assignments: Sequence[str], **flags: object
 def _read_file(file: Path) -> dict[str, Any]:
     try:
         with file.open("rb") as stream:
-            data = stream.read(MOST_BYTES + 1)
+            data = stream.read(MAX_BYTES + 1)
     except OSError as error:
         raise ConfigError(f"the config file '{file}' cannot be read: {error.strerror}") from error
-    if len(data) > MOST_BYTES:
+    if len(data) > MAX_BYTES:
         raise ConfigError(f"the config file '{file}' is over the limit of 1 MiB")
     text = next(possible_texts(data), "").lstrip("\ufeff").replace("\xa0", " ").rstrip("\x1a")
     try:

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from dlmsvdd.errors import ConfigError
-from service.cli.display import remark, say
-from service.cli.options import ModelFolder
+from dlmsvdd.service.cli.display import remark, say
+from dlmsvdd.service.cli.options import ModelFolder
 
 
 def threshold(

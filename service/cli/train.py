@@ -7,8 +7,8 @@ import typer
 
 from dlmsvdd.data.labels import listed
 from dlmsvdd.record import Record
-from service.cli.display import list_skipped, progress_bars, remark, say
-from service.cli.options import AllNormal, Assignments, ConfigFile, Data, Normal, Preset, Seed
+from dlmsvdd.service.cli.display import list_skipped, progress_bars, remark, say
+from dlmsvdd.service.cli.options import AllNormal, Assignments, ConfigFile, Data, Normal, Preset, Seed
 
 
 def train(
@@ -27,8 +27,8 @@ def train(
     """Train a model on good images, and on any known defects."""
     from dlmsvdd.config import Config
     from dlmsvdd.data.dataset import open_dataset
-    from dlmsvdd.model.folder import check_destination
-    from service.cli.settings_file import read_settings
+    from dlmsvdd.model.io.folder import check_destination
+    from dlmsvdd.service.cli.settings_file import read_settings
 
     settings = Config.parse(read_settings(config, assignments or (), preset=preset, seed=seed))
     check_destination(out)

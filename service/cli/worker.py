@@ -7,7 +7,7 @@ from typing import Annotated, get_args
 import typer
 
 from dlmsvdd.errors import ConfigError
-from service.cli.serve import Home
+from dlmsvdd.service.cli.serve import Home
 
 
 def worker(
@@ -18,10 +18,10 @@ def worker(
     ] = None,
 ) -> None:
     """Run a deployment's jobs, one at a time. Needs DLMSVDD_DATABASE_URL and DLMSVDD_BROKER_URL."""
-    from dlmsvdd.replies import Queue
-    from service.logs import start_logging
-    from service.settings import Settings
-    from workers.deployed import run_worker
+    from dlmsvdd.client.replies import Queue
+    from dlmsvdd.service.logs import start_logging
+    from dlmsvdd.service.settings import Settings
+    from dlmsvdd.workers.deployed import run_worker
 
     settings, names = Settings.load(home=home), [name.strip() for name in queues.split(",")]
     if not set(names) <= set(get_args(Queue)):
@@ -36,7 +36,7 @@ def worker(
 
 def migrate(home: Home = None) -> None:
     """Create the database's tables or bring them up to date. `serve` and `worker` do so too when they start."""
-    from service.settings import Settings
+    from dlmsvdd.service.settings import Settings
 
     Settings.load(home=home).open_store().close()
     typer.echo("The database is up to date.", err=True)

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from dlmsvdd.client import Client
+from dlmsvdd.client.replies import VersionReply
 from dlmsvdd.errors import DlmsvddError, ServiceError
 from dlmsvdd.progress import Progress
-from dlmsvdd.replies import VersionReply
 from dlmsvdd.results import Result
-from service.api.server import PortInUseError, Running, serving
-from service.demo.cells import Cells
-from service.settings import Settings
+from dlmsvdd.service.api.server import PortInUseError, Running, serving
+from dlmsvdd.service.demo.cells import Cells
+from dlmsvdd.service.settings import Settings
 
 MODEL = "demo-solar-cells"
 CELLS_PER_REQUEST = 20

@@ -153,7 +153,7 @@ def record_estimators():
 
 
 def record_home():
-    """A home with two snapshots of labels, versions, alias moves, a reviewed history, a key and a finished batch job."""
+    """A home with snapshots of labels, versions, alias moves, a reviewed history, a key and a batch job."""
     settings = {"admin_key": ADMIN_KEY, "backbones": "test_resnet", "file_root": Path.cwd(), "feature_cache_mb": 0}
     with Server(Path("home").absolute(), **settings) as server:
         client, images = server.client, sorted(Path("release/images").glob("*.png"))[:4]

@@ -70,7 +70,7 @@ def returned_facts(name, kind):
 
 
 def schema_facts(name, schema, root, sent):
-    """The fields, types and choices of a JSON schema. Only what is `sent` to us can break a caller by being required."""
+    """The fields, types and choices of a JSON schema. A required field matters only in what is `sent` to us."""
     if "$ref" in schema:
         target = root
         for step in schema["$ref"].split("/")[1:]:

@@ -4,8 +4,8 @@ import pytest
 
 from dlmsvdd.data.dataset import find_images
 from dlmsvdd.errors import DataError
-from tests.data.pictures import saved, scene
 from tests.data.trees import kinds, read, reasons, tree
+from tests.images.pictures import saved, scene
 
 LITTER = (
     *("Thumbs.db", ".DS_Store", "good/._a.JPG", "good/desktop.ini", "__MACOSX/good/._a.JPG", "notes.txt"),

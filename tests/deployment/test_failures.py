@@ -8,9 +8,9 @@ import time
 import pytest
 
 from dlmsvdd import ServiceError
+from dlmsvdd.workers.broker import Waker
 from tests.deployment.cluster import FROZEN, TUNED
 from tests.service.harness import has_ended, wait_for
-from workers.broker import Waker
 
 
 @pytest.fixture

@@ -2,11 +2,11 @@
 
 from fastapi import APIRouter
 
-from dlmsvdd.replies import AccessReply, CleanupReply, KeyReply, NewKeyReply, PageReply
-from dlmsvdd.store.cleanup import clean_up
-from service.api.deps import DEFAULT_PAGE, Caller, Limit, Offset, Service
-from service.api.limits import MAX_JSON_BODY
-from service.api.schemas import KeyRequest
+from dlmsvdd.client.replies import AccessReply, CleanupReply, KeyReply, NewKeyReply, PageReply
+from dlmsvdd.service.api.deps import DEFAULT_PAGE, Caller, Limit, Offset, Service
+from dlmsvdd.service.api.limits import MAX_JSON_BODY
+from dlmsvdd.service.api.schemas import KeyRequest
+from dlmsvdd.workers.store.cleanup import clean_up
 
 router = APIRouter(prefix="/v1", tags=["admin"], max_body_size=MAX_JSON_BODY)
 

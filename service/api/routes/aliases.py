@@ -3,11 +3,11 @@
 from fastapi import APIRouter
 from fastapi.concurrency import run_in_threadpool
 
-from dlmsvdd.replies import AliasReply, GateReply, MoveReply, PageReply
-from service.api.deps import DEFAULT_PAGE, Caller, Limit, Offset, Service
-from service.api.limits import MAX_JSON_BODY
-from service.api.promotion import check_promotion
-from service.api.schemas import AliasName, AliasRequest, GateRequest
+from dlmsvdd.client.replies import AliasReply, GateReply, MoveReply, PageReply
+from dlmsvdd.service.api.deps import DEFAULT_PAGE, Caller, Limit, Offset, Service
+from dlmsvdd.service.api.limits import MAX_JSON_BODY
+from dlmsvdd.service.api.promotion import check_promotion
+from dlmsvdd.service.api.schemas import AliasName, AliasRequest, GateRequest
 
 router = APIRouter(prefix="/v1/models/{name}", tags=["aliases"], max_body_size=MAX_JSON_BODY)
 

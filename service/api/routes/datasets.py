@@ -4,12 +4,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, File, Path, Query, Response
 
-from dlmsvdd.replies import DatasetReply, DatasetSummaryReply, ImageReply, PageReply
-from service.api.deps import DEFAULT_PAGE, Caller, Limit, Offset, Service
-from service.api.limits import MAX_DATASET_BODY, MAX_FILES, MAX_INTEGER, MAX_JSON_BODY
-from service.api.pictures import PICTURE, Size
-from service.api.schemas import LabelsRequest
-from service.api.uploads import DatasetForm, open_upload
+from dlmsvdd.client.replies import DatasetReply, DatasetSummaryReply, ImageReply, PageReply
+from dlmsvdd.service.api.deps import DEFAULT_PAGE, Caller, Limit, Offset, Service
+from dlmsvdd.service.api.limits import MAX_DATASET_BODY, MAX_FILES, MAX_INTEGER, MAX_JSON_BODY
+from dlmsvdd.service.api.pictures import PICTURE, Size
+from dlmsvdd.service.api.schemas import LabelsRequest
+from dlmsvdd.service.api.uploads import DatasetForm, open_upload
 
 router = APIRouter(
     prefix="/v1/datasets",

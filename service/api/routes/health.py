@@ -7,10 +7,10 @@ from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from dlmsvdd.replies import DriftReply, StatusReply
-from dlmsvdd.store.errors import StoreError
-from service.api.deps import Parts, Service
-from service.api.watch import watched_streams
+from dlmsvdd.client.replies import DriftReply, StatusReply
+from dlmsvdd.service.api.deps import Parts, Service
+from dlmsvdd.service.serving.drift import watched_streams
+from dlmsvdd.workers.store.errors import StoreError
 
 router = APIRouter(tags=["health"])
 

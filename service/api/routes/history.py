@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Depends, Path, Query, Response
 from fastapi.concurrency import run_in_threadpool
 
-from dlmsvdd.replies import (
+from dlmsvdd.client.replies import (
     DriftReply,
     PageReply,
     PastScoreReply,
@@ -17,12 +17,12 @@ from dlmsvdd.replies import (
     TrendReply,
 )
 from dlmsvdd.results import Verdict
-from dlmsvdd.store.history import Search
-from service.api.deps import DEFAULT_PAGE, Caller, Limit, Offset, Service
-from service.api.limits import MAX_INTEGER, MAX_JSON_BODY, MAX_PAGE, MAX_PART_ID
-from service.api.pictures import PICTURE, Size, as_jpeg
-from service.api.schemas import RetentionRequest, ReviewRequest
-from service.api.watch import read_stream
+from dlmsvdd.service.api.deps import DEFAULT_PAGE, Caller, Limit, Offset, Service
+from dlmsvdd.service.api.limits import MAX_INTEGER, MAX_JSON_BODY, MAX_PAGE, MAX_PART_ID
+from dlmsvdd.service.api.pictures import PICTURE, Size, as_jpeg
+from dlmsvdd.service.api.schemas import RetentionRequest, ReviewRequest
+from dlmsvdd.service.serving.drift import read_stream
+from dlmsvdd.workers.store.history import Search
 
 router = APIRouter(prefix="/v1/models", tags=["history"], max_body_size=MAX_JSON_BODY)
 

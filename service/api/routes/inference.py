@@ -7,13 +7,13 @@ from fastapi import APIRouter, Header, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from dlmsvdd.errors import DataError
-from service.api.bodies import BINARY, RAW_BODY, spooled
-from service.api.deps import Service
-from service.api.limits import MAX_INFER_BODY, MAX_PAGE, MAX_PART_ID
-from service.api.routes.health import readiness
-from service.api.schemas import ScoreOptions
-from service.api.scoring import Part
-from service.api.tensors import JSON_LENGTH, OUTPUTS, read_request, write_reply
+from dlmsvdd.service.api.bodies import BINARY, RAW_BODY, spooled
+from dlmsvdd.service.api.deps import Service
+from dlmsvdd.service.api.limits import MAX_INFER_BODY, MAX_PAGE, MAX_PART_ID
+from dlmsvdd.service.api.routes.health import readiness
+from dlmsvdd.service.api.schemas import ScoreOptions
+from dlmsvdd.service.api.tensors import JSON_LENGTH, OUTPUTS, read_request, write_reply
+from dlmsvdd.service.serving.scoring import Part
 
 router = APIRouter(prefix="/v2", tags=["open inference protocol"], max_body_size=MAX_INFER_BODY)
 

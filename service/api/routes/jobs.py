@@ -9,16 +9,16 @@ from fastapi import APIRouter, BackgroundTasks, Depends, Header, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
+from dlmsvdd.client.replies import UNFINISHED, JobReply, LogLineReply, PageReply, State
 from dlmsvdd.errors import ConfigError
-from dlmsvdd.replies import UNFINISHED, JobReply, LogLineReply, PageReply, State
-from dlmsvdd.review import HOLDOUT
-from dlmsvdd.store.errors import ConflictError, StoreError
-from dlmsvdd.store.jobs import Job, Order
-from dlmsvdd.table import COLUMNS
-from service.api.deps import DEFAULT_PAGE, Limit, Offset, Parts, Service
-from service.api.job_config import checked_config
-from service.api.limits import MAX_INTEGER, MAX_JSON_BODY
-from service.api.schemas import JobRequest
+from dlmsvdd.evaluation.results_csv import COLUMNS
+from dlmsvdd.evaluation.review_queue import HOLDOUT
+from dlmsvdd.service.api.deps import DEFAULT_PAGE, Limit, Offset, Parts, Service
+from dlmsvdd.service.api.job_config import checked_config
+from dlmsvdd.service.api.limits import MAX_INTEGER, MAX_JSON_BODY
+from dlmsvdd.service.api.schemas import JobRequest
+from dlmsvdd.workers.store.errors import ConflictError, StoreError
+from dlmsvdd.workers.store.jobs import Job, Order
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"], max_body_size=MAX_JSON_BODY)
 

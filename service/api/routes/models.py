@@ -11,16 +11,16 @@ from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
+from dlmsvdd.client.replies import ModelReply, ModelSummaryReply, PageReply, VersionReply, VersionSummaryReply
 from dlmsvdd.data.archive import expand
 from dlmsvdd.errors import DataError, ModelError
-from dlmsvdd.model.folder import MANIFEST
-from dlmsvdd.replies import ModelReply, ModelSummaryReply, PageReply, VersionReply, VersionSummaryReply
-from dlmsvdd.store.registry import SavedModel, Version
-from service.api.bodies import BINARY, RAW_BODY, spooled
-from service.api.deps import DEFAULT_PAGE, Limit, Offset, Parts, Service
-from service.api.job_config import check_backbone
-from service.api.limits import MAX_MODEL_BODY
-from service.api.schemas import ModelName
+from dlmsvdd.model.io.folder import MANIFEST
+from dlmsvdd.service.api.bodies import BINARY, RAW_BODY, spooled
+from dlmsvdd.service.api.deps import DEFAULT_PAGE, Limit, Offset, Parts, Service
+from dlmsvdd.service.api.job_config import check_backbone
+from dlmsvdd.service.api.limits import MAX_MODEL_BODY
+from dlmsvdd.service.api.schemas import ModelName
+from dlmsvdd.workers.store.registry import SavedModel, Version
 
 if TYPE_CHECKING:
     from dlmsvdd.detector import Detector

@@ -5,8 +5,8 @@ from pathlib import Path, PurePosixPath
 
 from fastapi import APIRouter, HTTPException, Response
 
-from dlmsvdd.store.errors import StoreError
-from service.api.deps import Service
+from dlmsvdd.service.api.deps import Service
+from dlmsvdd.workers.store.errors import StoreError
 
 router = APIRouter(include_in_schema=False)
 

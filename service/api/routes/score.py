@@ -8,13 +8,13 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 from starlette.datastructures import FormData, UploadFile
 
+from dlmsvdd.client.replies import PartResult, ScoreReply
 from dlmsvdd.errors import DataError
-from dlmsvdd.replies import PartResult, ScoreReply
-from service.api.bodies import BINARY, RAW_BODY, is_form, spooled
-from service.api.deps import Service
-from service.api.limits import MAX_FILES, MAX_METADATA, MAX_PART_ID, MAX_SCORE_BODY
-from service.api.schemas import Rates, ScoreOptions
-from service.api.scoring import Part, Upload
+from dlmsvdd.service.api.bodies import BINARY, RAW_BODY, is_form, spooled
+from dlmsvdd.service.api.deps import Service
+from dlmsvdd.service.api.limits import MAX_FILES, MAX_METADATA, MAX_PART_ID, MAX_SCORE_BODY
+from dlmsvdd.service.api.schemas import Rates, ScoreOptions
+from dlmsvdd.service.serving.scoring import Part, Upload
 
 router = APIRouter(prefix="/v1/models", tags=["score"], max_body_size=MAX_SCORE_BODY)
 

@@ -8,11 +8,11 @@ from fastapi import APIRouter
 from fastapi.concurrency import run_in_threadpool
 from safetensors import safe_open
 
-from dlmsvdd.replies import CalibrationReply, VersionReply
-from service.api.deps import Service
-from service.api.limits import MAX_JSON_BODY
-from service.api.routes.models import stored_model, version_reply
-from service.api.schemas import RatesRequest
+from dlmsvdd.client.replies import CalibrationReply, VersionReply
+from dlmsvdd.service.api.deps import Service
+from dlmsvdd.service.api.limits import MAX_JSON_BODY
+from dlmsvdd.service.api.routes.models import stored_model, version_reply
+from dlmsvdd.service.api.schemas import RatesRequest
 
 if TYPE_CHECKING:
     from dlmsvdd.detector import Detector

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from service.cli.options import AllNormal, Data, Normal
-from service.cli.remote.group import Id, connect, new_group, show
+from dlmsvdd.service.cli.options import AllNormal, Data, Normal
+from dlmsvdd.service.cli.remote.group import Id, connect, new_group, show
 
 app = new_group("Upload and manage a service's datasets.")
 

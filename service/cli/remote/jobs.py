@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from dlmsvdd.replies import JobReply, Queue, State
-from service.cli.display import progress_bars, remark, say
-from service.cli.options import Assignments, ConfigFile, Preset, Seed
-from service.cli.remote.group import Id, Snapshot, connect, new_group, show
+from dlmsvdd.client.replies import JobReply, Queue, State
+from dlmsvdd.service.cli.display import progress_bars, remark, say
+from dlmsvdd.service.cli.options import Assignments, ConfigFile, Preset, Seed
+from dlmsvdd.service.cli.remote.group import Id, Snapshot, connect, new_group, show
 
 NOT_SUCCEEDED = 1
 
@@ -37,7 +37,7 @@ def train(
     follow: Wait = False,
 ) -> None:
     """Queue a job that adds a version to a model."""
-    from service.cli.settings_file import read_settings
+    from dlmsvdd.service.cli.settings_file import read_settings
 
     settings = read_settings(config, assignments or (), preset=preset, seed=seed)
     job = connect(context).train(

@@ -4,8 +4,8 @@ from typing import Annotated, cast
 
 import typer
 
-from dlmsvdd.replies import Scope
-from service.cli.remote.group import Id, connect, new_group, show
+from dlmsvdd.client.replies import Scope
+from dlmsvdd.service.cli.remote.group import Id, connect, new_group, show
 
 app = new_group("Create and revoke a service's API keys.")
 

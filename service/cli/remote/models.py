@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from service.cli.options import ModelFolder
-from service.cli.remote.group import Snapshot, connect, new_group, show
+from dlmsvdd.service.cli.options import ModelFolder
+from dlmsvdd.service.cli.remote.group import Snapshot, connect, new_group, show
 
 app = new_group("Promote, roll back, import and export a service's models.")
 

@@ -5,8 +5,8 @@ import sys
 import time
 from pathlib import Path
 
-if "workers.attempt" in sys.orig_argv:
-    from workers import work
+if "dlmsvdd.workers.attempt" in sys.orig_argv:
+    from dlmsvdd.workers import work
 
     train = work.train
 
@@ -17,9 +17,9 @@ if "workers.attempt" in sys.orig_argv:
                 time.sleep(0.05)
 
         if Path(os.environ["HOLD_FOLDER"], "calibrating").exists():
-            from dlmsvdd.training import corpus
+            from dlmsvdd.training import training_set
 
-            corpus.MOST_CELLS = 0  # the phase is for images that do not fit in memory
+            training_set.MAX_CELLS = 0  # the phase is for images that do not fit in memory
         return train(task, report_and_hold, send)
 
     work.train = held_train

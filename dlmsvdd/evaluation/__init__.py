@@ -1,0 +1,1 @@
+"""Judging a model: figures on labelled images, the report, drift and the review queue."""

@@ -1,0 +1,84 @@
+"""Filling in the report's page. The template escapes all text."""
+
+import base64
+import io
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from dlmsvdd.errors import ConfigError
+from dlmsvdd.evaluation.measure import Evaluation, Outcome
+from dlmsvdd.evaluation.report import charts
+from dlmsvdd.images.decode import decode
+from dlmsvdd.model.model import Model
+from dlmsvdd.model.overlay import draw_overlay, to_picture
+
+WORST = 8
+THUMBNAIL = 480, 480
+
+
+@dataclass(frozen=True)
+class Card:
+    outcome: Outcome
+    pictures: list[str]
+    warnings: list[str]
+
+
+def check_report_path(file: Path) -> None:
+    existing = next(path for path in file.absolute().parents if path.exists())
+    if file.is_dir() or not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise ConfigError(f"the report cannot be written to '{file}': give a file's name in a writable folder")
+
+
+def write_report(file: Path, model: Model, evaluation: Evaluation, outcomes: Sequence[Outcome]) -> None:
+    scores = np.array([outcome.score for outcome in outcomes])
+    anomalous = np.array([outcome.sample.anomalous for outcome in outcomes])
+    drawers = {"Scores": charts.histogram}
+    if evaluation.auroc is not None:
+        drawers |= {"ROC curve": charts.roc, "Precision and recall": charts.precision_recall}
+    rising = sorted(outcomes, key=lambda outcome: outcome.score)
+    misses = [each for each in rising if each.sample.anomalous and each.score <= model.threshold]
+    alarms = [each for each in reversed(rising) if not each.sample.anomalous and each.score > model.threshold]
+
+    pages = Environment(
+        loader=PackageLoader("dlmsvdd.evaluation.report", "."), autoescape=True, undefined=StrictUndefined
+    )
+    text = pages.get_template("report.html").render(
+        evaluation=evaluation,
+        config=model.config,
+        record=model.full_record(),
+        charts={name: _uri(draw(scores, anomalous, model.threshold), "png") for name, draw in drawers.items()},
+        galleries=[
+            ("Worst misses", "defects score at or under the threshold", len(misses), _cards(model, misses)),
+            ("Worst false alarms", "good images score over the threshold", len(alarms), _cards(model, alarms)),
+        ],
+    )
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def _cards(model: Model, outcomes: Sequence[Outcome]) -> list[Card]:
+    cards = []
+    for outcome in outcomes[:WORST]:
+        pixels = decode(outcome.sample.source)
+        (result,) = model.score([(outcome.sample.name, pixels)], heatmaps=True, why=0)
+        picture = to_picture(pixels, model.extractor.preprocessing.intensity)
+        picture.thumbnail(THUMBNAIL)
+        pictures = [picture, draw_overlay(picture, result)] if model.locates else [picture]
+        cards.append(Card(outcome, [_jpeg(each) for each in pictures], result.warnings or []))
+    return cards
+
+
+def _jpeg(picture: Image.Image) -> str:
+    buffer = io.BytesIO()
+    picture.save(buffer, "JPEG", quality=88)
+    return _uri(buffer.getvalue(), "jpeg")
+
+
+def _uri(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

@@ -1,1 +1,0 @@
-"""A model as one ONNX file, from pixels to score and heat map."""

@@ -1,0 +1,89 @@
+"""Images that Pillow holds, and the formats that it reads without loss of depth."""
+
+import io
+
+import numpy as np
+from PIL import BmpImagePlugin, ExifTags, GifImagePlugin, Image, ImageFile, JpegImagePlugin, WebPImagePlugin
+
+from dlmsvdd.errors import ImageError
+from dlmsvdd.images.raster import Raster, check_size
+
+_STORED_AS_IS = {"1", "L", "LA", "La", "RGB", "RGBA", "RGBa", "I", "F", "I;16", "I;16L", "I;16B", "I;16N"}
+
+
+class _StrictStream(io.BytesIO):
+    """Fails at its end once armed, so that Pillow cannot pad a cut file with grey."""
+
+    armed = False
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        chunk = super().read(size)
+        if self.armed and size != 0 and not chunk:
+            raise OSError("image file is truncated")
+        return chunk
+
+
+def read_with(plugin: type[ImageFile.ImageFile], data: bytes) -> Raster:
+    """Decode the first frame.
+
+    The plugin is called directly because ``Image.open`` warns from 89 megapixels, and only a global turns that off.
+    """
+    stream = _StrictStream(data)
+    with plugin(stream) as image:
+        check_size(*image.size)
+        # Other code in the process may have switched this on. OpenJPEG reads to the end of a whole file too.
+        stream.armed = ImageFile.LOAD_TRUNCATED_IMAGES and image.format != "JPEG2000"
+        return from_pillow(image)
+
+
+def read_jpeg(data: bytes) -> Raster:
+    return read_with(JpegImagePlugin.JpegImageFile, data)
+
+
+def read_bmp(data: bytes) -> Raster:
+    return read_with(BmpImagePlugin.BmpImageFile, data)
+
+
+def read_gif(data: bytes) -> Raster:
+    return read_with(GifImagePlugin.GifImageFile, data)
+
+
+def read_webp(data: bytes) -> Raster:
+    return read_with(WebPImagePlugin.WebPImageFile, data)
+
+
+def from_pillow(image: Image.Image) -> Raster:
+    """The samples of the image's current frame."""
+    check_size(*image.size)
+    if image.format == "EPS":
+        raise ImageError("PostScript (EPS) is not a supported format")
+    image.load()  # before the orientation is read: loading a TIFF turns it upright and removes the tag
+    samples = _samples(image)
+    if image.format == "PPM" and image.mode == "I":  # Pillow holds 16-bit PGM in 32 bits
+        samples = samples.astype(np.uint16)
+    return Raster(
+        samples,
+        orientation=exif_orientation(image),
+        premultiplied=image.mode in ("La", "RGBa"),
+        lossy=image.format in ("JPEG", "MPO"),
+    )
+
+
+def exif_orientation(image: Image.Image) -> int:
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # viewers show a picture with broken metadata as it is stored
+        return 1
+
+
+def _samples(image: Image.Image) -> np.ndarray:
+    if image.mode in ("P", "PA"):
+        return np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB"))
+    if image.mode not in _STORED_AS_IS:
+        return np.asarray(image.convert("RGB"))
+    samples = np.asarray(image)
+    key = image.info.get("transparency")
+    if key is not None and image.mode in ("L", "RGB", "I;16"):
+        samples = np.atleast_3d(samples)
+        return samples * (samples != np.asarray(key)).any(axis=2, keepdims=True)
+    return samples

@@ -1,0 +1,24 @@
+"""PNG."""
+
+import io
+import struct
+
+import imagecodecs
+from PIL.PngImagePlugin import PngImageFile
+
+from dlmsvdd.images.formats.pillow import exif_orientation, read_with
+from dlmsvdd.images.raster import Raster, check_size
+
+_GREY = 0
+
+
+def read_png(data: bytes) -> Raster:
+    with PngImageFile(io.BytesIO(data)) as header:
+        depth, colour_type = struct.unpack_from("BB", data, 24)
+        # Pillow cuts 16-bit colour to 8 bits, and does not scale the transparent value of grey below 8 bits.
+        if depth != 16 and not (colour_type == _GREY and depth < 8 and "transparency" in header.info):
+            return read_with(PngImageFile, data)
+        check_size(*header.size, bytes_per_pixel=2 * len(header.getbands()))
+        # Asking Pillow for EXIF decodes the pixels a second time, so ask only where there may be some.
+        tagged = any(mark in data for mark in (b"eXIf", b"Raw profile type exif", b"tiff:Orientation"))
+        return Raster(imagecodecs.png_decode(data), orientation=exif_orientation(header) if tagged else 1)

@@ -1,0 +1,1 @@
+"""A model on disk: the saved folder, and the ONNX export."""

@@ -1,0 +1,1 @@
+"""Statistics on scores, in NumPy alone: thresholds, p-values and AUROC."""

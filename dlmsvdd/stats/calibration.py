@@ -1,0 +1,58 @@
+"""Thresholds and p-values, from the scores of normal items that the fit never saw."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+MIN_FOR_A_TAIL, LONGEST_TAIL = 25, 20
+STRAY_CHANCE = 0.15  # that such a tail loses its highest score
+ROUNDING = 1e-9  # 0.29 * 100 falls just short of 29
+
+
+@dataclass(frozen=True)
+class Calibration:
+    scores: np.ndarray  # ascending
+
+    def p_value(self, score: float) -> float:
+        """The chance that a normal item scores at least this high."""
+        count = len(self.scores)
+        return (1 + count - int(np.searchsorted(self.scores, score))) / (count + 1)
+
+    def threshold(self, rate: float) -> float:
+        """Scores above this have a p-value of at most `rate`. For too low a rate it is the highest score."""
+        allowed = math.floor(rate * (len(self.scores) + 1) + ROUNDING)
+        return float(self.scores[-min(max(1, allowed), len(self.scores))])
+
+    def shortfall(self, rate: float) -> str | None:
+        """What to tell a user whose rate is lower than these scores can promise."""
+        count, needed = len(self.scores), scores_needed(rate)
+        if count >= needed:
+            return None
+        return (
+            f"A false-alarm rate of {100 * rate:g}% needs {needed} good examples to calibrate on, and there are "
+            f"{count}: add {needed - count} more. Until then the threshold promises {1 / (count + 1):.1%}."
+        )
+
+
+def calibrate(normal_scores: np.ndarray) -> Calibration:
+    return Calibration(np.sort(np.asarray(normal_scores, dtype=np.float64)))
+
+
+def without_stray(scores: np.ndarray, rate: float) -> np.ndarray:
+    """The scores in order, less the highest if its lead is too long for an exponential tail through the next ones.
+
+    With few scores the threshold is the highest, so one hidden defect would let most others pass. Only one is ever
+    dropped, and none if `rate` needs them all: if it was good, the false-alarm rate rises by 1 / (n + 1).
+    """
+    ordered = np.sort(scores)
+    if len(ordered) < MIN_FOR_A_TAIL or len(ordered) == scores_needed(rate):
+        return ordered
+    count = min(LONGEST_TAIL, len(ordered) // 4)
+    # In such a tail, the gap under the i-th highest score, times i, has the same distribution for every i.
+    lead, *others = np.diff(ordered)[::-1][: count + 1] * np.arange(1, count + 2)
+    return ordered[:-1] if lead > sum(others) * (STRAY_CHANCE ** (-1 / count) - 1) else ordered
+
+
+def scores_needed(rate: float) -> int:
+    return math.ceil(min(1 / rate, 1e18) - ROUNDING) - 1

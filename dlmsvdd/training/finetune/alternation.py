@@ -1,0 +1,156 @@
+"""DLM-SVDD's alternation: embed, solve the boundary, descend on the network, and keep the best epoch."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dlmsvdd.config import Config
+from dlmsvdd.features.backbone import Source
+from dlmsvdd.features.extract import chunks
+from dlmsvdd.objectives import Objective
+from dlmsvdd.progress import Progress, track
+from dlmsvdd.record import Epoch
+from dlmsvdd.training.finetune.activations import Activations, Item
+from dlmsvdd.training.finetune.checkpoint import Checkpoint, Checkpoints, pack, unpack
+from dlmsvdd.training.finetune.objective import build_objective, class_numbers
+from dlmsvdd.training.training_set import Corpus
+
+B = TypeVar("B")
+
+OBJECTIVE_PACE = 10.0  # its own weights learn this much faster than the pretrained network's
+
+
+@dataclass(frozen=True)
+class Solved(Generic[B]):
+    boundary: B
+    scores: np.ndarray  # of the validation images
+    auroc: float
+    spread: float  # the variance of the enclosed features
+
+
+class Problem(Protocol[B]):
+    """What is drawn around the features: a boundary against defects, or one for each class."""
+
+    training: list[Item]
+    validation: list[Item]
+
+    def solve(self, training: Sequence[Tensor], validation: Sequence[Tensor], earlier: B | None) -> Solved[B]:
+        """From the grid of each item."""
+
+    def terms(self, boundary: B, positions: Sequence[int], grids: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """The softplus loss of these training items, (n,), and the embeddings that an objective sees, (n, width)."""
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[B]):
+    solved: Solved[B]
+    source: Source  # with that epoch's network
+    epoch: int
+
+
+class Alternation(Generic[B]):
+    def __init__(self, corpus: Corpus, source: Source, problem: Problem[B], config: Config, progress: Progress) -> None:
+        """`source.tail` is trained in place. It stays in evaluation mode, so BatchNorm keeps its statistics."""
+        self.view, self.problem, self.config, self.progress = source.view, problem, config, progress
+        self.activations = Activations(corpus, source, config.training.cache_mb * 2**20)
+        self.backbone = corpus.extractor.backbone
+        self.tail = self.activations.tail.requires_grad_(True)
+        self.optimiser = torch.optim.Adam(self.tail.parameters(), config.training.learning_rate, fused=True)
+        classes = class_numbers([corpus.survey.samples[index] for index, _ in problem.training])
+        self.classes = torch.from_numpy(classes).to(self.backbone.device)
+        self.objective: Objective | None = None
+        self.history: list[Epoch] = []
+
+    def run(self, epochs: int, patience: int, checkpoints: Checkpoints | None = None) -> Outcome[B]:
+        """Epoch 0 is the pretrained network. Every epoch ends on a solve, so a boundary matches its weights."""
+        first = solved = self._solve(None, "epoch 0")
+        best = self._snapshot(solved, 0)
+        self.history = [Epoch(view=self.view, epoch=0, loss=None, auroc=solved.auroc, spread=1)]
+        if checkpoints and checkpoints.last:
+            solved, best = self._resume(unpack(checkpoints.last), best)
+        while (epoch := len(self.history)) <= min(epochs, best.epoch + patience):
+            loss = self._descend(solved.boundary, epoch, epochs)
+            if not np.isfinite(loss):
+                break
+            solved = self._solve(solved.boundary, f"epoch {epoch}")
+            spread = solved.spread / first.spread
+            self.history.append(Epoch(view=self.view, epoch=epoch, loss=loss, auroc=solved.auroc, spread=spread))
+            if solved.auroc > best.solved.auroc:
+                best = self._snapshot(solved, epoch)
+            if checkpoints:
+                networks = {"current": self.tail, "best": best.source.tail, "objective": self.objective}
+                checkpoints.save(pack(self.history, networks, self.optimiser))
+        return best
+
+    @torch.no_grad()
+    def _solve(self, earlier: B | None, name: str) -> Solved[B]:
+        items, count = self.problem.training + self.problem.validation, len(self.problem.training)
+
+        def embed() -> dict[int, Tensor]:
+            embedded = chain.from_iterable(self.activations.grids(items))
+            return dict(track(embedded, len(items), f"{name}: embedding", self.progress))
+
+        found = self.backbone.within_memory(embed)
+        grids = [found[position] for position in range(len(items))]
+        solved = self.problem.solve(grids[:count], grids[count:], earlier)
+        if earlier is None and self.config.objective.name != "none":
+            self._start_objective(self.problem.terms(solved.boundary, range(count), grids[:count])[1])
+        return solved
+
+    def _descend(self, boundary: B, epoch: int, epochs: int) -> float:
+        """One pass of Adam over the training images, with the boundary held still. Returns the mean loss."""
+        items = self.problem.training
+        order = np.random.default_rng([self.config.seed, epoch]).permutation(len(items)).tolist()
+        batches, total = list(chunks(order, self.config.training.batch_size)), 0.0
+        for step, batch in enumerate(track(batches, len(batches), f"epoch {epoch}: training", self.progress)):
+            done = (epoch - 1 + step / len(batches)) / epochs
+            total += self.backbone.within_memory(partial(self._gradient, boundary, batch, done)) * len(batch)
+            self.optimiser.step()
+        return total / len(items)
+
+    def _gradient(self, boundary: B, batch: list[int], done: float) -> float:
+        self.optimiser.zero_grad()
+        parts, total = self.activations.grids([self.problem.training[position] for position in batch]), 0.0
+        # An objective compares the images of a batch, so it holds them all. Otherwise a few at a time will do.
+        for part in parts if self.objective is None else [list(chain.from_iterable(parts))]:
+            positions = [batch[i] for i, _ in part]
+            losses, embeddings = self.problem.terms(boundary, positions, [grid for _, grid in part])
+            loss = losses.sum() / len(batch)
+            if self.objective is not None:
+                loss = loss + self.config.objective.weight * self.objective(embeddings, self.classes[positions], done)
+            loss.backward()
+            total += float(loss.detach())
+        return total
+
+    def _start_objective(self, embeddings: Tensor) -> None:
+        self.objective = build_objective(self.config, embeddings.shape[1], int(self.classes.max()) + 1)
+        self.objective.to(embeddings.device).start_from(embeddings, self.classes)
+        pace = OBJECTIVE_PACE * self.config.training.learning_rate
+        self.optimiser.add_param_group({"params": list(self.objective.parameters()), "lr": pace})
+
+    def _resume(self, last: Checkpoint, first: Outcome[B]) -> tuple[Solved[B], Outcome[B]]:
+        """Boundaries are solved again from the weights."""
+        if last.history[0].view != self.view:  # another machine's rounding tipped the choice of view
+            return first.solved, first
+        self.history, best, start = last.history, first, first.solved.boundary
+        if epoch := int(np.argmax([each.auroc for each in last.history])):
+            self.tail.load_state_dict(last.networks["best"])
+            best = self._snapshot(self._solve(start, "resuming the best epoch"), epoch)
+        self.tail.load_state_dict(last.networks["current"])
+        if self.objective is not None:
+            self.objective.load_state_dict(last.networks["objective"])
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": last.adam})
+        for weight, state in self.optimiser.state.items():  # fused Adam needs its moments laid out as the weights are
+            state.update({name: torch.empty_like(weight).copy_(state[name]) for name in ("exp_avg", "exp_avg_sq")})
+        return self._solve(start, f"resuming after epoch {last.history[-1].epoch}"), best
+
+    def _snapshot(self, solved: Solved[B], epoch: int) -> Outcome[B]:
+        self.optimiser.zero_grad()
+        return Outcome(solved, Source(self.view, copy.deepcopy(self.tail).requires_grad_(False)), epoch)

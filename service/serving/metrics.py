@@ -1,0 +1,45 @@
+"""Prometheus metrics. Labels come from fixed sets and the registry, never from a request's text."""
+
+from collections.abc import Mapping
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+
+from dlmsvdd.client.replies import DriftReply
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self.requests = Histogram(
+            "dlmsvdd_http_request_seconds",
+            "Time until an answer starts",
+            ["method", "route", "status"],
+            registry=registry,
+        )
+        self.images = Counter("dlmsvdd_images_scored", "Images scored, by verdict", ["verdict"], registry=registry)
+        self.pending = Gauge("dlmsvdd_scoring_pending", "Scoring requests in hand", registry=registry)
+        self.loaded = Gauge("dlmsvdd_models_loaded", "Versions in memory", registry=registry)
+        self.failed_loads = Counter("dlmsvdd_model_load_failures", "Versions that failed to load", registry=registry)
+        self.unsent = Counter("dlmsvdd_broker_failures", "Wake-ups that Redis did not take", registry=registry)
+        self.unrecorded = Counter("dlmsvdd_history_dropped", "Missing from the history", ["what"], registry=registry)
+        for what in ("result", "image"):
+            self.unrecorded.labels(what)
+        labels = ["model", "version"]
+        self._level = Gauge("dlmsvdd_drift_level", "The drift statistic over its limit", labels, registry=registry)
+        self._alarm = Gauge("dlmsvdd_drift_alarm", "Whether scores have drifted", labels, registry=registry)
+        self._jobs = Gauge("dlmsvdd_jobs", "Jobs, by state", ["state"], registry=registry)
+        self._database = Gauge("dlmsvdd_database_up", "Whether the database answers", registry=registry)
+
+    def render(self, jobs: dict[str, int] | None, drifts: Mapping[tuple[str, int], DriftReply] | None) -> bytes:
+        """What is None could not be read from the database, and stays as it was."""
+        if drifts is not None:
+            self._level.clear()
+            self._alarm.clear()
+            for labels, drift in drifts.items():
+                self._level.labels(*labels).set(drift.level or 0)
+                self._alarm.labels(*labels).set(drift.alarm)
+        self._database.set(jobs is not None)
+        for state, count in (jobs or {}).items():
+            self._jobs.labels(state).set(count)
+        return generate_latest(self._registry)

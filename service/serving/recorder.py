@@ -1,0 +1,133 @@
+"""Writing results to the history from a thread of its own, so that no score waits for it or fails with it."""
+
+import io
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image
+
+from dlmsvdd.client.replies import PartResult
+from dlmsvdd.service.serving.metrics import Metrics
+from dlmsvdd.workers.store.errors import StoreError
+from dlmsvdd.workers.store.history import History, Scored
+from dlmsvdd.workers.store.registry import Version
+
+log = logging.getLogger(__name__)
+
+# What may wait, as it does while the database is down.
+MAX_RESULTS, MAX_IMAGE_BYTES = 10_000, 2**27
+BATCH = 500
+WRITE_SECONDS, PRUNE_SECONDS, SWEEP_SECONDS, STOP_SECONDS = 1.5, 5, 3600, 5
+LONGEST_NAME = 500
+
+Content = bytes | np.ndarray
+
+
+class Recorder:
+    def __init__(self, history: History, metrics: Metrics) -> None:
+        self._history, self._lost = history, metrics.unrecorded
+        self._waiting: deque[tuple[Scored, Content | None]] = deque()
+        self._bytes = 0
+        self._queue, self._writing = threading.Lock(), threading.Lock()  # only the second is held during I/O
+        self._unpruned: set[str] = set()
+
+    def offer(self, version: Version, result: PartResult, image: Content) -> None:
+        """Returns at once. What there is no room for is dropped, and counted."""
+        shared = ("part_id", "metadata", "score", "threshold", "p_value", "verdict", "kind", "error")
+        known = {name: getattr(result, name) for name in shared}
+        scored = Scored(
+            version.model, version.version, result.file[-LONGEST_NAME:], **known, image=None, created_at=time.time()
+        )
+        with self._queue:
+            if len(self._waiting) >= MAX_RESULTS:
+                self._lost.labels("result").inc()
+                return
+            content = image if result.error is None and self._bytes + _size(image) <= MAX_IMAGE_BYTES else None
+            self._waiting.append((scored, content))
+            self._bytes += _size(content)
+
+    def flush(self) -> None:
+        """Write what waits now. A StoreError leaves it waiting."""
+        with self._writing:
+            left = len(self._waiting)
+            while count := min(left, BATCH):
+                with self._queue:
+                    batch = [self._waiting[index] for index in range(count)]
+                try:
+                    self._write(batch)
+                except StoreError:
+                    raise
+                except Exception:  # trying again would block all later results
+                    log.exception("%d results could not be recorded", count)
+                    self._lost.labels("result").inc(count)
+                with self._queue:
+                    self._bytes -= sum(_size(self._waiting.popleft()[1]) for _ in batch)
+                left -= count
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        stop = threading.Event()
+        thread = threading.Thread(target=self._run, args=(stop,), name="recorder", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join(STOP_SECONDS)
+
+    def _run(self, stop: threading.Event) -> None:
+        prune_due, sweep_due, stopping, failing = 0.0, 0.0, False, False
+        while not stopping:
+            stopping = stop.wait(WRITE_SECONDS)
+            try:
+                self.flush()
+                if not stopping and (now := time.monotonic()) >= prune_due:
+                    with self._writing:
+                        names, self._unpruned = self._unpruned, set()
+                    prune_due = now + PRUNE_SECONDS
+                    self._history.prune(None if now >= sweep_due else names)
+                    sweep_due = now + SWEEP_SECONDS if now >= sweep_due else sweep_due
+                failing = False
+            except Exception as error:  # this thread must outlive any outage
+                if not failing:
+                    log.warning("the history cannot be written for now: %s", error)
+                failing = True
+
+    def _write(self, batch: list[tuple[Scored, Content | None]]) -> None:
+        kept = {model: self._history.retention(model) for model in {scored.model for scored, _ in batch}}
+        rows, storing, lost = [], True, 0
+        for scored, content in batch:
+            if not kept[scored.model].max_results:
+                continue
+            if kept[scored.model].keep_images and scored.error is None:
+                try:
+                    if storing and content is not None:
+                        scored = replace(scored, image=self._history.kept.put(_file(content)))
+                except StoreError as error:  # the results are worth having without
+                    log.warning("scored images cannot be kept for now: %s", error)
+                    storing = False
+                lost += scored.image is None
+            rows.append(scored)
+        if rows:
+            self._history.add(rows)
+        self._lost.labels("image").inc(lost)
+        self._unpruned.update(kept)
+
+
+def _size(content: Content | None) -> int:
+    return 0 if content is None else len(content) if isinstance(content, bytes) else content.nbytes
+
+
+def _file(content: Content) -> bytes:
+    """An array is the 8-bit pixels of a /v2 request."""
+    if isinstance(content, bytes):
+        return content
+    buffer = io.BytesIO()
+    Image.fromarray(content[..., 0] if content.shape[2:] == (1,) else content).save(buffer, "PNG", compress_level=3)
+    return buffer.getvalue()

@@ -1,0 +1,101 @@
+"""Scoring, away from the event loop."""
+
+import io
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import IO, TYPE_CHECKING, Any, TypeVar
+
+import anyio
+
+from dlmsvdd.client.replies import PartResult
+from dlmsvdd.results import Result
+from dlmsvdd.service.api.schemas import Rates, ScoreOptions
+from dlmsvdd.service.serving.batching import Batcher
+from dlmsvdd.service.serving.metrics import Metrics
+from dlmsvdd.service.serving.model_cache import Loaded
+from dlmsvdd.service.serving.recorder import Content, Recorder
+
+if TYPE_CHECKING:
+    from dlmsvdd.detector import Detector
+
+T = TypeVar("T")
+
+# One call can fill every core. Two more keep them full while its answers are sent, and others would only take memory.
+CONCURRENT_CALLS = 3
+# Uploads wait on disk and are read this many at a time, which also lets small requests pass a large one.
+IMAGES_PER_CALL = 16
+
+Upload = IO[bytes] | Content
+
+
+@dataclass(frozen=True)
+class Part:
+    """An image to score, and what its caller says of it."""
+
+    name: str
+    upload: Upload
+    part_id: str | None = None
+    metadata: dict[str, Any] | None = None
+
+
+class Scorer:
+    def __init__(self, metrics: Metrics, recorder: Recorder) -> None:
+        self._metrics, self._recorder = metrics, recorder
+        self._threads = anyio.CapacityLimiter(CONCURRENT_CALLS)
+        self._batcher = Batcher[Part, tuple[Result, Content]](CONCURRENT_CALLS, IMAGES_PER_CALL)
+
+    async def score(self, loaded: Loaded, parts: Sequence[Part], options: ScoreOptions) -> list[PartResult]:
+        version, detector = loaded[0], _with(loaded[1], options)
+        kind = version.model, version.version, options.model_dump_json(exclude={"part_id", "metadata", "record"})
+
+        def work(batch: Sequence[Part]) -> list[tuple[Result, Content]]:
+            names, sources = [part.name for part in batch], [_content(part.upload) for part in batch]
+            results = detector.score(sources, names=names, heatmaps=options.heatmaps, why=options.why)
+            return list(zip(results, sources, strict=True))
+
+        # A rate that the request names may be lower than the version can promise.
+        news = (
+            [w for w in detector.record.warnings if w not in version.record["warnings"]]
+            if options.false_alarm_rate
+            else []
+        )
+        answers = []
+        for start in range(0, len(parts), IMAGES_PER_CALL):
+            batch = parts[start : start + IMAGES_PER_CALL]
+            scored = await self._batcher.run(kind, batch, partial(self.run, work))
+            for part, (result, content) in zip(batch, scored, strict=True):
+                result.warnings = None if result.warnings is None else result.warnings + news
+                answers.append(PartResult(**dict(result), part_id=part.part_id, metadata=part.metadata))
+                self._metrics.images.labels(result.verdict or "error").inc()
+                if options.record:
+                    self._recorder.offer(version, answers[-1], content)
+        return answers
+
+    async def draw(self, loaded: Loaded, upload: Upload, rates: Rates) -> tuple[Result, bytes]:
+        """The result, and a PNG of the image under its heat map. An unreadable image is an ImageError."""
+
+        def work(detector: "Detector") -> tuple[Result, bytes]:
+            image, buffer = _content(upload), io.BytesIO()
+            (result,) = detector.score([image], heatmaps=True)
+            detector.overlay(image, result).save(buffer, "PNG", compress_level=3)
+            self._metrics.images.labels(result.verdict).inc()
+            return result, buffer.getvalue()
+
+        return await self.run(work, _with(loaded[1], rates))
+
+    async def run(self, work: Callable[..., T], *arguments: object) -> T:
+        return await anyio.to_thread.run_sync(work, *arguments, limiter=self._threads)
+
+
+def _with(detector: "Detector", rates: Rates) -> "Detector":
+    changes = rates.model_dump(include=set(Rates.model_fields), exclude_none=True)
+    return detector.with_rates(**changes) if changes else detector
+
+
+def _content(upload: Upload) -> Content:
+    if not isinstance(upload, io.IOBase):
+        return upload  # type: ignore[return-value]
+    upload.seek(0)
+    content: bytes = upload.read()
+    return content

@@ -1,0 +1,58 @@
+"""The drift alarm and the draw of holdouts, on made-up numbers."""
+
+import numpy as np
+import pytest
+from scipy.stats import norm
+
+from dlmsvdd.evaluation.drift import MIN_IMAGES, drift_levels
+from dlmsvdd.evaluation.review_queue import Candidate, draw_holdout
+from dlmsvdd.stats.calibration import calibrate
+
+
+def levels(rng, stream, count=200):
+    calibration = calibrate(rng.normal(size=count))
+    ranks = 1 + count - np.searchsorted(calibration.scores, stream)
+    assert ranks[0] / (count + 1) == calibration.p_value(stream[0])
+    return drift_levels(ranks / (count + 1), count)
+
+
+@pytest.mark.parametrize("count", [19, 200])
+def test_few_unchanged_streams_raise_the_alarm_however_lucky_the_calibration(count):
+    rng = np.random.default_rng(1)
+    assert 0.005 <= np.mean([levels(rng, rng.normal(size=1000), count).max() > 1 for _ in range(600)]) <= 0.05
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda scores: scores + norm.isf(0.05) - norm.isf(0.15),
+        lambda scores: scores + 9 * (np.arange(len(scores)) % 5 == 0),
+        lambda scores: np.minimum(scores + 0.8, 1.2),
+        lambda scores: scores - 1.5,
+    ],
+    ids=["a shift that triples false alarms", "a fifth of the images far off", "a rise with no false alarm", "a fall"],
+)
+def test_a_change_is_caught_within_200_images(change):
+    rng = np.random.default_rng(2)
+    streams = (np.concatenate([rng.normal(size=300), change(rng.normal(size=200))]) for _ in range(200))
+    assert np.mean([levels(rng, stream)[300:].max() > 1 for stream in streams]) >= 0.8
+
+
+def test_the_alarm_waits_for_enough_images_and_ends_when_the_change_does():
+    alarm = drift_levels([1 / 201] * 40 + [(n * 37 % 201 + 1) / 201 for n in range(200)], 200) > 1
+    assert (alarm[: MIN_IMAGES - 1].any(), alarm[MIN_IMAGES - 1 : 40].all(), alarm[-1]) == (False, True, False)
+
+
+def test_a_holdout_takes_its_share_of_each_class_evenly_and_whole_units():
+    chosen = np.zeros(40)
+    for trial in range(300):
+        candidates = [Candidate(f"{trial} {index // 2}", anomalous=index >= 32) for index in range(40)]
+        held = np.isin(np.arange(40), draw_holdout(candidates, 0.25))
+        assert (held[:32].sum(), held[32:].sum()) == (8, 2) and (held[::2] == held[1::2]).all()
+        chosen += held
+    assert chosen.min() / 300 > 0.15 and chosen.max() / 300 < 0.35
+
+
+def test_a_holdout_keeps_the_last_one_and_takes_queued_images_last():
+    candidates = [Candidate(str(index), False, queued=index >= 3, held=index == 12) for index in range(13)]
+    assert draw_holdout(candidates, 0.25) == [0, 1, 2, 12]

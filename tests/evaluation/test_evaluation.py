@@ -1,0 +1,92 @@
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import sync_playwright
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from dlmsvdd import DataError
+from dlmsvdd.stats.ranking import auroc_interval
+from tests.parts import defect, plate, scores, write
+
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+@pytest.fixture(scope="module")
+def hard(tmp_path_factory):
+    """Class folders with a miss, a false alarm, a broken file and markup in names."""
+    folder = tmp_path_factory.mktemp("hard")
+    for seed in range(900, 920):
+        write(folder / "good" / f"{seed}.png", plate(seed))
+    write(folder / "good" / f"{MARKUP}.png", defect(920)[0])
+    for seed in range(930, 936):
+        write(folder / "spot" / f"{seed}.png", defect(seed)[0])
+        write(folder / MARKUP / f"{seed}.png", plate(seed))
+    write(folder / "spot" / "cut.png", (folder / "spot" / "930.png").read_bytes()[:200])
+    return folder
+
+
+def test_the_figures_agree_with_scikit_learn(labelled, hard):
+    evaluation = labelled.evaluate(hard)
+    files = [file for file in hard.glob("*/*") if file.name != "cut.png"]
+    values, kinds = scores(labelled, files), np.array([file.parent.name for file in files])
+    bad, flagged = kinds != "good", values > labelled.threshold
+    assert 0 < evaluation.auroc_interval[0] < evaluation.auroc < evaluation.auroc_interval[1] < 1
+    assert evaluation.auroc == pytest.approx(roc_auc_score(bad, values))
+    assert evaluation.average_precision == pytest.approx(average_precision_score(bad, values))
+    assert (evaluation.false_alarm_rate, evaluation.recall) == (flagged[~bad].mean(), flagged[bad].mean())
+    assert {kind: each.recall for kind, each in evaluation.kinds.items()} == {
+        "spot": 1,
+        MARKUP: flagged[kinds == MARKUP].mean(),
+    }
+    assert evaluation.pixel_auroc is None
+    assert [item.file for item in evaluation.unscored] == ["spot/cut.png"]
+
+
+def test_pixel_auroc_agrees_with_one_worked_out_at_full_size(labelled, root):
+    files = sorted(root.glob("test/*/*"))
+    heat = [result.heatmap.array() for result in labelled.score(files, heatmaps=True)]
+    masks = [root / "ground_truth" / "spot" / f"{file.stem}_mask.png" for file in files]
+    truth = [np.asarray(Image.open(mask)) > 0 if mask.exists() else np.zeros((96, 96), bool) for mask in masks]
+    expected = roc_auc_score(np.ravel(truth), np.ravel(heat))
+    assert labelled.evaluate(root).pixel_auroc == pytest.approx(expected, abs=1e-3)
+    assert expected > 0.98
+
+
+def test_the_interval_covers_the_true_auroc_about_95_times_in_100():
+    rng, bad = np.random.default_rng(0), np.arange(130) < 30
+    intervals = np.array([auroc_interval(rng.normal(size=130) + np.sqrt(2) * bad, bad) for _ in range(1000)])
+    assert 0.92 < np.mean((intervals[:, 0] < 0.8413) & (intervals[:, 1] > 0.8413)) < 0.98  # the normal CDF at 1
+
+
+def test_good_images_alone_give_a_false_alarm_rate_and_warnings_when_it_cannot_be_trusted(labelled, root, tmp_path):
+    evaluation = labelled.evaluate(root / "train" / "good", report=tmp_path / "report.html")
+    assert (evaluation.auroc, evaluation.recall) == (None, None)
+    assert evaluation.warnings == ["24 of these images were trained on, so the figures are too kind."]
+    assert "too many for chance" in labelled.evaluate([plate(seed).T for seed in range(900, 910)]).warnings[0]
+    with pytest.raises(DataError, match="no image could be scored"):
+        labelled.evaluate([b"text"])
+
+
+def test_the_report_is_self_contained_and_shows_names_as_text(labelled, hard, tmp_path, require):
+    require(chromium := shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium")
+    evaluation = labelled.evaluate(hard, report=tmp_path / "report.html")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND"])
+        page, requests, errors = browser.new_page(), [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: errors.append(message.text))
+        page.goto((tmp_path / "report.html").as_uri())
+        text = page.inner_text("body")
+        pictures = page.eval_on_selector_all("img", "all => all.map(each => [each.alt, each.naturalWidth > 0])")
+    assert [url for url in requests if not url.startswith("data:")] == [(tmp_path / "report.html").as_uri()]
+    assert errors == []
+    assert all(drawn for _, drawn in pictures)
+    assert [name for name, _ in pictures[:5]] == [
+        *("Chart: Scores", "Chart: ROC curve", "Chart: Precision and recall"),
+        *("The image", "Its heat map"),
+    ]
+    misses, alarms = text.split("Worst misses")[1].split("Worst false alarms")
+    assert f"{MARKUP}/93" in misses and f"good/{MARKUP}.png" in alarms and "spot/cut.png" in alarms
+    assert "95% interval {:.3f} to {:.3f}".format(*evaluation.auroc_interval) in text

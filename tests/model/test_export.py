@@ -1,0 +1,91 @@
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from dlmsvdd import ConfigError, ModelError
+from dlmsvdd.runtimes.onnx_graphs import open_session
+from tests.parts import defect, fit, plate, spotted, write
+
+IMAGES = [plate(900), defect(901)[0], defect(902, (150, 333), 30)[0], plate(903, (500, 40)), np.zeros((9, 9), np.uint8)]
+STANDALONE = """
+import json, sys
+sys.modules.update(torch=None, dlmsvdd=None)
+import numpy as np, onnxruntime
+from PIL import Image
+session = onnxruntime.InferenceSession(sys.argv[1])
+score, anomalous = session.run(["score", "anomalous"], {"image": np.asarray(Image.open(sys.argv[2]).convert("RGB"))})
+print(json.dumps([float(score), bool(anomalous), session.get_modelmeta().custom_metadata_map]))
+"""
+
+
+def check_agreement(detector, file, images):
+    detector.export(file)
+    session = open_session(file.read_bytes(), 1)
+    locates = len(session.get_outputs()) == 5
+    for image, result in zip(images, detector.score(images, heatmaps=locates), strict=True):
+        score, threshold, p_value, anomalous, *heat = session.run(None, {"image": np.atleast_3d(image)})
+        assert (score, threshold) == pytest.approx((result.score, result.threshold), rel=2e-3, abs=2e-3)
+        assert (p_value, anomalous) == (pytest.approx(result.p_value), result.verdict == "anomalous")
+        assert not locates or heat[0] == pytest.approx(np.array(result.heatmap.values), rel=2e-3, abs=5e-3)
+
+
+def test_the_command_writes_a_file_that_runs_without_torch(call, labelled, saved, tmp_path):
+    assert call("export", saved, "--out", tmp_path / "model.onnx")[0] == 0
+    picture = write(tmp_path / "a.png", IMAGES[2])
+    command = [sys.executable, "-c", STANDALONE, tmp_path / "model.onnx", picture]
+    score, anomalous, facts = json.loads(
+        subprocess.check_output(command, env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"})
+    )
+    assert (score, anomalous) == (pytest.approx(labelled.score(picture)[0].score, rel=1e-3), True)
+    assert float(facts["threshold"]) == labelled.threshold
+
+
+def test_any_size_and_shape_agrees(good_only, labelled, tmp_path):
+    for detector in good_only, labelled:
+        check_agreement(detector, tmp_path / "model.onnx", IMAGES)
+
+
+DATA = {"good": [plate(seed) for seed in range(20)], "spot": [defect(seed)[0] for seed in range(50, 56)]}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"views.patch.weight": 0, "kernel.backend": "fastfood", "image_size": [48, 64]},
+        {"views.image.weight": 0, "kernel.backend": "rff", "image_size": 64, "epochs": 1},
+        {"backbone": "facebook/dinov2-small", "image_size": 56},
+    ],
+    ids=["structured", "trained", "transformer"],
+)
+def test_other_models_agree(settings, tmp_path, monkeypatch):
+    rising = iter(np.linspace(0.5, 1, 9))
+    monkeypatch.setattr("dlmsvdd.training.finetune.problems.auroc", lambda *_: next(rising))
+    check_agreement(fit(DATA, **settings), tmp_path / "model.onnx", IMAGES[:4])
+
+
+def test_deep_pixels_and_an_ignore_mask_agree(tmp_path):
+    mask = write(tmp_path / "mask.png", spotted(np.zeros((50, 70), np.uint8), 0, 0, 23))
+    detector = fit([image.astype(np.uint16) * 16 for image in DATA["good"]], ignore_mask=mask, image_size=64)
+    check_agreement(detector, tmp_path / "model.onnx", [image.astype(np.uint16) * 16 for image in IMAGES[:3]])
+
+
+def test_tiles_agree_at_the_training_aspect_ratio_and_say_so(tmp_path):
+    with pytest.warns(UserWarning, match="aspect ratio of 96x96"):
+        check_agreement(
+            fit(DATA["good"], tiles=2, image_size=48), tmp_path / "m.onnx", [*IMAGES[:2], plate(1, (200, 200))]
+        )
+
+
+def test_what_cannot_be_exported_is_refused_and_leaves_no_file(good_only, tmp_path, monkeypatch):
+    with pytest.raises(ConfigError, match="min_defect_area"):
+        fit(DATA["good"], image_size=32, min_defect_area=900).export(tmp_path / "model.onnx")
+    with pytest.raises(ModelError, match="no such writable folder"):
+        good_only.export(tmp_path / "missing" / "model.onnx")
+    monkeypatch.setattr("dlmsvdd.model.io.graph.CONTEXT", 1.0)  # as if the graph had drifted from the model
+    with pytest.raises(ModelError, match="cannot be exported"):
+        good_only.export(tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())

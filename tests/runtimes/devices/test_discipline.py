@@ -1,0 +1,74 @@
+"""What can be known of the GPU path without one.
+
+With `meta` as torch's default device, a tensor that is made without naming its device has no values, and fails.
+"""
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from dlmsvdd import Detector, LpSVDD, LpSVDDClassifier
+from dlmsvdd.boundary import device_steps, frank_wolfe
+from dlmsvdd.boundary.fit import Settings, fit_boundary
+from dlmsvdd.kernels import gaussian
+from dlmsvdd.kernels.auto import Kernel
+from tests.parts import scores
+from tests.runtimes.devices.cases import DETECTORS, KERNELS, PICTURES, labelled_points, train
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    monkeypatch.setenv("DLMSVDD_RUNTIME", "torch")
+    monkeypatch.setattr(frank_wolfe, "SLOW_TO_ASK", {"cpu"})
+    monkeypatch.setattr("dlmsvdd.runtimes.threads.lane_count", lambda: 1)  # the default device is a thread's own
+
+
+@pytest.mark.filterwarnings("ignore:About .* of normal points")
+@pytest.mark.parametrize("kernel", KERNELS, ids=str)
+def test_the_estimators_name_their_device(kernel, as_on_a_gpu):
+    X, y = labelled_points()
+    with torch.device("meta"):
+        model = LpSVDD(**kernel, gamma="median", margin_weight=4, tol=1e-3, device="cpu", random_state=0).fit(X, y)
+        assert model.score_samples(X[y == 1]).mean() > model.score_samples(X[y == -1]).mean()
+        classifier = LpSVDDClassifier(backend=kernel["backend"], rank=32, tol=0.1, device="cpu", random_state=0)
+        assert classifier.fit(X, y).score(X, y) > 0.8
+
+
+@pytest.mark.parametrize("case", DETECTORS)
+def test_a_detector_names_its_device(case, as_on_a_gpu, tmp_path):
+    with torch.device("meta"):
+        detector = train(case, "cpu", tmp_path).save(tmp_path / "model")
+        results = Detector.load(tmp_path / "model", device="cpu").score(PICTURES, why=2)
+        assert detector.overlay(PICTURES[1]).size == (48, 48) if case != "variants" else results[0].variant
+    assert [result.score for result in results] == pytest.approx(scores(detector, PICTURES), abs=1e-3)
+
+
+class RoundTrips(TorchDispatchMode):
+    count = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        self.count += function.overloadpacket in (torch.ops.aten._local_scalar_dense, torch.ops.aten.nonzero)
+        return function(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize(("p", "backend"), [(2, "exact"), (2, "rff"), (1.5, "exact"), (3, "exact")])
+def test_the_device_solver_reaches_the_optimum_without_a_round_trip_a_step(p, backend, monkeypatch):
+    X, y = labelled_points()
+    parts, settings = (torch.tensor(X[y == 1]), torch.tensor(X[y == -1])), Settings(0.2, 4, p, kernel=Kernel(backend))
+    usual = fit_boundary(*parts, settings)
+    monkeypatch.setattr(frank_wolfe, "SLOW_TO_ASK", {"cpu"})
+    with RoundTrips() as trips:
+        ours = fit_boundary(*parts, settings)
+    assert ours.gap <= 1e-6 and ours.objective == pytest.approx(usual.objective, abs=2e-6)
+    assert 0 < trips.count <= 15 + ours.steps / device_steps.CHECK_EVERY
+
+
+def test_kernel_blocks_follow_a_gpus_free_memory(monkeypatch):
+    for name in "memory_reserved", "memory_allocated":
+        monkeypatch.setattr(torch.cuda, name, lambda _: 0)
+    entries = []
+    for free in 2**26, 2**30:
+        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _, free=free: (free, 2**34))
+        entries.append(gaussian.block_entries(torch.device("cuda")))
+    assert np.array(entries) * 8 * 4 == pytest.approx([2**25, 2**29])  # four float64 buffers fill half

@@ -1,0 +1,55 @@
+"""An empty service with keys, and Chromium, whose every request and complaint is checked."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.service.harness import ADMIN_KEY, PATIENCE_SECONDS, Server
+
+HOOKS = Path(__file__).parents[2] / "deployment" / "hooks"
+
+
+@pytest.fixture(scope="module")
+def holds(tmp_path_factory):
+    """A file in this folder holds a training job in the phase of its name."""
+    return tmp_path_factory.mktemp("holds")
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, holds):
+    path = os.pathsep.join(filter(None, [str(HOOKS), os.environ.get("PYTHONPATH")]))
+    environment = {"PYTHONPATH": path, "HOLD_FOLDER": str(holds)}
+    with Server(tmp_path_factory.mktemp("console") / "home", admin_key=ADMIN_KEY, environment=environment) as server:
+        yield server
+    assert "Traceback" not in server.log
+
+
+@pytest.fixture(scope="module")
+def browser(require):
+    require(chromium := shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium")
+    expect.set_options(timeout=1000 * PATIENCE_SECONDS)
+    with sync_playwright() as playwright:
+        rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        yield playwright.chromium.launch(executable_path=chromium, args=[rules])
+
+
+@pytest.fixture
+def page(browser, server):
+    """At a tablet's width. A test that provokes errors takes them out of `page.errors`."""
+    with browser.new_context(
+        base_url=server.url, viewport={"width": 768, "height": 1024}, reduced_motion="reduce"
+    ) as context:
+        context.set_default_timeout(1000 * PATIENCE_SECONDS)
+        page = context.new_page()
+        page.errors, page.requests_made = [], []
+        page.on("console", lambda message: message.type in ("error", "warning") and page.errors.append(message.text))
+        page.on("pageerror", lambda error: page.errors.append(str(error)))
+        page.on("request", lambda request: page.requests_made.append(request.url))
+        yield page
+    assert page.errors == []
+    assert [
+        url for url in page.requests_made if not url.removeprefix("blob:").startswith((f"{server.url}/", "data:"))
+    ] == []

@@ -1,0 +1,123 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import roc_auc_score
+
+from dlmsvdd import Config, Detector
+from dlmsvdd.data.supplied import open_data
+from dlmsvdd.progress import silent
+from dlmsvdd.training import pipeline
+from dlmsvdd.training.finetune import problems, tuning
+from dlmsvdd.training.finetune.checkpoint import Checkpoints
+from tests.parts import defect, fit, plate, scores
+
+SIZE = 64, 64
+REPORTED = {"margin_weight": 1.2, "gamma": "median", "label_free_weight": 0}
+
+
+def cluttered(seed, faulty):
+    """Bold blocks of colour differ from part to part, and swamp the pretrained features of the fault, a faint line."""
+    rng = np.random.default_rng(seed)
+    pixels = np.repeat(plate(seed, SIZE)[..., None], 3, 2)
+    for row, column, height, width in rng.integers((0, 0, 6, 6), (52, 52, 24, 24), (4, 4)):
+        pixels[row : row + height, column : column + width] = rng.integers(0, 256, 3)
+    if faulty:
+        steps = np.arange(30)
+        row, column = rng.integers(2, 30, 2)
+        pixels[row + steps, column + steps] += np.uint8(30)
+    return pixels
+
+
+DATA = {"good": [cluttered(s, False) for s in range(120)], "line": [cluttered(s, True) for s in range(200, 250)]}
+FRESH = [cluttered(seed, seed % 2) for seed in range(1000, 1160)]
+
+
+def train(view, **settings):
+    other = "patch" if view == "image" else "image"
+    return fit(DATA, image_size=64, boundary=REPORTED, **{f"views.{other}.weight": 0}, **settings)
+
+
+def fresh_auroc(detector):
+    return roc_auc_score(np.arange(len(FRESH)) % 2, scores(detector, FRESH))
+
+
+@pytest.mark.parametrize("view", ["image", "patch"])
+def test_joint_training_moves_the_weights_beats_frozen_and_survives_saving(view, tmp_path):
+    frozen, joint = train(view, epochs=0), train(view, epochs=5, **{"training.learning_rate": 5e-4})
+    assert 1 - fresh_auroc(joint) < 0.75 * (1 - fresh_auroc(frozen))
+
+    record, model = joint.record, joint._model
+    tail = model.heads[-1].source.tail
+    before = model.extractor.backbone.network.stages[tail.start].state_dict()
+    moved = {name for name, value in tail.stages[0].state_dict().items() if not torch.equal(value, before[name])}
+    assert any("conv" in name for name in moved) and not any("running" in name for name in moved)
+    assert [epoch.epoch for epoch in record.epochs] == list(range(6))
+    assert record.epochs[-1].auroc > record.epochs[0].auroc
+    assert min(epoch.spread for epoch in record.epochs) > 0.05
+    assert f"epoch {np.argmax([epoch.auroc for epoch in record.epochs])} " in record.choices[-1]
+    assert record.counts["calibration"] == 24
+    assert np.mean(scores(joint, FRESH[::2]) > joint.threshold) < 0.25
+
+    joint.save(tmp_path / "model")
+    assert scores(Detector.load(tmp_path / "model"), FRESH[:8]) == pytest.approx(scores(joint, FRESH[:8]), abs=1e-4)
+
+
+def test_by_default_the_network_is_trained_where_validation_shows_a_gain():
+    detector = train("patch", **{"training.learning_rate": 5e-4})
+    assert [each.tuned for each in detector.record.boundaries] == [False, True]
+
+
+def test_epoch_0_is_kept_when_no_epoch_beats_it():
+    detector = train("image", epochs=1, **{"training.learning_rate": 1e-12})
+    assert len(detector.record.epochs) == 2
+    assert not any(each.tuned for each in detector.record.boundaries)
+    assert detector.record.counts["calibration"] == 120
+
+
+def test_the_cache_budget_does_not_change_the_result():
+    cached, uncached = (train("image", epochs=1, **{"training.cache_mb": size}).record.epochs for size in (100, 0))
+    assert uncached[1].loss == pytest.approx(cached[1].loss, rel=1e-3)
+    assert uncached[1].spread == pytest.approx(cached[1].spread, rel=1e-2)
+
+
+def test_the_images_that_calibrate_neither_train_nor_validate(monkeypatch):
+    runs = []
+
+    def noted(*arguments):
+        runs.append(problems.AgainstDefects(*arguments))
+        return runs[-1]
+
+    monkeypatch.setattr(tuning, "AgainstDefects", noted)
+    detector = train("patch", epochs=2, **{"training.learning_rate": 5e-4}, fit_suspects=True)
+    samples = runs[0].corpus.survey.samples
+    trained, validated = ({index for index, _ in items} for items in (runs[0].training, runs[0].validation))
+    assert not trained & validated
+    unseen = [s.source for i, s in enumerate(samples) if not s.anomalous and i not in trained | validated]
+    assert np.sort(scores(detector, unseen)) == pytest.approx(detector._model.calibration.scores, abs=1e-3)
+
+
+def test_a_resumed_run_ends_where_an_unbroken_one_does():
+    settings = {"image_size": 64, "boundary": REPORTED, "views.patch.weight": 0, "epochs": 3}
+    saved, phases = [], set()
+    with open_data(DATA, "train") as dataset:
+        unbroken = pipeline.train(dataset, Config.parse(settings), silent, Checkpoints(None, saved.append))
+        last = Checkpoints(saved[1], saved.append)
+        resumed = pipeline.train(dataset, Config.parse(settings), lambda phase, *_: phases.add(phase), last)
+    assert [phase for phase in phases if "training" in phase] == ["epoch 3: training"]
+    assert [e.spread for e in resumed.record.epochs] == pytest.approx(
+        [e.spread for e in unbroken.record.epochs], abs=1e-4
+    )
+    assert resumed.threshold == pytest.approx(unbroken.threshold, abs=1e-2)
+
+
+def test_the_paper_preset_trains_the_whole_of_resnet_50(tmp_path):
+    data = {"good": [plate(s, SIZE) for s in range(20)], "spot": [defect(s, SIZE, 30)[0] for s in range(50, 56)]}
+    detector = Detector({"preset": "paper", "image_size": 64, "epochs": 1}).fit(data).save(tmp_path / "model")
+    record = detector.record
+    assert [(each.view, each.margin_weight, each.weight) for each in record.boundaries] == [
+        ("image", 1, 0),
+        ("image", 1.2, 1),
+    ]
+    assert record.epochs[1].loss > 0 and record.epochs[1].spread != pytest.approx(1, abs=1e-4)
+    good, bad = scores(Detector.load(tmp_path / "model"), [plate(900, SIZE), defect(900, SIZE, 30)[0]])
+    assert good < bad

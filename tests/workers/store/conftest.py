@@ -1,0 +1,55 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+from sqlalchemy import update
+
+from dlmsvdd.data.dataset import Dataset, Sample
+from dlmsvdd.workers.store import Store
+from dlmsvdd.workers.store.jobs import Order
+from dlmsvdd.workers.store.registry import SavedModel
+from dlmsvdd.workers.store.schema import jobs
+
+LONG = 3600
+SAVED = SavedModel(files={}, config={"epochs": 0}, threshold=1.5, record={"data_hash": "abc"})
+
+
+def png(seed):
+    buffer = io.BytesIO()
+    Image.fromarray(np.random.default_rng(seed).integers(0, 256, (40, 40), dtype=np.uint8)).save(buffer, "PNG")
+    return buffer.getvalue()
+
+
+def write(folder, name, content):
+    (folder / name).write_bytes(content)
+    return folder / name
+
+
+def lapse_leases(store):
+    with store.database.write() as connection:
+        connection.execute(update(jobs).values(lease_expires_at=jobs.c.lease_expires_at - 2 * LONG))
+
+
+def expire_leases(store):
+    lapse_leases(store)
+    store.leases.expire()
+    return store.leases.waiting()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def store(request, tmp_path):
+    url = request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else None
+    store = Store.open(tmp_path / "home", url)
+    yield store
+    store.close()
+
+
+@pytest.fixture
+def submit(store, tmp_path):
+    dataset = store.datasets.add(Dataset([Sample(write(tmp_path, "a.png", png(0)), "a.png")]))
+
+    def submit(model="m", config=None, attempts=3, key=None):
+        return store.jobs.submit(Order(model, dataset.id, config or {}), attempts=attempts, key=key)
+
+    return submit

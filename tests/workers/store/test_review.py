@@ -1,0 +1,200 @@
+"""Labels, holdouts and the scoring history."""
+
+import os
+import time
+from dataclasses import replace
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from dlmsvdd.client.replies import PartResult
+from dlmsvdd.data.dataset import Dataset, Sample
+from dlmsvdd.errors import DataError
+from dlmsvdd.service.serving import recorder as recording
+from dlmsvdd.service.serving.metrics import Metrics
+from dlmsvdd.workers.store.cleanup import clean_up
+from dlmsvdd.workers.store.errors import ConflictError, NotFoundError, StoreError
+from dlmsvdd.workers.store.history import DAY, Scored, Search
+from dlmsvdd.workers.store.jobs import Order
+from tests.service.harness import wait_for
+from tests.workers.store.conftest import LONG, SAVED, png
+from tests.workers.store.test_growth import images
+from tests.workers.store.test_jobs import at_once
+
+
+def train(store, dataset, **order):
+    """Runs a job to its end, and gives the names of the images that it held out."""
+    job = store.jobs.submit(Order("m", dataset, **order), attempts=1)
+    claimed = store.leases.claim(LONG)
+    store.leases.deliver(claimed) if job.kind == "compare" else store.leases.succeed(claimed, SAVED)
+    listed = store.datasets.listing(dataset, job.snapshot).samples
+    return {listed[position].name for position in store.jobs.holdout(job.id)}
+
+
+@pytest.fixture
+def dataset(store):
+    """That of version 1 of the model `m`."""
+    made = store.datasets.add(images(range(8))).id
+    train(store, made)
+    return made
+
+
+def scored(store, seed, score=1.0, **changes):
+    plain = Scored("m", 1, f"{seed}.png", None, None, score, 2.0, 0.5, "normal", None, None, None, time.time())
+    return replace(plain, **{"image": store.history.kept.put(png(seed))} | changes)
+
+
+def found(store, **search):
+    return [entry.file for entry in store.history.page("m", Search(**search), 100, 0).items]
+
+
+def kept_files(store):
+    return {file.read_bytes() for file in store.home.glob("blobs/history/*/*")}
+
+
+def test_a_correction_is_a_new_snapshot_and_reaches_copies(store):
+    given = [Sample(png(0), "a"), Sample(png(1), "b", "Crack", mask=png(9)), Sample(png(0), "copy")]
+    dataset = store.datasets.add(Dataset(given)).id
+
+    def state(snapshot):
+        return [(each.name, each.kind, bool(each.mask)) for each in store.datasets.listing(dataset, snapshot).samples]
+
+    assert {each.snapshot for each in at_once(lambda: store.labels.correct(dataset, [0], " crack", "Ana"))} == {2}
+    assert store.labels.correct(dataset, [1], "OK", None).counts == {"normal": 1, "anomalous": 2, "skipped": 0}
+    store.labels.correct(dataset, [1], "dent", None)
+    assert state(1) == [("a", None, False), ("b", "Crack", True), ("copy", None, False)]
+    assert state(3) == [("a", "Crack", False), ("b", None, False), ("copy", "Crack", False)]
+    assert state(4)[1] == ("b", "dent", True)
+    listed = store.labels.page(dataset, 10, 0, snapshot=2, label="anomalous").items
+    assert [(each.source, each.key_name) for each in listed] == [
+        ("correction", "Ana"),
+        ("upload", None),
+        ("correction", "Ana"),
+    ]
+    assert store.datasets.add(images([2]), to=dataset).counts["normal"] == 1
+    with pytest.raises(NotFoundError, match="no image 7"):
+        store.labels.correct(dataset, [0, 7], "normal", None)
+    for label, cause in {"good_part": "ambiguous", " ": "empty", "a\0": "control"}.items():
+        with pytest.raises(DataError, match=cause):
+            store.labels.correct(dataset, [0], label, None)
+    assert store.datasets.get(dataset).snapshot == 5
+
+
+def test_a_defect_of_no_kind_takes_the_datasets_own_word_for_that(store):
+    dataset = store.datasets.add(Dataset(images([0]).samples + images([1], "bad").samples)).id
+    store.labels.correct(dataset, [0], "anomalous", None)
+    assert store.labels.page(dataset, 9, 0, label="bad").total == 2
+
+
+def test_a_holdout_has_nothing_that_the_other_version_was_trained_on(store):
+    dataset = store.datasets.add(Dataset([*images(range(10)).samples, Sample(png(10), "front", group="A")])).id
+    train(store, dataset)
+    store.labels.correct(dataset, [0, 1], "crack", None)
+    related = [Sample(png(2), "renamed"), Sample(png(11), "back", group="A")]
+    store.datasets.add(
+        Dataset(related + images(range(20, 28)).samples + images(range(30, 34), "crack").samples), to=dataset
+    )
+    first = train(store, dataset, kind="retrain", against=1, holdout=0.25)
+    assert sorted(name[0] + str(len(name)) for name in first) == ["26", "26", "36"]
+
+    # A version with other rates was trained on what its base was, and what is held out stays so.
+    third = store.registry.add("m", SAVED, based_on=store.registry.version("m", 2))
+    assert (third.job, third.based_on, third.dataset, third.snapshot) == (None, 2, dataset, 3)
+    store.datasets.add(images(range(40, 44)), to=dataset)
+    second = train(store, dataset, kind="retrain", against=3, holdout=0.25)
+    assert first < second and [name[0] for name in second - first] == ["4"]
+    job = store.jobs.submit(Order("m@4", dataset, kind="compare", against=2), attempts=1)
+    assert len(store.jobs.holdout(job.id)) == len(second)
+    with pytest.raises(ConflictError, match=job.id):
+        store.registry.delete("m", 2)
+    with pytest.raises(DataError, match="trained on every image"):
+        store.jobs.submit(Order("m@4", store.datasets.add(images([3, 4])).id, kind="compare", against=1), attempts=1)
+
+
+def test_the_history_is_searched_as_text_and_queued_by_doubt(store, dataset):
+    parts = {20: ("A-1", 0.1), 21: ("A-17", 2.2), 22: ("50%_'\0", 1.9), 23: (None, 7)}
+    rows = [scored(store, seed, score, part_id=part) for seed, (part, score) in parts.items()]
+    store.history.add([*rows, scored(store, 24, 2.0, image=None), scored(store, 25, None, image=None, verdict=None)])
+    assert found(store, part_id="A-1") == ["20.png"]
+    assert found(store, text="a-1") == ["21.png", "20.png"]
+    assert found(store, text="%") == found(store, text="_") == found(store, text="'\0") == ["22.png"]
+    assert found(store, review="waiting", order="doubt") == ["22.png", "21.png", "20.png", "23.png"]
+    assert store.history.trend("m", time.time() - 90, 60) == {1: {"normal": 5, "unreadable": 1}}
+    assert [len(store.history.p_values("m", version, 3)) for version in (1, 2)] == [3, 0]
+
+
+def test_a_review_joins_the_dataset_once_and_outlasts_the_history(store, dataset):
+    store.history.add(
+        [scored(store, 20, part_id="A"), scored(store, 20), scored(store, 3), scored(store, 21, image=None)]
+    )
+    at_once(lambda: store.history.review("m", 1, "good", None, "queue", "Ana"))
+    assert found(store, review="waiting") == ["3.png"]
+    for number, label in (2, "dent"), (1, "anomalous"), (3, "dent"):
+        assert store.history.review("m", number, label, None, "search", None)[0].label == "dent"
+    with pytest.raises(ConflictError, match="not kept"):
+        store.history.review("m", 4, "good", None, "queue", None)
+    assert [(each.source, each.key_name) for each in store.labels.page(dataset, 1, 8, snapshot=2).items] == [
+        ("queue", "Ana")
+    ]
+
+    store.history.set_retention("m", max_results=0)
+    clean_up(store, 0)
+    assert found(store) == [] and kept_files(store) == set()
+    defects = [each for each in store.datasets.listing(dataset, 4).samples if each.kind]
+    assert [(each.name, each.group) for each in defects] == [("3.png", None), ("review/1/20.png", "A")]
+    assert b"".join(store.blobs.read(defects[1].image, "")) == png(20)
+
+    store.history.add([scored(store, 22)])
+    store.datasets.delete(dataset)
+    with pytest.raises(ConflictError, match="has no dataset"):
+        store.history.review("m", 5, "good", None, "queue", None)
+
+
+def test_retention_bounds_results_and_their_images(store, dataset):
+    store.history.add(
+        [scored(store, 20, created_at=time.time() - 31 * DAY), *(scored(store, n) for n in (21, 22, 23, 22))]
+    )
+    store.history.kept.put(b"written, and then the database failed")
+    for file in store.home.glob("blobs/history/*/*"):
+        os.utime(file, (0, 0))
+    store.history.prune()
+    assert found(store) == ["22.png", "23.png", "22.png", "21.png"]
+    store.history.set_retention("m", max_results=2)
+    assert clean_up(store, LONG)[0] == 1
+    assert found(store) == ["22.png", "23.png"] and kept_files(store) == {png(22), png(23)}
+
+
+@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+def test_the_recorder_waits_out_a_failure_within_its_bounds(store, dataset, monkeypatch):
+    monkeypatch.setattr(recording, "MAX_RESULTS", 3)
+    monkeypatch.setattr(recording, "MAX_IMAGE_BYTES", 2 * len(png(20)) + 100)
+    store.history.set_retention("m", keep_images=True)
+    recorder = recording.Recorder(store.history, metrics := Metrics())
+
+    def offer(*seeds):
+        for seed in seeds:
+            recorder.offer(
+                store.registry.version("m", 1), PartResult(file=f"{seed}.png", score=1, threshold=2), png(seed)
+            )
+
+    def rename(old, new):
+        with store.database.write() as connection:
+            connection.exec_driver_sql(f"ALTER TABLE {old} RENAME TO {new}")
+
+    rename("scores", "away")
+    offer(20, 21, 22, 23)
+    with pytest.raises(StoreError):
+        recorder.flush()
+    rename("away", "scores")
+    recorder.flush()
+    assert found(store) == ["22.png", "21.png", "20.png"] and found(store, review="waiting") == ["21.png", "20.png"]
+    families = {each.name: each for each in text_string_to_metric_families(metrics.render(None, None).decode())}
+    assert {each.labels["what"]: each.value for each in families["dlmsvdd_history_dropped"].samples} == {
+        "result": 1,
+        "image": 1,
+    }
+
+    store.history.set_retention("m", max_results=3)
+    offer(24, 25)
+    with recorder.running():
+        wait_for(lambda: found(store) == ["25.png", "24.png", "22.png"])

@@ -1,0 +1,28 @@
+"""Deleting the blobs that nothing refers to."""
+
+from datetime import UTC, datetime, timedelta
+
+from sqlalchemy import select
+
+from dlmsvdd.workers.store.schema import jobs, samples, scores, versions
+from dlmsvdd.workers.store.store import Store
+
+
+def clean_up(store: Store, grace_seconds: float) -> tuple[int, int]:
+    """Returns how many blobs went, and their bytes.
+
+    A blob is written before the row that names it, so one younger than `grace_seconds` is spared.
+    """
+    moment = datetime.now(UTC) - timedelta(seconds=grace_seconds)
+    unused, unkept = store.blobs.written_before(moment), store.history.kept.written_before(moment)
+    with store.database.read() as connection:
+        for column in samples.c.image, samples.c.mask, jobs.c.checkpoint, jobs.c.output:
+            unused.difference_update(connection.scalars(select(column).distinct()))
+        for files in connection.scalars(select(versions.c.files)):
+            unused.difference_update(files.values())
+        unkept.difference_update(connection.scalars(select(scores.c.image).distinct()))
+    freed = []
+    for blobs, digests in (store.blobs, unused), (store.history.kept, unkept):
+        blobs.drop_partial_writes(moment)
+        freed += [blobs.delete(digest, unless_written_since=moment) for digest in digests]
+    return sum(size > 0 for size in freed), sum(freed)

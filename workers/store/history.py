@@ -1,0 +1,216 @@
+"""What each model has scored, for as long as its retention allows, and the review of it."""
+
+import random
+import time
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, fields, replace
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from sqlalchemy import Connection, Select, case, delete, func, insert, select, update
+
+from dlmsvdd.client.replies import LabelSource, ScoreOrder
+from dlmsvdd.evaluation.review_queue import certainty
+from dlmsvdd.results import Verdict
+from dlmsvdd.workers.store.blobs import Blobs
+from dlmsvdd.workers.store.database import Database, Page, read_page, storable, upsert
+from dlmsvdd.workers.store.errors import ConflictError, NotFoundError
+from dlmsvdd.workers.store.labels import confirm
+from dlmsvdd.workers.store.registry import find_model, home_dataset
+from dlmsvdd.workers.store.schema import aliases, models, retention, scores
+
+DAY = 86_400
+PRUNED_AT_ONCE = 2000  # rows, so that no transaction is long
+
+
+@dataclass(frozen=True)
+class Retention:
+    keep_images: bool = False
+    max_results: int = 10_000
+    max_days: float = 30
+
+
+@dataclass(frozen=True)
+class Scored:
+    model: str
+    version: int
+    file: str
+    part_id: str | None
+    metadata: dict[str, Any] | None
+    score: float | None
+    threshold: float | None
+    p_value: float | None
+    verdict: Verdict | None
+    kind: str | None
+    error: str | None
+    image: str | None  # the digest of a kept image
+    created_at: float
+
+
+@dataclass(frozen=True)
+class Entry(Scored):
+    id: int
+    label: str | None
+
+    @property
+    def has_image(self) -> bool:
+        return self.image is not None
+
+
+@dataclass(frozen=True)
+class Search:
+    part_id: str | None = None
+    text: str | None = None
+    version: int | None = None
+    verdict: Verdict | None = None
+    review: Literal["waiting", "done"] | None = None
+    order: ScoreOrder = "newest"
+
+
+_ENTRIES = select(*(scores.c[field.name] for field in fields(Entry)))
+_ORDERS = {"newest": scores.c.id.desc(), "doubt": scores.c.certainty.asc().nulls_last(), "random": scores.c.luck.asc()}
+
+
+class History:
+    """Kept images have a blob store of their own, in which they go with their rows and need no clean-up."""
+
+    def __init__(self, database: Database, blobs: Blobs, kept: Blobs) -> None:
+        self._database, self._blobs, self.kept = database, blobs, kept
+
+    def retention(self, model: str) -> Retention:
+        with self._database.read() as connection:
+            return _retention(connection, find_model(connection, model).name)
+
+    def set_retention(self, model: str, **changes: Any) -> Retention:
+        """Applies at once to what is stored. Images that are kept already stay until their results go."""
+        with self._database.write() as connection:
+            values = asdict(_retention(connection, find_model(connection, model, lock=True).name)) | changes
+            statement = upsert(connection, retention).values(model=model, **values)
+            connection.execute(statement.on_conflict_do_update(index_elements=["model"], set_=values))
+        self.prune([model])
+        return Retention(**values)
+
+    def add(self, results: Sequence[Scored]) -> None:
+        with self._database.write() as connection:
+            connection.execute(insert(scores), [_row(result) for result in results])
+
+    def prune(self, names: Collection[str] | None = None) -> None:
+        """Delete what these models, or all, keep no longer."""
+        if names is None:
+            with self._database.read() as connection:
+                names = connection.scalars(select(models.c.name)).all()
+        for model in names:
+            while self._prune_some(model):
+                pass
+
+    def page(self, model: str, search: Search, limit: int, offset: int) -> Page[Entry]:
+        query = _matching(_ENTRIES.where(scores.c.model == model), search).order_by(_ORDERS[search.order], scores.c.id)
+        with self._database.read() as connection:
+            find_model(connection, model)
+            return read_page(connection, query, Entry, limit, offset)
+
+    def get(self, model: str, number: int) -> Entry:
+        with self._database.read() as connection:
+            row = connection.execute(
+                _ENTRIES.where(scores.c.model == find_model(connection, model).name, scores.c.id == number)
+            ).first()
+        if row is None:
+            raise NotFoundError(f"model {model!r} has no score {number}; its retention may have dropped it")
+        return Entry(*row)
+
+    def image(self, entry: Entry) -> bytes:
+        if entry.image is None:
+            raise ConflictError(f"the image of score {entry.id} was not kept; the model's retention has keep_images")
+        return b"".join(self.kept.read(entry.image, entry.file))
+
+    def review(
+        self, model: str, number: int, label: str, dataset: str | None, source: LabelSource, key_name: str | None
+    ) -> tuple[Entry, str]:
+        """Label a kept image, and put it in a dataset: by default, the one that the model was trained on."""
+        entry = self.get(model, number)
+        digest = self._blobs.put(self.image(entry))
+        image = {
+            "name": f"review/{number}/{entry.file.rpartition('/')[2]}",
+            "image": digest,
+            "group": entry.part_id or None,
+        }
+        with self._database.write() as connection:
+            dataset = dataset or home_dataset(connection, find_model(connection, model))
+            label = confirm(connection, dataset, image, label, source, key_name)
+            connection.execute(
+                update(scores).where(scores.c.model == model, scores.c.image == digest).values(label=label)
+            )
+        return replace(entry, label=label), dataset
+
+    def trend(self, model: str, start: float, step: float) -> dict[int, dict[str, int]]:
+        """Results by verdict, in each period of `step` seconds from `start` that has any."""
+        period = func.floor((scores.c.created_at - start) / step).label("period")
+        verdict = case((scores.c.verdict.is_(None), "unreadable"), else_=scores.c.verdict).label("outcome")
+        rows = select(period, verdict).where(scores.c.model == model, scores.c.created_at >= start).subquery()
+        counts: dict[int, dict[str, int]] = defaultdict(dict)
+        with self._database.read() as connection:
+            find_model(connection, model)
+            query = select(rows.c.period, rows.c.outcome, func.count()).group_by(rows.c.period, rows.c.outcome)
+            for index, outcome, count in connection.execute(query):
+                counts[int(index)][outcome] = count
+        return counts
+
+    def p_values(self, model: str, version: int, most: int) -> list[tuple[float, float]]:
+        """The time and p-value of a version's newest results, oldest first."""
+        query = select(scores.c.created_at, scores.c.p_value).where(
+            scores.c.model == model, scores.c.version == version, scores.c.p_value.is_not(None)
+        )
+        with self._database.read() as connection:
+            return [(row[0], row[1]) for row in connection.execute(query.order_by(scores.c.id.desc()).limit(most))][
+                ::-1
+            ]
+
+    def watched(self) -> set[tuple[str, int]]:
+        """Each version that has an alias, or gave its model's newest result."""
+        newest = select(scores.c.version).where(scores.c.model == models.c.name).order_by(scores.c.id.desc()).limit(1)
+        query = select(models.c.name, newest.scalar_subquery()).union(select(aliases.c.model, aliases.c.version))
+        with self._database.read() as connection:
+            return {(model, version) for model, version in connection.execute(query) if version is not None}
+
+    def _prune_some(self, model: str) -> bool:
+        started, own = datetime.now(UTC), select(scores.c.id).where(scores.c.model == model)
+        with self._database.read() as connection:
+            kept = _retention(connection, model)
+            surplus = own.order_by(scores.c.id.desc()).offset(kept.max_results)
+            stale = own.where(scores.c.created_at < time.time() - kept.max_days * DAY)
+            doomed = {each for query in (surplus, stale) for each in connection.scalars(query.limit(PRUNED_AT_ONCE))}
+        if not doomed:
+            return False
+        with self._database.write() as connection:
+            images = set(connection.scalars(delete(scores).where(scores.c.id.in_(doomed)).returning(scores.c.image)))
+            images.discard(None)
+            images.difference_update(connection.scalars(select(scores.c.image).where(scores.c.image.in_(images))))
+        for digest in images:
+            self.kept.delete(digest, unless_written_since=started)
+        return True
+
+
+def _retention(connection: Connection, model: str) -> Retention:
+    query = select(*(retention.c[field.name] for field in fields(Retention))).where(retention.c.model == model)
+    return Retention(*(connection.execute(query).first() or ()))
+
+
+def _row(result: Scored) -> dict[str, Any]:
+    row = {name: storable(value) if isinstance(value, str) else value for name, value in vars(result).items()}
+    sure = None if result.score is None or result.threshold is None else certainty(result.score, result.threshold)
+    return row | {"certainty": sure, "luck": random.random()}
+
+
+def _matching(query: Select, search: Search) -> Select:
+    for name in ("part_id", "version", "verdict"):
+        if (value := getattr(search, name)) is not None:
+            query = query.where(scores.c[name] == (storable(value) if isinstance(value, str) else value))
+    if search.text:
+        within = [
+            column.icontains(storable(search.text), autoescape=True) for column in (scores.c.part_id, scores.c.file)
+        ]
+        query = query.where(within[0] | within[1])
+    if search.review == "waiting":
+        return query.where(scores.c.label.is_(None), scores.c.image.is_not(None))
+    return query.where(scores.c.label.is_not(None)) if search.review == "done" else query

@@ -1,0 +1,253 @@
+"""Jobs as their owners see them: submitting, following and cancelling. Workers use `leases`.
+
+A score job is never claimed itself. It is cut into shards, which are, and `settle` derives its state from theirs.
+"""
+
+import hashlib
+import json
+import math
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Literal, get_args
+
+from sqlalchemy import ColumnElement, Connection, func, insert, select, update
+
+from dlmsvdd.client.replies import UNFINISHED, JobKind, Queue, State
+from dlmsvdd.errors import DataError
+from dlmsvdd.workers.store.database import Database, Now, Page, new_id, read_page, storable, take_turn
+from dlmsvdd.workers.store.datasets import pin
+from dlmsvdd.workers.store.errors import ConflictError, NotFoundError
+from dlmsvdd.workers.store.holdouts import choose_holdout
+from dlmsvdd.workers.store.registry import resolve
+from dlmsvdd.workers.store.schema import job_events, job_logs, jobs
+
+EventType = Literal["state", "progress"]
+
+
+@dataclass(frozen=True)
+class Order:
+    """What was asked for. To score or compare, `model` is a ref. `holdout` is a share of the images."""
+
+    model: str
+    dataset: str
+    config: dict[str, Any] = field(default_factory=dict)
+    kind: JobKind = "train"
+    snapshot: int | None = None
+    queue: Queue = "cpu"
+    time_limit: float = 86_400
+    against: int | None = None
+    holdout: float | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    kind: JobKind | Literal["shard"]
+    queue: Queue
+    model: str
+    dataset: str
+    snapshot: int
+    parent: str | None
+    first: int | None
+    size: int | None
+    time_limit: float
+    config: dict[str, Any]
+    state: State
+    attempt: int
+    last_event: int
+    progress: dict[str, Any] | None
+    version: int | None
+    checkpoint: str | None
+    output: str | None
+    error: str | None
+    created_at: float
+    finished_at: float | None
+    against: int | None
+    epochs: list[dict[str, Any]] | None
+    comparison: dict[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Event:
+    """One change to a job. `number` counts from 1 within the job, and `data` is its status after the change."""
+
+    number: int
+    type: EventType
+    data: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class LogLine:
+    attempt: int
+    line: str
+    created_at: float
+
+
+_COLUMNS = [jobs.c[field.name] for field in fields(Job)]
+_OPEN = jobs.c.state.in_(UNFINISHED)
+
+
+class Jobs:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def submit(self, order: Order, *, attempts: int, key: str | None = None, shard_size: int = 500) -> Job:
+        """Queue a job. The same order under the same idempotency `key` returns the job that it made before."""
+        # Without the fields that came later, unless they are set, so that an upgrade leaves old keys working.
+        asked = {k: v for k, v in asdict(order).items() if v is not None or k not in ("against", "holdout")}
+        request = hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
+        with self._database.write() as connection:
+            if key is not None and (earlier := _earlier(connection, key, request)):
+                return earlier
+            snapshot, size, _ = pin(connection, order.dataset, order.snapshot)
+            values = asdict(order)
+            values |= {"snapshot": snapshot, "attempts_left": attempts, "version": None, "holdout": None}
+            if order.kind in ("score", "compare"):
+                version = resolve(connection, order.model, lock=True)
+                values |= {"model": version.model, "version": version.version}
+            if order.kind != "score":
+                values["holdout"] = _holdout(connection, order, snapshot, values["model"], values["version"])
+                return _add(connection, **values, idempotency_key=key, request=request)
+            job = _add(connection, **values, size=size, idempotency_key=key, request=request)
+            step = math.ceil(size / math.ceil(size / shard_size))
+            for first in range(0, size, step):
+                _add(connection, **values | {"kind": "shard"}, parent=job.id, first=first, size=min(step, size - first))
+            return job
+
+    def get(self, job_id: str) -> Job:
+        with self._database.read() as connection:
+            return _job(connection, job_id)
+
+    def holdout(self, job_id: str) -> list[int]:
+        """Positions in its snapshot."""
+        with self._database.read() as connection:
+            return connection.scalar(select(jobs.c.holdout).where(jobs.c.id == job_id)) or []
+
+    def page(self, limit: int, offset: int, state: State | None = None, model: str | None = None) -> Page[Job]:
+        """Newest first."""
+        query = select(*_COLUMNS).where(jobs.c.parent.is_(None)).order_by(jobs.c.created_at.desc(), jobs.c.id.desc())
+        query = query if model is None else query.where(jobs.c.model == storable(model))
+        with self._database.read() as connection:
+            return read_page(connection, query.where(jobs.c.state == state) if state else query, Job, limit, offset)
+
+    def shards(self, job_id: str) -> list[Job]:
+        with self._database.read() as connection:
+            return _shards(connection, job_id)
+
+    def count_by_state(self) -> dict[str, int]:
+        query = select(jobs.c.state, func.count()).where(jobs.c.parent.is_(None)).group_by(jobs.c.state)
+        with self._database.read() as connection:
+            return dict.fromkeys(get_args(State), 0) | dict(connection.execute(query).all())
+
+    def events(self, job_id: str, after: int = 0, limit: int = 500) -> list[Event]:
+        query = (
+            select(job_events.c.number, job_events.c.type, job_events.c.data)
+            .where(job_events.c.job == job_id, job_events.c.number > after)
+            .order_by(job_events.c.number)
+            .limit(limit)
+        )
+        with self._database.read() as connection:
+            return [Event(*row) for row in connection.execute(query)]
+
+    def logs(self, job_id: str, limit: int, offset: int) -> Page[LogLine]:
+        """Oldest first, with those of its shards."""
+        family = select(jobs.c.id).where((jobs.c.id == job_id) | (jobs.c.parent == job_id))
+        query = select(job_logs.c.attempt, job_logs.c.line, job_logs.c.created_at).where(job_logs.c.job.in_(family))
+        with self._database.read() as connection:
+            return read_page(connection, query.order_by(job_logs.c.id), LogLine, limit, offset)
+
+    def cancel(self, job_id: str) -> Job:
+        """End a job now. Its attempts can write nothing more, and stop at their next heartbeat."""
+        with self._database.write() as connection:
+            _end_with_shards(connection, _job(connection, job_id).id, "cancelled")
+            job = _job(connection, job_id)
+        if job.state != "cancelled":
+            raise ConflictError(f"job {job_id} has already {job.state}, so it cannot be cancelled")
+        return job
+
+    def settle(self, job_id: str | None = None) -> None:
+        """Bring a score job, or every unfinished one, up to date with its shards. Any process may, at any time."""
+        query = select(jobs.c.id).where(_OPEN, jobs.c.kind == "score")
+        with self._database.read() as connection:
+            parents = [job_id] if job_id else connection.scalars(query).all()
+        for parent in parents:
+            with self._database.write() as connection:
+                if connection.scalar(query.where(jobs.c.id == parent).with_for_update(key_share=True)):
+                    _settle(connection, _job(connection, parent))
+
+
+def change(connection: Connection, where: ColumnElement[bool], event: EventType, **values: Any) -> list[Job]:
+    """Update the jobs that match in one statement, log an event for each, and return them as they now are."""
+    statement = update(jobs).where(where).values(**values, last_event=jobs.c.last_event + 1).returning(*_COLUMNS)
+    return [_log(connection, Job(*row), event) for row in connection.execute(statement).all()]
+
+
+def ended(state: State) -> dict[str, Any]:
+    return {"state": state, "lease_expires_at": None, "checkpoint": None, "finished_at": Now()}
+
+
+def _job(connection: Connection, job_id: str) -> Job:
+    row = connection.execute(select(*_COLUMNS).where(jobs.c.id == storable(job_id))).first()
+    if row is None:
+        raise NotFoundError(f"there is no job {job_id!r}")
+    return Job(*row)
+
+
+def _shards(connection: Connection, job_id: str) -> list[Job]:
+    return [
+        Job(*row) for row in connection.execute(select(*_COLUMNS).where(jobs.c.parent == job_id).order_by(jobs.c.first))
+    ]
+
+
+def _earlier(connection: Connection, key: str, request: str) -> Job | None:
+    take_turn(connection, f"job {key}")
+    row = connection.execute(select(jobs.c.id, jobs.c.request).where(jobs.c.idempotency_key == key)).first()
+    if row is not None and row.request != request:
+        raise ConflictError(f"the idempotency key {key!r} was used for a different request, which is job {row.id}")
+    return None if row is None else _job(connection, row.id)
+
+
+def _holdout(connection: Connection, order: Order, snapshot: int, model: str, version: int | None) -> list[int] | None:
+    numbers = [number for number in (version, order.against) if number is not None]
+    versions = [resolve(connection, f"{model}@{number}", lock=True) for number in numbers]
+    share = 1.0 if order.kind == "compare" else order.holdout
+    positions = choose_holdout(connection, order.dataset, snapshot, share, versions) if share else None
+    if order.kind == "compare" and not positions:
+        raise DataError(
+            f"version {version} or {order.against} was trained on every image of this dataset, so a comparison would "
+            "mislead. Use a dataset of other images"
+        )
+    return positions
+
+
+def _add(connection: Connection, **values: Any) -> Job:
+    fresh = {"id": new_id(), "state": "queued", "attempt": 0, "last_event": 1, "created_at": Now()}
+    return _log(
+        connection, Job(*connection.execute(insert(jobs).values(**values, **fresh).returning(*_COLUMNS)).one()), "state"
+    )
+
+
+def _end_with_shards(connection: Connection, job_id: str, state: State, error: str | None = None) -> None:
+    # The parent first, as in `settle`, so that two transactions cannot wait for each other.
+    if change(connection, (jobs.c.id == job_id) & _OPEN, "state", **ended(state), error=error):
+        change(connection, (jobs.c.parent == job_id) & _OPEN, "state", **ended("cancelled"))
+
+
+def _settle(connection: Connection, job: Job) -> None:
+    shards, this = _shards(connection, job.id), jobs.c.id == job.id
+    if job.state == "queued" and any(shard.attempt for shard in shards):
+        change(connection, this, "state", state="running", attempt=1)
+    done = sum(shard.size or 0 for shard in shards if shard.state == "succeeded")
+    if done != (job.progress or {}).get("done", 0):
+        change(connection, this, "progress", progress={"phase": "scoring", "done": done, "total": job.size})
+    if lost := next((shard for shard in shards if shard.state in ("failed", "cancelled")), None):
+        _end_with_shards(connection, job.id, "failed", lost.error or "a part of it was cancelled")
+    elif done == job.size:
+        _end_with_shards(connection, job.id, "succeeded")
+
+
+def _log(connection: Connection, job: Job, event: EventType) -> Job:
+    data = {key: getattr(job, key) for key in ("state", "attempt", "progress", "version", "error")}
+    connection.execute(
+        insert(job_events).values(job=job.id, number=job.last_event, type=event, data=data, created_at=Now())
+    )
+    return job

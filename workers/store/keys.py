@@ -1,0 +1,82 @@
+"""API keys. Only a secret's SHA-256 is stored; secrets are long and random, so a slow hash would add nothing."""
+
+import hashlib
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+from sqlalchemy import Connection, select, update
+
+from dlmsvdd.client.replies import Scope
+from dlmsvdd.workers.store.database import Database, Now, Page, new_id, read_page, storable, take_turn, upsert
+from dlmsvdd.workers.store.errors import ConflictError, NotFoundError
+from dlmsvdd.workers.store.schema import api_keys
+
+
+@dataclass(frozen=True)
+class Key:
+    id: str
+    name: str
+    scopes: list[Scope]
+    created_at: float
+    revoked_at: float | None
+
+
+_KEYS = select(*(api_keys.c[field.name] for field in fields(Key)))
+_LIVE = _KEYS.where(api_keys.c.revoked_at.is_(None))
+
+
+def digest_of(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="backslashreplace")).hexdigest()
+
+
+class Keys:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def create(self, name: str, scopes: Sequence[Scope]) -> tuple[Key, str]:
+        """The key and its secret, which cannot be read again."""
+        secret = f"dlm_{secrets.token_urlsafe(32)}"
+        with self._database.write() as connection:
+            if "admin" not in scopes and connection.scalar(_KEYS.limit(1)) is None:
+                raise ConflictError("the first key turns authentication on, so it must have the scope admin")
+            return _add(connection, name, scopes, secret), secret
+
+    def adopt(self, secret: str) -> None:
+        """Make a deployment's own secret an admin key. One that was revoked stays revoked."""
+        with self._database.write() as connection:
+            _add(connection, "deployment", ["admin"], secret)
+
+    def any_exist(self) -> bool:
+        with self._database.read() as connection:
+            return connection.scalar(_KEYS.limit(1)) is not None
+
+    def find(self, digest: str) -> Key | None:
+        """None if it is unknown or revoked."""
+        with self._database.read() as connection:
+            row = connection.execute(_LIVE.where(api_keys.c.digest == digest)).first()
+        return None if row is None else Key(*row)
+
+    def page(self, limit: int, offset: int) -> Page[Key]:
+        """Oldest first."""
+        with self._database.read() as connection:
+            return read_page(connection, _KEYS.order_by(api_keys.c.id), Key, limit, offset)
+
+    def revoke(self, key_id: str) -> Key:
+        this = api_keys.c.id == storable(key_id)
+        with self._database.write() as connection:
+            take_turn(connection, "keys")
+            if [row.id for row in connection.execute(_LIVE) if "admin" in row.scopes] == [key_id]:
+                raise ConflictError("this is the last admin key; create another before revoking it")
+            connection.execute(update(api_keys).where(this, api_keys.c.revoked_at.is_(None)).values(revoked_at=Now()))
+            row = connection.execute(_KEYS.where(this)).first()
+        if row is None:
+            raise NotFoundError(f"there is no key {key_id!r}")
+        return Key(*row)
+
+
+def _add(connection: Connection, name: str, scopes: Sequence[Scope], secret: str) -> Key:
+    values = {"id": new_id(), "name": storable(name), "scopes": sorted(set(scopes)), "digest": digest_of(secret)}
+    statement = upsert(connection, api_keys).values(**values, created_at=Now())
+    connection.execute(statement.on_conflict_do_nothing(index_elements=["digest"]))
+    return Key(*connection.execute(_KEYS.where(api_keys.c.digest == values["digest"])).one())
