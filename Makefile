@@ -1,12 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
+QUICK_TESTS := $(addprefix tests/,data images boundary objectives test_config.py model/test_scores.py compatibility/test_models.py)
 
-.PHONY: install demo test lint gpu-check
+.PHONY: install demo check test lint gpu-check
 
 install: .venv/.installed
 
 demo: .venv/.installed
 	$(BIN)/dlmsvdd demo $(ARGS)
+
+check: lint
+	$(MAKE) test ARGS='$(QUICK_TESTS)'
 
 test: .venv/.installed-dev
 	OMP_NUM_THREADS=1 MALLOC_MMAP_THRESHOLD_=268435456 MALLOC_TRIM_THRESHOLD_=536870912 \

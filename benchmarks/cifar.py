@@ -6,15 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import NearestNeighbors
 
+from benchmarks.embeddings import embed_with
 from benchmarks.harness import features_shared, print_table, trained
 from dlmsvdd import Detector
-from dlmsvdd.features.extract import chunks
-from dlmsvdd.model.model import WHOLE_IMAGE
 
 NORMALS, ANOMALIES = 500, (0, 5, 50)
 Scores = Iterator[tuple[str, np.ndarray]]
@@ -39,11 +37,7 @@ def _scores(detector: Detector, images: np.ndarray) -> np.ndarray:
 
 
 def _embed(detector: Detector, images: np.ndarray) -> np.ndarray:
-    extractor = detector._trained.extractor
-    batches = (
-        extractor.describe([extractor.frame(each) for each in batch], [WHOLE_IMAGE]) for batch in chunks(images, 8)
-    )
-    return torch.stack([grids[WHOLE_IMAGE].flatten() for batch in batches for grids in batch]).cpu().numpy()
+    return embed_with(detector._trained.extractor, list(images))
 
 
 def main() -> None:

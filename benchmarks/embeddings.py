@@ -9,11 +9,11 @@ import torch
 
 from dlmsvdd import Config
 from dlmsvdd.benchmark.sources import Classified, open_classified
-from dlmsvdd.features.backbone import fetch_backbone
+from dlmsvdd.features.backbone import WHOLE_IMAGE
 from dlmsvdd.features.extract import Extractor, chunks
+from dlmsvdd.features.loading import fetch_backbone
 from dlmsvdd.features.preprocess import Preprocessing
 from dlmsvdd.images.intensity import IntensityScale
-from dlmsvdd.model.model import WHOLE_IMAGE
 
 CACHE = Path("~/.cache/dlmsvdd").expanduser()
 
@@ -36,9 +36,12 @@ def embeddings(data: Classified, size: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _embed(images: Sequence[np.ndarray | Path], size: int) -> np.ndarray:
     backbone = fetch_backbone(Config().backbone, None, torch.device("cpu"))
-    origin, intensity = backbone.origin, IntensityScale()
-    steps = Preprocessing(intensity=intensity, size=size, stride=16, tiles=1, mean=origin.mean, std=origin.std)
-    extractor = Extractor(backbone, steps, None)
-    frames = (list(map(extractor.frame, batch)) for batch in chunks(images, extractor.batch))
-    described = (grids for batch in frames for grids in extractor.describe(batch, [WHOLE_IMAGE]))
-    return torch.stack([grids[WHOLE_IMAGE].flatten() for grids in described]).numpy()
+    spec, intensity = backbone.spec, IntensityScale()
+    steps = Preprocessing(intensity=intensity, size=size, stride=16, tiles=1, mean=spec.mean, std=spec.std)
+    return embed_with(Extractor(backbone, steps, None), images)
+
+
+def embed_with(extractor: Extractor, images: Sequence[np.ndarray | Path]) -> np.ndarray:
+    prepared = ([extractor.prepare(image)[0] for image in batch] for batch in chunks(images, extractor.batch_size))
+    found = (features for batch in prepared for features in extractor.extract(batch, [WHOLE_IMAGE]))
+    return torch.stack([features[WHOLE_IMAGE].flatten() for features in found]).cpu().numpy()

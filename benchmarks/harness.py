@@ -14,14 +14,15 @@ from unittest.mock import patch
 
 import numpy as np
 from numpy.typing import ArrayLike
-from torch import Tensor
 
 from dlmsvdd import Detector, TrainingWarning
 from dlmsvdd.data.supplied import Data
-from dlmsvdd.features.backbone import Source
+from dlmsvdd.features.backbone import Branch, FeatureMaps
 from dlmsvdd.features.extract import Extractor
-from dlmsvdd.features.preprocess import Frame
+from dlmsvdd.features.preprocess import NetworkInput
 from dlmsvdd.images.decode import ImageSource
+from dlmsvdd.images.statistics import ImageStatistics
+from dlmsvdd.scorers import SCORERS
 
 T = TypeVar("T")
 
@@ -29,26 +30,25 @@ T = TypeVar("T")
 @contextmanager
 def features_shared() -> Iterator[None]:
     """Keep the pretrained features of each picture, for runs that use one backbone and size. Results do not change."""
-    frame, describe = Extractor.frame, Extractor.describe
-    frames: dict[Path, Frame] = {}
-    grids: dict[bytes, dict[Source, Tensor]] = {}
+    prepare, extract = Extractor.prepare, Extractor.extract
+    prepared: dict[Path, tuple[NetworkInput, ImageStatistics]] = {}
+    features: dict[bytes, FeatureMaps] = {}
 
-    def frame_once(self: Extractor, image: ImageSource) -> Frame:
+    def prepare_once(self: Extractor, image: ImageSource) -> tuple[NetworkInput, ImageStatistics]:
         if not isinstance(image, Path):
-            return frame(self, image)
-        return frames.get(image) or frames.setdefault(image, frame(self, image))
+            return prepare(self, image)
+        return prepared.get(image) or prepared.setdefault(image, prepare(self, image))
 
-    def describe_once(
-        self: Extractor, batch: Sequence[Frame], sources: Collection[Source]
-    ) -> list[dict[Source, Tensor]]:
-        if any(source.tail for source in sources):
-            return describe(self, batch, sources)
+    def extract_once(self: Extractor, batch: Sequence[NetworkInput], branches: Collection[Branch]) -> list[FeatureMaps]:
+        if any(branch.tail for branch in branches):
+            return extract(self, batch, branches)
         keys = [hashlib.sha1(each.detail.contiguous().numpy().data).digest() for each in batch]
-        new = {key: each for key, each in zip(keys, batch, strict=True) if key not in grids}
-        grids.update(zip(new, describe(self, list(new.values()), [Source("image"), Source("patch")]), strict=True))
-        return [grids[key] for key in keys]
+        new = {key: each for key, each in zip(keys, batch, strict=True) if key not in features}
+        frozen = {Branch(scorer.view) for scorer in SCORERS.values()}
+        features.update(zip(new, extract(self, list(new.values()), frozen), strict=True))
+        return [features[key] for key in keys]
 
-    with patch.object(Extractor, "frame", frame_once), patch.object(Extractor, "describe", describe_once):
+    with patch.object(Extractor, "prepare", prepare_once), patch.object(Extractor, "extract", extract_once):
         yield
 
 

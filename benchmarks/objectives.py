@@ -21,9 +21,9 @@ from dlmsvdd import Config
 from dlmsvdd import objectives as o
 from dlmsvdd.benchmark.sources import Classified
 from dlmsvdd.data.samples import Dataset, Sample
-from dlmsvdd.features.backbone import fetch_backbone
-from dlmsvdd.features.cache import InMemory
+from dlmsvdd.features.loading import fetch_backbone
 from dlmsvdd.progress import silent
+from dlmsvdd.runtimes.caches import MemoryCache
 from dlmsvdd.stats.ranking import auroc
 from dlmsvdd.training.finetune.objective import OBJECTIVES
 from dlmsvdd.training.pipeline import train
@@ -117,7 +117,7 @@ def alone(data: Classified, seeds: int, unseen: bool) -> None:
 def in_the_alternation(data: Classified, seeds: int) -> None:
     """Three classes are the good variants and three the known kinds. The test has all the others as defects too."""
     backbone = fetch_backbone(Config().backbone, None, torch.device("cpu"))
-    backbone.memo = InMemory(2**31)
+    cache = MemoryCache(2048)
     base = {"image_size": 64, "epochs": 3, "views.patch.weight": 0, "recognition.enabled": False}
     base |= {"boundary.label_free_weight": 0, "fit_suspects": True}
     tries: dict[str, list[dict[str, Any]]] = {"Softplus alone": [{}]}
@@ -134,12 +134,14 @@ def in_the_alternation(data: Classified, seeds: int) -> None:
         ]
         for name, options in tries.items():
             configs = [Config.parse(base | each | {"seed": seed}) for each in options]
-            models = [train(Dataset(samples), config, silent, backbone=backbone) for config in configs]
-            best = max(models, key=lambda model: max(epoch.auroc for epoch in model.record.epochs[1:]))
+            models = [train(Dataset(samples), config, silent, backbone=backbone, cache=cache) for config in configs]
+            best = max(
+                models, key=lambda model: max(epoch.auroc for epoch in model.decision.training_record.epochs[1:])
+            )
             scores = np.array([each.score for each in best.score([("", image) for image in test.images], False, 0)])
             bad, known = ~np.isin(test.labels, classes[:3]), np.isin(test.labels, classes[3:6])
             runs[name].append([auroc(scores[part], bad[part]) for part in (bad | ~bad, known | ~bad, ~known)])
-            chosen[name] += f"{best.config.objective.weight:g} " * bool(options[0])
+            chosen[name] += f"{best.decision.config.objective.weight:g} " * bool(options[0])
     figures = {name: np.array(each) for name, each in runs.items()}
     report("In the alternation", ["AUROC", "Known kinds", "Unseen kinds"], figures, chosen)
 

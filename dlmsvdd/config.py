@@ -3,9 +3,9 @@
 import os
 from collections.abc import Mapping
 from difflib import get_close_matches
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 
 from dlmsvdd.errors import ConfigError
 
@@ -20,6 +20,7 @@ def _path_as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+C = TypeVar("C", bound="Config")
 Auto = Literal["auto"]
 Integer = Annotated[int, BeforeValidator(_not_bool)]
 Number = Annotated[float, BeforeValidator(_not_bool)]
@@ -30,9 +31,9 @@ Side = Annotated[Integer, Field(ge=32, le=2048)]
 Name = Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)]
 Backend = Literal["auto", "exact", "nystrom", "rpcholesky", "rff", "orf", "qmc", "sorf", "fastfood"]
 Rank = Annotated[Integer, Field(ge=2, le=8192)]
-View = Literal["image", "patch"]
+ViewKind = Literal["image", "patch"]  # one feature vector for the image, or one for each cell of a grid
 Precision = Literal["float32", "bfloat16"]
-Subject = Literal["kind", "variant"]  # what a recogniser names
+Subject = Literal["kind", "variant"]  # what a classifier names
 ObjectiveName = Literal[
     "none", "a_softmax", "am_softmax", "aam_softmax", "latent_boost", "alr", "alr_s", "difference_alignment"
 ]
@@ -154,12 +155,7 @@ class Config(Section):
     @classmethod
     def parse(cls, settings: "Self | Mapping[str, Any] | None") -> Self:
         """Validate settings, raising a ConfigError that names each key at fault."""
-        if isinstance(settings, cls):
-            return settings
-        try:
-            return cls.model_validate({} if settings is None else settings)
-        except ValidationError as error:
-            raise ConfigError(_explain(error)) from None
+        return settings if isinstance(settings, cls) else _validate(cls, {} if settings is None else settings)
 
     @model_validator(mode="before")
     @classmethod
@@ -170,12 +166,14 @@ class Config(Section):
         return merge(PRESETS.get(preset, {}) if isinstance(preset, str) else {}, given)
 
     @model_validator(mode="after")
-    def _refuse_contradictions(self) -> Self:
+    def _refuse_contradictions(self, info: ValidationInfo) -> Self:
         if self.review_rate is not None and self.review_rate <= self.false_alarm_rate:
             raise ValueError(f"review_rate must be above false_alarm_rate, which is {self.false_alarm_rate:g}")
         weights = self.views.image.weight, self.views.patch.weight
         if weights == (0, 0):
             raise ValueError("views.image.weight and views.patch.weight cannot both be 0")
+        if info.context == "stored":
+            return self
         idle = {
             "training.": "epochs is 0" if self.epochs == 0 else None,
             "epochs": "training.stages is 0" if self.training.stages == 0 and self.epochs != 0 else None,
@@ -199,6 +197,22 @@ class Config(Section):
                 if reason and key.startswith(prefix) and (key, self.training.stages) != ("training.stages", 0):
                     raise ValueError(f"{key} would have no effect, because {reason}")
         return self
+
+
+def stored_config(settings: Mapping[str, Any]) -> Config:
+    """Read the settings that a model or a job stored.
+
+    `Config.parse` refuses a key that differs from its default and has no effect. Defaults change between releases, so
+    stored settings are not held to that rule.
+    """
+    return _validate(Config, settings, "stored")
+
+
+def _validate(kind: type[C], settings: object, context: str | None = None) -> C:
+    try:
+        return kind.model_validate(settings, context=context)
+    except ValidationError as error:
+        raise ConfigError(_explain(error)) from None
 
 
 def changed_keys(config: Config) -> list[str]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 from PIL import Image
 
-from dlmsvdd.config import Config
+from dlmsvdd.config import Config, stored_config
 from dlmsvdd.data.supplied import Data, Images, name_images, open_data
 from dlmsvdd.errors import ConfigError, ModelError, TrainingWarning
 from dlmsvdd.images.decode import ImageSource, decode
@@ -23,7 +23,7 @@ from dlmsvdd.results import MAX_NEIGHBOURS, Result
 from dlmsvdd.runtimes.devices import resolve_device
 
 if TYPE_CHECKING:
-    from dlmsvdd.evaluation.measure import Evaluation
+    from dlmsvdd.evaluation import Evaluation
 
 
 class Detector:
@@ -50,12 +50,12 @@ class Detector:
     @property
     def threshold(self) -> float:
         """Scores above this are anomalous."""
-        return self._trained.threshold
+        return self._trained.decision.threshold
 
     @property
     def record(self) -> Record:
         """The training data, what was chosen and on what evidence, and any warnings."""
-        return self._trained.full_record()
+        return self._trained.decision.record()
 
     def fit(
         self,
@@ -72,12 +72,12 @@ class Detector:
         Unreadable images are listed in `record.skipped`, and each of `record.warnings` is also a TrainingWarning.
         `cache` is a folder in which up to 2 GiB of features are kept, for the next training on the same images.
         """
-        from dlmsvdd.runtimes.disk_cache import OnDisk
+        from dlmsvdd.runtimes.caches import DiskCache
         from dlmsvdd.training.pipeline import train
 
-        memo = None if cache is None else OnDisk(Path(cache).expanduser())
+        features = None if cache is None else DiskCache(Path(cache).expanduser())
         with open_data(data, "train", normal, all_normal) as dataset:
-            self._model = train(dataset, self._config, progress, memo=memo)
+            self._model = train(dataset, self._config, progress, cache=features)
         for message in self.record.warnings:
             warnings.warn(message, TrainingWarning, stacklevel=2)
         return self
@@ -108,19 +108,19 @@ class Detector:
         why: int = 0,
         progress: Progress = silent,
     ) -> list[Result]:
-        """A result for each path, file's bytes, Pillow image or array, in order. A folder stands for its images.
+        """Score paths, files' bytes, Pillow images or arrays, and return a result for each. A folder is its images.
 
         `why` is how many of the nearest good training images to name. An unreadable image gets a result with `error`.
         """
         model, named = self._trained, name_images(images, names)
-        if heatmaps and not model.locates:
+        if heatmaps and not model.has_anomaly_map:
             raise ConfigError("this model has no heat maps, because it was trained without the patch view")
         if not isinstance(why, int | np.integer) or not 0 <= why <= MAX_NEIGHBOURS:
             raise ConfigError(f"why must be a whole number from 0 to {MAX_NEIGHBOURS}, not {why!r}")
         return list(track(model.score(named, heatmaps, int(why)), len(named), "scoring", progress))
 
     def overlay(self, image: ImageSource, result: Result | None = None) -> Image.Image:
-        """The upright image under its heat map and regions. A `result` scored with `heatmaps` saves scoring again."""
+        """Draw the anomaly map and regions over the image. A `result` scored with `heatmaps` saves scoring again."""
         from dlmsvdd.model.overlay import draw_overlay, to_picture
 
         pixels = decode(image)
@@ -157,14 +157,14 @@ class Detector:
         changes: dict[str, float | None] = {} if review_rate == "keep" else {"review_rate": review_rate}
         if false_alarm_rate is not None:
             changes["false_alarm_rate"] = false_alarm_rate
-        model = replace(self._trained, config=Config.parse(self._config.model_dump() | changes))
-        for message in model.rate_warnings():
+        decision = replace(self._trained.decision, config=stored_config(self._config.model_dump() | changes))
+        for message in decision.rate_warnings():
             warnings.warn(message, TrainingWarning, stacklevel=2)
-        return self._of(model)
+        return self._of(replace(self._trained, decision=decision))
 
     @classmethod
     def _of(cls, model: Model) -> Self:
-        detector = cls(model.config)
+        detector = cls(model.decision.config)
         detector._model = model
         return detector
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from dlmsvdd import Config, ConfigError
-from dlmsvdd.config import PRESETS, _flat
+from dlmsvdd.config import PRESETS, _flat, stored_config
 from dlmsvdd.service.cli.settings_file import read_settings
 
 
@@ -85,3 +85,10 @@ def test_a_bad_config_file_is_refused(tmp_path, content, cause):
     (tmp_path / "a.yaml").write_text(content)
     with pytest.raises(ConfigError, match=cause):
         read_settings(tmp_path / "a.yaml", [])
+
+
+def test_a_stored_config_is_read_and_not_judged():
+    settings = {"epochs": 0, "training": {"batch_size": 7}}
+    with pytest.raises(ConfigError, match="would have no effect"):
+        Config.parse(settings)
+    assert stored_config(settings).training.batch_size == 7

@@ -37,7 +37,8 @@ def compare_models(
     else:
         warnings.append(
             f"It takes {MIN_IMAGES} good and {MIN_IMAGES} defective images that neither version was trained on "
-            f"to tell which is better, and there are {good_count} and {bad_count}. Label more, or compare on another dataset."
+            f"to tell which is better, and there are {good_count} and {bad_count}. "
+            "Label more, or compare on another dataset."
         )
     if chosen := sum(queued[index] for index in usable):
         warnings.append(
@@ -49,8 +50,8 @@ def compare_models(
     return ComparisonReply(
         normal=good_count,
         anomalous=bad_count,
-        version=_figures(ours, bad, model.threshold),
-        against=_figures(theirs, bad, rival.threshold),
+        version=_figures(ours, bad, model.decision.threshold),
+        against=_figures(theirs, bad, rival.decision.threshold),
         gain_interval=interval,
         warnings=warnings,
     )

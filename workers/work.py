@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dlmsvdd.client.replies import ComparisonReply
-from dlmsvdd.config import Config
+from dlmsvdd.config import stored_config
 from dlmsvdd.data.samples import Dataset
 from dlmsvdd.errors import ModelError
 from dlmsvdd.evaluation.results_csv import cell, row
@@ -24,11 +24,11 @@ Send = Callable[[Message], None]
 
 
 def train(task: Task, progress: Progress, send: Send) -> Trained:
-    config, blobs = Config.parse({"device": task.device} | task.config), task.location.blobs()
+    config, blobs = stored_config({"device": task.device} | task.config), task.location.blobs()
     dataset = task.listing.fetch(blobs, task.folder / "images", progress)
     progress("starting", 0, 1)
     from dlmsvdd.model.io.saved import save_model
-    from dlmsvdd.runtimes.disk_cache import OnDisk
+    from dlmsvdd.runtimes.caches import DiskCache
     from dlmsvdd.training import pipeline
     from dlmsvdd.training.finetune.checkpoint import Checkpoints, unpack
 
@@ -37,19 +37,20 @@ def train(task: Task, progress: Progress, send: Send) -> Trained:
         _last_checkpoint(task, blobs, send),
         lambda new: send(Checkpointed(digest=blobs.put(new), epochs=unpack(new).history)),
     )
-    memo = OnDisk(task.location.home / "features", megabytes) if (megabytes := task.location.feature_cache_mb) else None
+    megabytes = task.location.feature_cache_mb
+    cache = DiskCache(task.location.home / "features", megabytes) if megabytes else None
     if held := set(task.holdout):
         send(Logged(line=f"Images held out of training, to compare versions on: {len(held)}."))
     training = replace(dataset, samples=[sample for i, sample in enumerate(dataset.samples) if i not in held])
-    model = pipeline.train(training, config, progress, checkpoints, memo=memo)
-    record = model.full_record()
+    model = pipeline.train(training, config, progress, checkpoints, cache=cache)
+    record = model.decision.record()
     for line in record.choices + record.warnings:
         send(Logged(line=line))
     progress("saving", 0, 1)
     save_model(model, task.folder / "model")
     files = blobs.put_folder(task.folder / "model")
     progress("saving", 1, 1)
-    saved = SavedModel(files, config.model_dump(mode="json"), model.threshold, record.model_dump(mode="json"))
+    saved = SavedModel(files, config.model_dump(mode="json"), model.decision.threshold, record.model_dump(mode="json"))
     try:
         return Trained(saved=saved, comparison=_against(task, model, dataset, progress) if task.against else None)
     except (DamagedError, ModelError) as error:  # the new version is all the more needed

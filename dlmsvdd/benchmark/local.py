@@ -1,13 +1,14 @@
 """Runs in this process. They share one backbone, and what it has computed."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from dlmsvdd.benchmark.protocols import Run
 from dlmsvdd.benchmark.result_store import Ledger
 from dlmsvdd.config import Config
-from dlmsvdd.features.backbone import fetch_backbone
-from dlmsvdd.features.cache import InMemory
+from dlmsvdd.features.loading import fetch_backbone
 from dlmsvdd.progress import Progress, track
+from dlmsvdd.runtimes.caches import MemoryCache
 from dlmsvdd.runtimes.devices import resolve_device
 from dlmsvdd.training.pipeline import train
 
@@ -16,10 +17,13 @@ def run_here(ledger: Ledger, runs: Sequence[Run], progress: Progress) -> Iterato
     """Yields each run once it is in the ledger."""
     data, config = ledger.data, Config.parse(ledger.settings)
     backbone = fetch_backbone(config.backbone, config.weights, resolve_device(config.device), config.precision)
-    backbone.memo = InMemory(config.training.cache_mb * 2**20)
+    cache = MemoryCache(config.training.cache_mb)
     test = [(str(index), image) for index, image in enumerate(data.test.images)]
     for run in runs:
-        model = train(run.training_set(data), Config.parse(ledger.settings_of(run)), progress, backbone=backbone)
+        model = train(
+            run.training_set(data), Config.parse(ledger.settings_of(run)), progress, backbone=backbone, cache=cache
+        )
+        model = replace(model, extractor=replace(model.extractor, cache=cache))  # runs share the test images too
         results = list(track(model.score(test, heatmaps=False, why=0), len(test), "scoring", progress))
-        ledger.add(run, run.figures(data, results), model.record.choices)
+        ledger.add(run, run.figures(data, results), model.decision.training_record.choices)
         yield run

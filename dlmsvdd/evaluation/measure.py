@@ -1,10 +1,9 @@
-"""How well a model does on labelled images."""
+"""Measuring a model on labelled images."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
-from pydantic import BaseModel
 from scipy.stats import betabinom
 from sklearn.metrics import average_precision_score
 
@@ -12,6 +11,7 @@ from dlmsvdd.config import Subject
 from dlmsvdd.data.labels import names_no_kind
 from dlmsvdd.data.samples import Dataset, Sample, Skipped
 from dlmsvdd.errors import DataError, ImageError
+from dlmsvdd.evaluation.figures import Evaluation, KindResult
 from dlmsvdd.images.decode import decode_mask
 from dlmsvdd.images.geometry import resample
 from dlmsvdd.model.model import Model
@@ -21,48 +21,6 @@ from dlmsvdd.stats.ranking import auroc, auroc_interval
 
 PIXEL_GRID = 256  # every image counts as this many pixels a side, so a large one weighs no more than a small one
 BINS = 2**16
-
-
-class KindResult(BaseModel):
-    count: int
-    recall: float
-    auroc: float | None
-    named: float | None  # of those found: rightly, or as none of the model's kinds if it never learned this one
-
-
-class Evaluation(BaseModel):
-    """Fractions. One is None when the data cannot give it, as AUROC without both good and defective images."""
-
-    auroc: float | None
-    auroc_interval: tuple[float, float] | None
-    average_precision: float | None
-    pixel_auroc: float | None
-    false_alarm_rate: float | None
-    recall: float | None
-    kind_accuracy: float | None
-    variant_accuracy: float | None
-    threshold: float
-    counts: dict[str, int]
-    kinds: dict[str, KindResult]
-    readings: list[str]
-    skipped: list[Skipped]
-    unscored: list[Skipped]
-    warnings: list[str]
-
-    def figures(self) -> list[tuple[str, str]]:
-        """The figures that the data gives, as names and text."""
-        good, bad = self.counts["normal"], self.counts["anomalous"]
-        interval = " (95% interval {:.3f} to {:.3f})".format(*self.auroc_interval) if self.auroc_interval else ""
-        rows = [
-            ("AUROC", self.auroc, "{:.3f}" + interval),
-            ("Average precision", self.average_precision, "{:.3f}"),
-            ("Pixel AUROC", self.pixel_auroc, "{:.3f}"),
-            ("False alarms", self.false_alarm_rate, f"{{:.1%}} of {good} good images"),
-            ("Recall", self.recall, f"{{:.1%}} of {bad} defects"),
-            ("Kinds named", self.kind_accuracy, "{:.1%} of those found, as a mean over kinds"),
-            ("Variants named", self.variant_accuracy, "{:.1%}, as a mean over variants"),
-        ]
-        return [(name, form.format(value)) for name, value, form in rows if value is not None]
 
 
 @dataclass(frozen=True)
@@ -93,7 +51,7 @@ class PixelTally:
 
 def evaluate(model: Model, dataset: Dataset, progress: Progress) -> tuple[Evaluation, list[Outcome]]:
     samples, skipped = dataset.samples, list(dataset.skipped)
-    with_masks = model.locates and any(sample.mask is not None for sample in samples)
+    with_masks = model.has_anomaly_map and any(sample.mask is not None for sample in samples)
     results = model.score([(sample.name, sample.source) for sample in samples], with_masks, why=1)
     outcomes, unscored, pixels, familiar = [], [], PixelTally(), 0
     for sample, result in track(zip(samples, results, strict=True), len(samples), "scoring", progress):
@@ -113,8 +71,8 @@ def evaluate(model: Model, dataset: Dataset, progress: Progress) -> tuple[Evalua
     scores = np.array([outcome.score for outcome in outcomes])
     kinds = np.array([outcome.sample.kind for outcome in outcomes])
     bad = np.array([outcome.sample.anomalous for outcome in outcomes])
-    flagged, both = scores > model.threshold, bad.any() and not bad.all()
-    found = [(each.sample.kind, each.kind) for each in outcomes if each.score > model.threshold]
+    flagged, both = scores > model.decision.threshold, bad.any() and not bad.all()
+    found = [(each.sample.kind, each.kind) for each in outcomes if each.score > model.decision.threshold]
     named = _named_rightly(model, "kind", found)
     variants = [(each.sample.variant, each.variant) for each in outcomes if not each.sample.anomalous]
     by_kind = {}
@@ -133,7 +91,7 @@ def evaluate(model: Model, dataset: Dataset, progress: Progress) -> tuple[Evalua
         recall=flagged[bad].mean() if bad.any() else None,
         kind_accuracy=_mean(named),
         variant_accuracy=_mean(_named_rightly(model, "variant", variants)),
-        threshold=model.threshold,
+        threshold=model.decision.threshold,
         counts={"normal": int((~bad).sum()), "anomalous": int(bad.sum())},
         kinds=by_kind,
         readings=dataset.readings,
@@ -146,9 +104,9 @@ def evaluate(model: Model, dataset: Dataset, progress: Progress) -> tuple[Evalua
 
 def _named_rightly(model: Model, subject: Subject, answers: list[tuple[str | None, str | None]]) -> dict[str, float]:
     """From (truth, answer), the share of each class that is named, or is called none if the model never learned it."""
-    if subject not in model.namers:
+    if subject not in model.classifiers:
         return {}
-    learned, right = set(model.namers[subject].names), defaultdict(list)
+    learned, right = set(model.classifiers[subject].names), defaultdict(list)
     for truth, answer in answers:
         if truth is not None:
             right[truth].append(answer == (truth if truth in learned else None))
@@ -161,7 +119,7 @@ def _mean(shares: dict[str, float]) -> float | None:
 
 
 def _tally(pixels: PixelTally, sample: Sample, result: Result) -> None:
-    """A defective image without a mask is left out: which of its pixels are good is unknown."""
+    """Count an image's pixels. A defect without a mask is left out: which of its pixels are good is unknown."""
     if (heatmap := result.heatmap) is None or (sample.anomalous and sample.mask is None):
         return
     pixels.add(heatmap, None if sample.mask is None else decode_mask(sample.mask, (heatmap.height, heatmap.width)))
@@ -170,8 +128,8 @@ def _tally(pixels: PixelTally, sample: Sample, result: Result) -> None:
 def _warnings(model: Model, familiar: int, alarms: np.ndarray) -> list[str]:
     found = [f"{familiar} of these images were trained on, so the figures are too kind."] if familiar else []
     # Given the calibration scores, the true rate has a beta distribution, and so the count a beta-binomial one.
-    calibration = model.calibration.scores
-    rank = int((calibration >= model.threshold).sum())
+    calibration = model.decision.calibration.scores
+    rank = int((calibration >= model.decision.threshold).sum())
     if alarms.any() and betabinom.sf(alarms.sum() - 1, len(alarms), rank, len(calibration) + 1 - rank) < 0.001:
         found.append(
             f"{alarms.mean():.0%} of the good images raise an alarm, too many for chance: they differ from the "

@@ -9,7 +9,7 @@ HOLDOUT = 0.25  # of the images that are new to a retraining
 
 
 def certainty(score: float, threshold: float) -> float:
-    """The review queue has the lowest first."""
+    """How far a score is from the threshold. The review queue shows the nearest first."""
     return abs(score - threshold)
 
 

@@ -1,1 +1,1 @@
-"""From decoded pixels to the features that boundaries are drawn around."""
+"""From a decoded image to feature maps: preprocessing, the pretrained backbone, and the views of its levels."""

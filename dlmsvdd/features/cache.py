@@ -1,60 +1,34 @@
-"""What a frozen network gave for pixels that it has seen, kept so that runs on the same images share it."""
+"""The feature cache: what the frozen network gave for pixels that it has seen, so that training again is quicker."""
 
 import hashlib
-from collections.abc import Callable, Collection
-from typing import Protocol
+from collections.abc import Collection
 
 import torch
 from torch import Tensor
 
-from dlmsvdd.config import View
-
-Output = View | int  # a view, or one of the network's levels
-Outputs = dict[Output, Tensor]
-
-
-class Memo(Protocol):
-    """Tensors on the CPU, by a key of hex digits. It may forget or decline any."""
-
-    def get(self, key: str) -> Tensor | None: ...
-
-    def put(self, key: str, value: Tensor) -> None: ...
+from dlmsvdd.features.backbone import Backbone, Output
+from dlmsvdd.runtimes.caches import TensorCache
+from dlmsvdd.runtimes.protocol import Outputs
 
 
-class InMemory:
-    """Once the budget is spent it takes no more: runs scan their images, which defeats eviction."""
-
-    def __init__(self, budget_bytes: int) -> None:
-        self.room = budget_bytes
-        self.kept: dict[str, Tensor] = {}
-
-    def get(self, key: str) -> Tensor | None:
-        return self.kept.get(key)
-
-    def put(self, key: str, value: Tensor) -> None:
-        if value.nbytes <= self.room:
-            self.kept[key], self.room = value, self.room - value.nbytes
-
-
-def remembering(
-    memo: Memo,
-    network: str,
-    pixels: Tensor,
-    wanted: Collection[Output],
-    compute: Callable[[Tensor, Collection[Output]], Outputs],
+def cached_outputs(
+    backbone: Backbone, cache: TensorCache | None, pixels: Tensor, wanted: Collection[Output]
 ) -> Outputs:
-    """`compute(pixels, wanted)`, on the CPU, with only the new images computed. `network` identifies what computes."""
+    """Return `backbone.frozen(pixels, wanted)`, computing it only for the images that are not in the cache."""
+    if cache is None or 0 in wanted:  # level 0 is the pixels themselves
+        return backbone.frozen(pixels, wanted)
     digests = [hashlib.sha256(image.contiguous().numpy().data).hexdigest() for image in pixels]
 
     def key(image: int, name: Output) -> str:
-        return hashlib.sha256(f"{network} {tuple(pixels.shape[1:])} {digests[image]} {name}".encode()).hexdigest()
+        facts = f"{backbone.identity} {tuple(pixels.shape[1:])} {digests[image]} {name}"
+        return hashlib.sha256(facts.encode()).hexdigest()
 
     images = range(len(pixels))
-    found = {(i, name): value for i in images for name in wanted if (value := memo.get(key(i, name))) is not None}
+    found = {(i, name): value for i in images for name in wanted if (value := cache.get(key(i, name))) is not None}
     if new := [i for i in images if any((i, name) not in found for name in wanted)]:
-        for name, batch in compute(pixels[new], wanted).items():
+        for name, batch in backbone.frozen(pixels[new], wanted).items():
             for position, i in enumerate(new):
                 if (i, name) not in found:
                     found[i, name] = batch[position : position + 1].to("cpu", copy=True)
-                    memo.put(key(i, name), found[i, name])
-    return {name: torch.cat([found[i, name] for i in images]) for name in wanted}
+                    cache.put(key(i, name), found[i, name])
+    return {name: torch.cat([found[i, name] for i in images]).to(backbone.device) for name in wanted}

@@ -1,91 +1,130 @@
-"""Running a backbone over frames of mixed sizes, whole or in tiles."""
+"""Extracting feature maps from images of mixed sizes, whole or in tiles."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, product
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from dlmsvdd.features.backbone import Backbone, Source
-from dlmsvdd.features.preprocess import Frame, Preprocessing, prepare
+from dlmsvdd.errors import ImageError
+from dlmsvdd.features.backbone import Backbone, Branch, FeatureMaps
+from dlmsvdd.features.cache import cached_outputs
+from dlmsvdd.features.preprocess import NetworkInput, Preprocessing
 from dlmsvdd.images.decode import ImageSource, decode
-from dlmsvdd.runtimes.threads import in_lanes, lane_count
+from dlmsvdd.images.statistics import ImageStatistics
+from dlmsvdd.runtimes.caches import TensorCache
+from dlmsvdd.runtimes.threads import parallel_map, thread_count
 
 T = TypeVar("T")
-L = TypeVar("L")
-R = TypeVar("R")
 
 BATCH_PIXELS = 8 * 256**2  # small images go in larger batches, or the time would go in reading the weights
-MIN_IN_A_BATCH = 8
-GPU_BATCHES = 8  # times as large
-MARGIN = 3  # cells dropped at a tile's inner edges, where the network saw padding instead of the neighbouring tile
+MIN_BATCH = 8
+GPU_BATCH_FACTOR = 8
+
+
+class Extracted(NamedTuple):
+    features: FeatureMaps
+    statistics: ImageStatistics
 
 
 @dataclass(frozen=True)
 class Extractor:
+    """Turns images into feature maps."""
+
     backbone: Backbone
     preprocessing: Preprocessing
-    ignored: Tensor | None
+    ignored: Tensor | None  # the ignore mask
+    cache: TensorCache | None = None
 
     @property
-    def inputs(self) -> int:
-        """How many frames or tiles the network takes at once."""
-        pixels = math.prod(self.preprocessing.input_size((1, 1)))
-        usual = max(MIN_IN_A_BATCH, BATCH_PIXELS // pixels)
-        return min(self.backbone.most_inputs, usual * (GPU_BATCHES if self.backbone.device.type == "cuda" else 1))
+    def batch_size(self) -> int:
+        """How many images or tiles the network takes at once."""
+        usual = max(MIN_BATCH, BATCH_PIXELS // int(np.broadcast_to(self.preprocessing.size, 2).prod()))
+        return min(self.backbone.max_batch, usual * (GPU_BATCH_FACTOR if self.backbone.device.type == "cuda" else 1))
 
-    @property
-    def batch(self) -> int:
-        """How many frames to hold at once."""
-        return max(1, self.inputs // self.preprocessing.tiles)
-
-    def frame(self, image: ImageSource) -> Frame:
-        return prepare(decode(image), self.preprocessing, self.ignored)
+    def prepare(self, image: ImageSource) -> tuple[NetworkInput, ImageStatistics]:
+        """Decode, resize and normalise an image. Raises ImageError if it cannot be read."""
+        unit = self.preprocessing.intensity.to_unit(decode(image))
+        prepared = self.preprocessing(torch.from_numpy(unit), self.ignored)
+        return prepared, ImageStatistics.of(self.preprocessing.grey(prepared).numpy(), unit.shape[:2])
 
     def stream(
-        self, items: Sequence[T], load: Callable[[T], L], finish: Callable[[list[tuple[T, L]]], list[R]]
-    ) -> Iterator[R]:
-        """`finish` on batches of items with what `load` gave for each, in order, with a few in memory at a time.
+        self, images: Sequence[ImageSource], branches: Collection[Branch], use: Callable[[int, Extracted | str], T]
+    ) -> Iterator[T]:
+        """Yield `use(position, extracted)` for each image in order, with only a few in memory at a time.
 
-        On a CPU each core takes a batch all the way. A GPU takes one while the cores load the next.
+        For an unreadable image, `use` gets the cause as text. On a CPU each core takes a batch from its files to the
+        end of `use`. A GPU takes one batch while the cores prepare the next.
         """
-        if self.backbone.device.type == "cuda":
-            loaded = zip(items, in_lanes(load, items), strict=True)
-            return chain.from_iterable(map(finish, chunks(loaded, self.batch)))
-        lanes = lane_count()
-        size = self.batch if lanes == 1 else min(self.batch, len(items) // 2) // lanes
-        batches = list(chunks(items, max(1, size)))
-        return chain.from_iterable(in_lanes(lambda batch: finish([(item, load(item)) for item in batch]), batches))
 
-    def describe(self, frames: Sequence[Frame], sources: Collection[Source]) -> list[dict[Source, Tensor]]:
-        """For each frame, each source's grid of (rows, columns, width)."""
-        tiled = [source for source in sources if source.view == "patch" and self.preprocessing.tiles > 1]
-        whole = [source for source in sources if source not in tiled]
-        found: list[dict[Source, Tensor]] = [{} for _ in frames]
-        for members in (
-            batches_by((tuple(map(int, frame.whole.shape)) for frame in frames), self.inputs) if whole else ()
-        ):
-            for source, grids in self.backbone.describe(torch.stack([frames[i].whole for i in members]), whole).items():
-                for index, grid in zip(members, grids, strict=True):
-                    found[index][source] = grid
-        for (index, frame), source in product(enumerate(frames), tiled):
-            found[index][source] = self._stitched(frame, source)
+        def load(position: int) -> tuple[int, tuple[NetworkInput, ImageStatistics] | str]:
+            try:
+                return position, self.prepare(images[position])
+            except ImageError as error:
+                return position, str(error)
+
+        def finish(batch: list[tuple[int, tuple[NetworkInput, ImageStatistics] | str]]) -> list[T]:
+            features = iter(self.extract([each[0] for _, each in batch if not isinstance(each, str)], branches))
+            return [use(i, each if isinstance(each, str) else Extracted(next(features), each[1])) for i, each in batch]
+
+        positions, size = range(len(images)), max(1, self.batch_size // self.preprocessing.tiles)
+        if self.backbone.device.type == "cuda":
+            return chain.from_iterable(map(finish, chunks(parallel_map(load, positions), size)))
+        if (threads := thread_count()) > 1:
+            size = max(1, min(size, len(images) // 2) // threads)
+        batches = list(chunks(positions, size))
+        return chain.from_iterable(parallel_map(lambda batch: finish(list(map(load, batch))), batches))
+
+    def extract(self, images: Sequence[NetworkInput], branches: Collection[Branch]) -> list[FeatureMaps]:
+        """The feature maps of each prepared image. Images of one size share a pass."""
+        tiled = [branch for branch in branches if branch.view.kind == "patch" and self.preprocessing.tiles > 1]
+        whole = [branch for branch in branches if branch not in tiled]
+        found: list[FeatureMaps] = [{branch: self._stitched(image, branch) for branch in tiled} for image in images]
+        sizes = [str(image.whole.shape) for image in images if whole]  # as text, since an export's sizes are symbols
+        for members in batches_by(sizes, self.batch_size):
+            for branch, maps in self._one_pass(torch.stack([images[i].whole for i in members]), whole).items():
+                for index, features in zip(members, maps, strict=True):
+                    found[index][branch] = features
         return found
 
-    def _stitched(self, frame: Frame, source: Source) -> Tensor:
-        """One grid over `frame.detail`, from overlapping tiles that each have the shape of `frame.whole`."""
-        stride, (height, width) = self.preprocessing.stride, map(int, frame.whole.shape[1:])
-        rows, columns = (_spans(side // stride, self.preprocessing.tiles) for side in (height, width))
+    @torch.no_grad()
+    def _one_pass(self, pixels: Tensor, branches: Collection[Branch]) -> dict[Branch, Tensor]:
+        backbone, size = self.backbone, (pixels.shape[2], pixels.shape[3])
+        wanted = {name for branch in branches for name in backbone.outputs_for(branch)}
+        found = cached_outputs(backbone, self.cache, pixels, wanted)
+        levels = {name: value for name, value in found.items() if isinstance(name, int)}
+        return {
+            branch: backbone.pool(branch.view, backbone.run(branch.tail, levels, size), size)
+            if branch.tail
+            else found[branch.view]
+            for branch in branches
+        }
+
+    def _stitched(self, image: NetworkInput, branch: Branch) -> Tensor:
+        """One feature map over `image.detail`, from overlapping tiles that each have the shape of `image.whole`."""
+        stride, (height, width) = self.preprocessing.stride, image.whole.shape[1:]
+        rows, columns = (self._spans(side // stride) for side in (height, width))
         pieces = []
-        for spans in chunks(product(rows, columns), self.inputs):
-            tiles = [frame.detail[:, y * stride :, x * stride :][:, :height, :width] for (y, _), (x, _) in spans]
-            grids = self.backbone.describe(torch.stack(tiles), [source])[source]
-            pieces += [grid[down, across] for grid, ((_, down), (_, across)) in zip(grids, spans, strict=True)]
+        for spans in chunks(product(rows, columns), self.batch_size):
+            tiles = [image.detail[:, y * stride :, x * stride :][:, :height, :width] for (y, _), (x, _) in spans]
+            maps = self._one_pass(torch.stack(tiles), [branch])[branch]
+            pieces += [each[down, across] for each, ((_, down), (_, across)) in zip(maps, spans, strict=True)]
         return torch.cat([torch.cat(row, 1) for row in chunks(pieces, len(columns))])
+
+    def _spans(self, cells: int) -> list[tuple[int, slice]]:
+        """Along one axis: the cell at which each tile starts, and the cells of it that are kept."""
+        margin, total = min(self.preprocessing.tile_margin, cells // 4), cells * self.preprocessing.tiles
+        spans, covered = [], 0
+        while covered < total:
+            start = min(max(0, covered - margin), total - cells)
+            end = total if start + cells == total else start + cells - margin
+            spans.append((start, slice(covered - start, end - start)))
+            covered = end
+        return spans
 
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -101,15 +140,3 @@ def batches_by(keys: Iterable[Hashable], size: int) -> Iterator[list[int]]:
         positions[key].append(position)
     for same in positions.values():
         yield from chunks(same, size)
-
-
-def _spans(cells: int, tiles: int) -> list[tuple[int, slice]]:
-    """Along one axis: the cell at which each tile starts, and the cells of it that are kept."""
-    margin, total = min(MARGIN, cells // 4), cells * tiles
-    spans, covered = [], 0
-    while covered < total:
-        start = min(max(0, covered - margin), total - cells)
-        end = total if start + cells == total else start + cells - margin
-        spans.append((start, slice(covered - start, end - start)))
-        covered = end
-    return spans

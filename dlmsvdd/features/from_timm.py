@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from dlmsvdd.errors import ConfigError
 from dlmsvdd.features.network import Network, Staged, Unstaged
-from dlmsvdd.features.origin import Origin
+from dlmsvdd.features.spec import BackboneSpec
+from dlmsvdd.runtimes.tensors import Tensors
 
 
 def timm_name(backbone: str) -> str | None:
@@ -19,7 +20,7 @@ def timm_name(backbone: str) -> str | None:
     return name if timm.is_model(name) else None
 
 
-def fetch(name: str, weights: str | None) -> tuple[Network, Origin]:
+def fetch(name: str, weights: str | None) -> tuple[Network, BackboneSpec]:
     architecture = name.partition(".")[0]
     plain: Any = timm.create_model(name, num_classes=0)
     options: dict[str, Any] = {}
@@ -30,7 +31,7 @@ def fetch(name: str, weights: str | None) -> tuple[Network, Origin]:
         name, pretrained=True, features_only=True, num_classes=0, pretrained_cfg_overlay=overlay, **options
     )
     card = plain.pretrained_cfg
-    origin = Origin(
+    spec = BackboneSpec(
         library="timm",
         architecture=architecture,
         options=options,
@@ -38,19 +39,32 @@ def fetch(name: str, weights: str | None) -> tuple[Network, Origin]:
         std=card["std"],
         usual_size=card["input_size"][1:],
     )
-    return _network(model), origin
+    return _network(model), spec
 
 
-def rebuild(origin: Origin) -> Network:
-    if not origin.architecture.isidentifier() or not timm.is_model(origin.architecture):
-        raise ConfigError(f"this release of timm has no architecture {origin.architecture!r}")
-    if unknown := set(origin.options) - {"dynamic_img_size", "out_indices"}:  # others could read a file or a URL
+def build(spec: BackboneSpec) -> Network:
+    """The network with random weights."""
+    if not spec.architecture.isidentifier() or not timm.is_model(spec.architecture):
+        raise ConfigError(f"this release of timm has no architecture {spec.architecture!r}")
+    if unknown := set(spec.options) - {"dynamic_img_size", "out_indices"}:  # others could read a file or a URL
         raise ConfigError(f"it has the unknown option {min(unknown)!r}")
-    return _network(timm.create_model(origin.architecture, features_only=True, num_classes=0, **origin.options))
+    return _network(timm.create_model(spec.architecture, features_only=True, num_classes=0, **spec.options))
+
+
+def dump_weights(network: Network) -> Tensors:
+    """The weights as `position/name`, so that they still load if timm renames its layers or reorders them."""
+    return {f"{position:05}/{name}": weight for position, (name, weight) in enumerate(network.state_dict().items())}
+
+
+def load_weights(network: Network, weights: Tensors) -> None:
+    named = {key.rpartition("/")[2]: weights[key] for key in sorted(weights)}
+    if named.keys() != network.state_dict().keys() and "/" in min(weights):  # format 1 has no positions
+        named = dict(zip(network.state_dict(), named.values(), strict=True))
+    network.load_state_dict(named)
 
 
 def _checked_state(plain: nn.Module, name: str, file: Path) -> dict[str, Tensor]:
-    """timm would leave layers random, without a word, if the file lacked them."""
+    """Read a weights file and refuse one that lacks layers, which timm would leave random without a word."""
     if not file.expanduser().is_file():
         raise ConfigError(f"weights: '{file}' is not a file")
     try:

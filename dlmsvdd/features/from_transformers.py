@@ -3,20 +3,25 @@
 import inspect
 import json
 import re
+import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import safetensors.torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from dlmsvdd.errors import ConfigError
-from dlmsvdd.features.network import Network, Staged, Unstaged
-from dlmsvdd.features.origin import Origin
+from dlmsvdd.features import dinov2
+from dlmsvdd.features.network import Network, Unstaged
+from dlmsvdd.features.spec import BackboneSpec
+from dlmsvdd.runtimes.tensors import Tensors, flatten, group
 
 
-def fetch(name: str) -> tuple[Network, Origin]:
+def fetch(name: str) -> tuple[Network, BackboneSpec]:
     library = _transformers()
     model = library.AutoModel.from_pretrained(name, dtype="float32", trust_remote_code=False)
     model = getattr(model, "vision_model", model)  # the image half of an image-text model
@@ -27,7 +32,7 @@ def fetch(name: str) -> tuple[Network, Origin]:
     for key in ("model_type", "id2label", "label2id", "_name_or_path", "auto_map"):
         options.pop(key, None)
     side = options.get("image_size", 224)
-    origin = Origin(
+    spec = BackboneSpec(
         library="transformers",
         architecture=model.config.model_type,
         options=options,
@@ -35,16 +40,34 @@ def fetch(name: str) -> tuple[Network, Origin]:
         std=processor.get("image_std") or IMAGENET_DEFAULT_STD,
         usual_size=(side, side) if isinstance(side, int) else side,
     )
-    return _network(model), origin
+    network = Unstaged(model, _read)
+    if spec.architecture in dinov2.ARCHITECTURES:
+        return dinov2.from_checkpoint(spec, group(dump_weights(network), "model")), spec
+    return network, spec
 
 
-def rebuild(origin: Origin) -> Network:
+def build(spec: BackboneSpec) -> Network:
+    """The network with random weights."""
     library = _transformers()
     # These can make transformers download code or another model, which loading a saved one must never do.
-    if re.search(r"implementation|auto_map|backbone|timm", json.dumps([origin.architecture, _keys(origin.options)])):
+    if re.search(r"implementation|auto_map|backbone|timm", json.dumps([spec.architecture, _keys(spec.options)])):
         raise ConfigError("its configuration refers to other code or models")
-    config = library.AutoConfig.for_model(origin.architecture, **origin.options)
-    return _network(library.AutoModel.from_config(config, dtype="float32", trust_remote_code=False))
+    config = library.AutoConfig.for_model(spec.architecture, **spec.options)
+    return Unstaged(library.AutoModel.from_config(config, dtype="float32", trust_remote_code=False), _read)
+
+
+def dump_weights(network: Any) -> Tensors:
+    """The weights under a published checkpoint's names, which transformers still reads when it renames its layers."""
+    with tempfile.TemporaryDirectory(prefix="dlmsvdd-") as folder:
+        network.model.save_pretrained(folder)
+        return flatten({"model": safetensors.torch.load(Path(folder, "model.safetensors").read_bytes())})
+
+
+def load_weights(network: Any, weights: Tensors) -> None:
+    options = {"config": network.model.config, "dtype": "float32", "output_loading_info": True}
+    network.model, report = type(network.model).from_pretrained(None, state_dict=group(weights, "model"), **options)
+    if report["missing_keys"]:  # it would leave them random
+        raise ConfigError(f"this release of transformers finds no weights for {min(report['missing_keys'])!r}")
 
 
 def _keys(options: dict[str, Any]) -> list[Any]:
@@ -60,13 +83,6 @@ def _transformers() -> ModuleType:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     return transformers
-
-
-def _network(model: Any) -> Network:
-    if model.config.model_type not in ("dinov2", "dinov2_with_registers"):
-        return Unstaged(model, _read)
-    first, *middle, last = model.encoder.layer
-    return Staged([nn.Sequential(model.embeddings, first), *middle, nn.Sequential(last, model.layernorm)])
 
 
 def _read(model: nn.Module, pixels: Tensor) -> Sequence[Tensor]:

@@ -15,7 +15,6 @@ Levels = tuple[FiniteFloat, FiniteFloat]  # black, white
 _DEFAULTS = {"uint8": (0.0, 255.0), "uint16": (0.0, 65535.0), "float32": (0.0, 1.0)}
 _SENSOR_WHITES = (255.0, 1023.0, 4095.0, 16383.0, 65535.0)  # 8, 10, 12, 14 and 16 bits
 _OVERSHOOT = 0.25  # filters and noise take floats a little outside their nominal range
-_BRIGHTEST_UNIT_FLOAT = 4.0  # a float image brighter than this is in counts, not in 0..1
 
 
 class IntensityScale(BaseModel):
@@ -25,6 +24,8 @@ class IntensityScale(BaseModel):
 
     uint16: Levels | None = None
     float32: Levels | None = None
+    # To a model that saw no floats, a float image brighter than the first holds 8-bit counts; than the second, 16-bit.
+    counts_above: tuple[float, float] = 4.0, 255 * (1 + _OVERSHOOT)
 
     @field_validator("uint16", "float32")
     @classmethod
@@ -55,8 +56,8 @@ class IntensityScale(BaseModel):
         """As ``levels``, but a model that saw no floats takes bright ones as integers that were cast."""
         if _name(pixels.dtype) == "float32" and self.float32 is None:
             peak = value_range(pixels)[2]
-            if peak > _BRIGHTEST_UNIT_FLOAT:
-                deep = self.uint16 is not None or peak > 255 * (1 + _OVERSHOOT)
+            if peak > self.counts_above[0]:
+                deep = self.uint16 is not None or peak > self.counts_above[1]
                 return self.levels("uint16" if deep else "uint8")
         return self.levels(pixels.dtype)
 

@@ -10,11 +10,11 @@ from torch.quasirandom import SobolEngine
 from dlmsvdd.errors import ConfigError
 from dlmsvdd.kernels.lowrank import LowRankGram
 from dlmsvdd.kernels.protocol import Approximation
-from dlmsvdd.kernels.random_features import Waves, pairs_in, wave_gram
+from dlmsvdd.kernels.random_features import RandomFeatureSum, pairs_in, random_feature_gram
 
 
 @dataclass(frozen=True)
-class FourierSum(Waves):
+class FourierSum(RandomFeatureSum):
     frequencies: Tensor  # (d, pairs)
 
     def phases(self, x: Tensor) -> Tensor:
@@ -51,4 +51,6 @@ def normal_draws(rows: int, columns: int, generator: Generator) -> Tensor:
 
 def _gram(points: Tensor, gamma: float, standard: Tensor) -> LowRankGram:
     """Each column of `standard` has a standard normal distribution, up to a sign that the kernel does not feel."""
-    return wave_gram(FourierSum, points, gamma, 2 * standard.shape[1], frequencies=standard * math.sqrt(2 * gamma))
+    return random_feature_gram(
+        FourierSum, points, gamma, 2 * standard.shape[1], frequencies=standard * math.sqrt(2 * gamma)
+    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Generator, Tensor
@@ -21,7 +22,7 @@ def squared_distances(a: Tensor, b: Tensor) -> Tensor:
 def gaussian(a: Tensor, b: Tensor, gamma: float) -> Tensor:
     """(m, d), (n, d) -> (m, n)."""
     exponents = torch.addmm(-gamma * b.square().sum(1), a, b.T, alpha=2 * gamma)
-    return exponents.sub_(gamma * a.square().sum(1, keepdim=True)).clamp_(LOWEST_EXPONENT, 0).exp_()
+    return exponents.sub_(gamma * a.square().sum(1, keepdim=True)).clamp_(LOWEST_EXPONENT, 0.0).exp_()
 
 
 def block_entries(device: torch.device) -> int:
@@ -34,7 +35,7 @@ def block_entries(device: torch.device) -> int:
 
 def by_blocks(function: Callable[[Tensor], Tensor], rows: Tensor, width: int) -> Tensor:
     """Apply `function` to as many rows at a time as keep a (rows, width) buffer small."""
-    if torch.jit.is_tracing():  # a trace must hold for any number of rows
+    if isinstance(rows.shape[0], torch.SymInt):  # an export must hold for any number of rows
         return function(rows)
     step = max(MIN_ROWS, block_entries(rows.device) // max(1, width))
     first = function(rows[:step])
@@ -85,8 +86,13 @@ class KernelSum:
     gamma: Tensor
 
     def __call__(self, x: Tensor) -> Tensor:
-        points, weights, gamma = self.points.to(x.dtype), self.weights.to(x.dtype), float(self.gamma)
-        return by_blocks(lambda block: gaussian(block, points, gamma) @ weights, x, len(points))
+        points, weights = self.points.to(x.dtype), self.weights.to(x.dtype)
+        return by_blocks(lambda block: gaussian(block, points, self._gamma) @ weights, x, len(points))
+
+    @cached_property
+    def _gamma(self) -> float:
+        """Read once: each reading waits for a GPU, and an export cannot read it at all."""
+        return float(self.gamma)
 
     def tensors(self) -> dict[str, Tensor]:
         return {"points": self.points, "weights": self.weights, "gamma": self.gamma}

@@ -12,10 +12,10 @@ from dlmsvdd.kernels.lowrank import LowRankGram
 
 
 @dataclass(frozen=True)
-class Waves:
+class RandomFeatureSum:
     """x -> z(x)'weights, faded outside the ball that holds the data. A subclass gives the phases.
 
-    Waves never decay, so unfaded they would leave a far outlier with a random score.
+    Sines never decay, so unfaded they would leave a far outlier with a random score.
     The fade is the most that the true kernel can be at that distance from the ball.
     """
 
@@ -35,10 +35,10 @@ class Waves:
 
     def __call__(self, x: Tensor) -> Tensor:
         weights = self.weights.to(x.dtype)
-        waves = by_blocks(lambda block: self.features(block) @ weights, x, len(weights))
+        sums = by_blocks(lambda block: self.features(block) @ weights, x, len(weights))
         outside = (torch.linalg.vector_norm(x - self.middle.to(x.dtype), dim=1) - self.reach).clamp_min(0)
         fade = (outside.square() * -self.gamma).clamp_min(LOWEST_EXPONENT).exp()
-        return waves * (fade if waves.ndim == 1 else fade[:, None])
+        return sums * (fade if sums.ndim == 1 else fade[:, None])
 
     def tensors(self) -> dict[str, Tensor]:
         return dict(vars(self))
@@ -48,13 +48,15 @@ def pairs_in(rank: int) -> int:
     return max(1, rank // 2)
 
 
-def wave_gram(kind: Callable[..., Waves], points: Tensor, gamma: float, rank: int, **draws: Tensor) -> LowRankGram:
-    """`draws` are the fields that `kind` adds to Waves."""
+def random_feature_gram(
+    kind: Callable[..., RandomFeatureSum], points: Tensor, gamma: float, rank: int, **draws: Tensor
+) -> LowRankGram:
+    """`draws` are the fields that `kind` adds to RandomFeatureSum."""
     middle = points.mean(0)
     reach = by_blocks(lambda block: torch.linalg.vector_norm(block - middle, dim=1), points, points.shape[1]).max()
     draws = {name: draw.to(points.device) for name, draw in draws.items()}
 
-    def lift(weights: Tensor) -> Waves:
+    def lift(weights: Tensor) -> RandomFeatureSum:
         return kind(weights, points.new_tensor(gamma), middle, reach, **draws)
 
     return LowRankGram(by_blocks(lift(points.new_empty(0)).features, points, rank), lift)

@@ -11,13 +11,13 @@ from dlmsvdd.kernels.fourier import normal_draws
 from dlmsvdd.kernels.hadamard import hadamard
 from dlmsvdd.kernels.lowrank import LowRankGram
 from dlmsvdd.kernels.protocol import Approximation
-from dlmsvdd.kernels.random_features import Waves, pairs_in, wave_gram
+from dlmsvdd.kernels.random_features import RandomFeatureSum, pairs_in, random_feature_gram
 
 SHORTEST_BLOCK = 64  # a shorter transform has too few directions to offer, and its kernel is biased
 
 
 @dataclass(frozen=True)
-class HadamardSum(Waves):
+class HadamardSum(RandomFeatureSum):
     """Each block pads x with zeros, then in each round scales it, transforms it, and perhaps shuffles it."""
 
     diagonals: Tensor  # (rounds, blocks, length)
@@ -43,7 +43,7 @@ def sorf(points: Tensor, gamma: float, wanted: Approximation, generator: Generat
     """
     blocks, length, lengths = _layout(points, gamma, wanted, generator)
     signs = normal_draws(3 * blocks, length, generator).sign().view(3, blocks, length)
-    return wave_gram(HadamardSum, points, gamma, 2 * blocks * length, diagonals=signs, lengths=lengths)
+    return random_feature_gram(HadamardSum, points, gamma, 2 * blocks * length, diagonals=signs, lengths=lengths)
 
 
 def fastfood(points: Tensor, gamma: float, wanted: Approximation, generator: Generator) -> LowRankGram:
@@ -52,7 +52,7 @@ def fastfood(points: Tensor, gamma: float, wanted: Approximation, generator: Gen
     signs, normal = normal_draws(blocks, length, generator).sign(), normal_draws(blocks, length, generator)
     diagonals = torch.stack([signs, F.normalize(normal) * math.sqrt(length)])  # so that rows have unit length before S
     orders = [torch.randperm(length, generator=generator, device="cpu") + block * length for block in range(blocks)]
-    return wave_gram(
+    return random_feature_gram(
         HadamardSum, points, gamma, 2 * blocks * length, diagonals=diagonals, lengths=lengths, shuffle=torch.cat(orders)
     )
 

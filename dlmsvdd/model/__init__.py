@@ -1,1 +1,1 @@
-"""A trained model: its boundaries, how their scores are combined, and its saved form."""
+"""A trained model, and the path from an image to its result. Start at `model.py`."""

@@ -1,6 +1,6 @@
-"""Naming an image's class: the kind of a defect, or the variant of a product."""
+"""Classifying an image: the kind of a defect, or the variant of a product."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,30 +9,30 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dlmsvdd.boundary.recogniser import Recogniser
-from dlmsvdd.features.backbone import Source
+from dlmsvdd.features.backbone import Branch, FeatureMaps
 
 
 @dataclass(frozen=True)
-class Namer:
-    names: list[str]
-    sources: list[Source]
-    scales: Tensor  # (width,): they give each source's part of a description the same variance
-    recogniser: Recogniser
+class Classifier:
+    names: list[str]  # of the classes
+    branches: list[Branch]
+    scales: Tensor  # (width,): they give each branch's part of an embedding the same variance
+    recogniser: Recogniser  # a boundary for each class
 
-    def __call__(self, grids: Mapping[Source, Tensor], heat: np.ndarray | None) -> tuple[str | None, float | None]:
-        """The class and its probability, or None twice for none of them."""
-        probabilities, known = self.recogniser(torch.cat(describe(grids, self.sources, heat))[None] * self.scales)
-        best = int(probabilities[0].argmax())
-        return (self.names[best], float(probabilities[0, best])) if known[0] else (None, None)
+    def __call__(self, features: FeatureMaps, anomaly_map: Tensor | None) -> np.ndarray | None:
+        """Each class's probability, or None for an image that is like none of the classes."""
+        embedding = torch.cat(embed(features, self.branches, anomaly_map)) * self.scales
+        probabilities, known = self.recogniser(embedding[None])
+        return probabilities[0].cpu().numpy() if known[0] else None
 
 
-def describe(grids: Mapping[Source, Tensor], sources: Sequence[Source], heat: np.ndarray | None) -> list[Tensor]:
-    """A unit vector for each source. The patch view's is how the hottest cells differ from the image's average."""
+def embed(features: FeatureMaps, branches: Sequence[Branch], anomaly_map: Tensor | None) -> list[Tensor]:
+    """A unit vector for each branch. For patches it is how the most anomalous cells differ from the average cell."""
     parts = []
-    for source in sources:
-        cells = grids[source].flatten(0, 1)
-        if source.view == "patch" and heat is not None:
-            weights = torch.from_numpy(heat.ravel() / max(heat.std(), 1e-6)).softmax(0).to(cells)
+    for branch in branches:
+        cells = features[branch].flatten(0, 1)
+        if branch.view.kind == "patch" and anomaly_map is not None:
+            weights = (anomaly_map.flatten() / anomaly_map.std(correction=0).clamp_min(1e-6)).softmax(0).to(cells)
             parts.append(F.normalize(weights @ cells - cells.mean(0), dim=0, eps=1e-4))
         else:
             parts.append(cells.mean(0))

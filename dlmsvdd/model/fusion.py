@@ -1,19 +1,22 @@
-"""One score from the scores of several boundaries."""
+"""Fusion: from the scores of several scorers to one."""
 
-from typing import Self
+import math
+from collections.abc import Sequence
+from typing import Self, TypeVar
 
 import numpy as np
+import torch
 from pydantic import BaseModel, ConfigDict
-from scipy.special import logsumexp
+from torch import Tensor
 
-SHARPNESS = 1.0  # of the soft maximum: near 0 it is a mean, and far above 1 a maximum
-GUARD = 4.0  # standard deviations past which a label-free boundary counts whatever its weight
+A = TypeVar("A", np.ndarray, Tensor)
+
 NORMAL_RANGE = 2.563  # from the 10th to the 90th percentile of a normal distribution, in standard deviations
 MIN_SPREAD = 1e-3  # nearly identical training images would otherwise turn rounding error into scores
 
 
 class Scale(BaseModel):
-    """Where good images' held-out scores lie, and how widely. Neither is moved by a few hidden defects."""
+    """Standardises a scorer's scores, so that good images lie near 0 with a spread near 1."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -22,39 +25,44 @@ class Scale(BaseModel):
 
     @classmethod
     def of(cls, scores: np.ndarray) -> Self:
+        """Fit to good images' held-out scores, by percentiles, which a few hidden defects do not move."""
         low, middle, high = np.nanquantile(scores, [0.1, 0.5, 0.9])
         return cls(middle=middle, spread=max((high - low) / NORMAL_RANGE, MIN_SPREAD))
 
-    def __call__(self, scores: np.ndarray) -> np.ndarray:
+    def __call__(self, scores: A) -> A:
         return (scores - self.middle) / self.spread
 
 
 class Fusion(BaseModel):
-    """Each list has an entry for each boundary."""
+    """Each list has an entry for each scorer. It is saved with the model, so the defaults apply to new models only."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     scales: list[Scale]
     weights: list[float]
     labelled: list[bool]
+    sharpness: float = 1.0  # of the soft maximum: near 0 it is a mean, and far above 1 a maximum
+    guard: float = 4.0  # standard deviations past which a label-free scorer counts whatever its weight
 
-    def __call__(self, raw: np.ndarray) -> np.ndarray:
-        """(boundaries, images) -> (images,)."""
-        standard = np.stack([scale(scores) for scale, scores in zip(self.scales, raw, strict=True)])
-        labelled = np.array(self.labelled)
-        # The guard catches what is unlike all training data. It grows slowly, so as not to reorder real defects.
-        novelty = standard[~labelled].max(0)
-        guard = np.minimum(novelty - GUARD, 2 * np.log(np.maximum(novelty, GUARD) / 2))
-        return np.asarray(np.maximum(combine(standard, np.array(self.weights), labelled), guard))
+    def __call__(self, scores: Sequence[Tensor]) -> Tensor:
+        """Fuse each scorer's score of an image, or its scores of many."""
+        standard = [scale(each) for scale, each in zip(self.scales, scores, strict=True)]
+        # The floor catches what is unlike all training data. It grows slowly, so as not to reorder real defects.
+        novelty = torch.stack([each for each, known in zip(standard, self.labelled, strict=True) if not known]).amax(0)
+        floor = torch.minimum(novelty - self.guard, 2 * (novelty.clamp_min(self.guard) / 2).log())
+        return torch.maximum(self.combine(dict(enumerate(standard)), self.weights), floor)
 
+    def combine(self, standard: dict[int, Tensor], weights: Sequence[float]) -> Tensor:
+        """The soft maximum of two weighted means: of the label-free scorers and of the labelled ones.
 
-def combine(standard: np.ndarray, weights: np.ndarray, labelled: np.ndarray) -> np.ndarray:
-    """The soft maximum of the label-free boundaries' mean and the labelled ones' mean, over the first axis.
-
-    Either can raise an alarm alone. Under a plain mean, the labelled ones would talk down a kind of defect that they
-    have never seen.
-    """
-    kinds = [kind for kind in (~labelled, labelled) if weights[kind].sum() > 0]
-    means = np.stack([np.average(standard[kind], 0, weights[kind]) for kind in kinds], -1)
-    shares = np.array([weights[kind].sum() for kind in kinds]) / weights.sum()
-    return np.asarray(logsumexp(SHARPNESS * means + np.log(shares), -1) / SHARPNESS)
+        Either can raise an alarm alone. Under a plain mean, the labelled ones would talk down a kind of defect that
+        they have never seen. `standard` has standardised scores, by the scorer's number.
+        """
+        total, terms = sum(weights[i] for i in standard), []
+        for labelled in False, True:
+            members = [i for i in standard if self.labelled[i] == labelled]
+            if (share := sum(weights[i] for i in members)) > 0:
+                mean = torch.stack([standard[i] * (weights[i] / share) for i in members]).sum(0)
+                terms.append(self.sharpness * mean + math.log(share / total))
+        high, low = torch.maximum(terms[0], terms[-1]), torch.minimum(terms[0], terms[-1])
+        return (high if len(terms) == 1 else high + (low - high).exp().log1p()) / self.sharpness

@@ -17,7 +17,9 @@ _ONE_SEARCH = threading.Lock()  # FAISS's GPU resources serve one thread at a ti
 
 
 @dataclass(frozen=True)
-class Examples:
+class NeighbourIndex:
+    """The good training images' names and whole-image embeddings."""
+
     names: list[str]
     embeddings: Tensor  # (images, width), on the CPU
 

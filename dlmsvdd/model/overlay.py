@@ -1,4 +1,4 @@
-"""A heat map and its regions, drawn over the image."""
+"""An anomaly map and its regions, drawn over the image."""
 
 import numpy as np
 from matplotlib import colormaps
@@ -21,14 +21,14 @@ def to_picture(pixels: np.ndarray, intensity: IntensityScale) -> Image.Image:
 
 
 def draw_overlay(picture: Image.Image, result: Result) -> Image.Image:
-    """`picture` is the upright original in RGB, at any size. What scores well under the threshold is left clear."""
+    """Draw over the upright original in RGB, at any size. What scores well under the threshold is left clear."""
     if result.heatmap is None or result.threshold is None:
         return picture
-    heat = resample(result.heatmap.values, picture.size[::-1])
-    low, high = result.threshold - FADE, max(result.threshold + RANGE, float(heat.max()))
-    shades = Image.fromarray(((heat - low) * (255 / (high - low))).clip(0, 255).astype(np.uint8))
+    scores = resample(result.heatmap.values, picture.size[::-1])
+    low, high = result.threshold - FADE, max(result.threshold + RANGE, float(scores.max()))
+    shades = Image.fromarray(((scores - low) * (255 / (high - low))).clip(0, 255).astype(np.uint8))
     shades.putpalette(colormaps["plasma"](np.linspace(0.25, 1, 256), bytes=True)[:, :3].tobytes())
-    opacity = ((heat - low) / max(FADE, (high - low) / 3)).clip(0, 1) * (255 * OPACITY)
+    opacity = ((scores - low) / max(FADE, (high - low) / 3)).clip(0, 1) * (255 * OPACITY)
     drawn = Image.composite(shades.convert("RGB"), picture, Image.fromarray(opacity.astype(np.uint8)))
 
     pen, width = ImageDraw.Draw(drawn), max(1, round(max(drawn.size) / 400))

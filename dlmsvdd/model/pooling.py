@@ -1,52 +1,57 @@
-"""From the scores of an image's cells to one score."""
+"""Pooling: from the scores of an image's cells to one score for the image."""
 
 import math
 from bisect import bisect_left
-from dataclasses import dataclass
 
 import numpy as np
+import torch
+from pydantic import BaseModel
 from scipy import ndimage
-
-PEAK_SHARE = 0.012  # of one tile's cells make an image's peak
-CONTEXT = 0.25  # the weight of the mean over all cells, beside the peak; it catches faint, wide faults
-EXTENT = 0.5  # how much an e-fold wider defect adds to a score's excess over all good images
+from torch import Tensor
 
 
-@dataclass(frozen=True)
-class Pooling:
+class Pooling(BaseModel):
+    """It is saved with the model, so the defaults apply to new models only."""
+
     tiles: int
     min_area: int  # in pixels of the original
+    peak_share: float = 0.012  # the highest cells, this share of one tile's count, are an image's peak
+    mean_weight: float = 0.25  # of the mean over all cells, beside the peak; it catches faint, wide faults
+    area_weight: float = 0.5  # how much an e-fold wider defect adds to a score's excess over all good images
 
-    def peak_cells(self, cells: int) -> int:
-        return max(1, round(PEAK_SHARE * cells / self.tiles**2))
+    def __call__(self, cells: Tensor) -> Tensor:
+        """(rows, columns) -> the image's score."""
+        return self.blend(self._peak_sum(cells) / self.peak_count(cells), cells.mean())
 
-    def __call__(self, cells: np.ndarray) -> float:
-        return float(in_context(np.sort(cells, None)[-self.peak_cells(cells.size) :].mean(), float(cells.mean())))
+    def blend(self, peak: Tensor, mean: Tensor | float) -> Tensor:
+        return (peak + self.mean_weight * mean) / (1 + self.mean_weight)
 
-    def sieve(self, cells: np.ndarray, pixels: int) -> np.ndarray:
-        """The cells, cut down to the highest level that a connected `min_area` of the original's `pixels` reaches."""
-        fewest = min(cells.size, math.ceil(cells.size * self.min_area / pixels))
-        if fewest <= 1:
+    def peak_count(self, cells: Tensor) -> Tensor:
+        """How many of these cells make the peak. It is a tensor so that an export works it out for each image."""
+        count = torch.ones_like(cells, dtype=torch.float64).sum()
+        return (count.new_tensor(self.peak_share) * count / self.tiles**2).round().clamp_min(1).to(cells.dtype)
+
+    def suppress_small(self, cells: Tensor, pixels: int) -> Tensor:
+        """Cap the cells at the highest level that a connected `min_area` of the original's `pixels` reaches."""
+        if not self.min_area or (fewest := min(cells.numel(), math.ceil(cells.numel() * self.min_area / pixels))) <= 1:
             return cells
 
         def wide_enough(level: float) -> bool:
-            patches, _ = ndimage.label(cells >= level, np.ones((3, 3)))
-            return bool(np.bincount(patches.ravel())[1:].max() >= fewest)
+            areas, _ = ndimage.label(cells.numpy() >= level, np.ones((3, 3)))
+            return bool(np.bincount(areas.ravel())[1:].max() >= fewest)
 
-        levels = np.sort(cells, None)[::-1].tolist()
-        return np.asarray(cells.clip(max=levels[bisect_left(levels, True, key=wide_enough)]))
+        levels = cells.flatten().sort(descending=True).values.tolist()
+        return cells.clamp_max(levels[bisect_left(levels, True, key=wide_enough)])
 
-    def with_extent(self, score: float, heat: np.ndarray, highest_good: float) -> float:
-        """A cell's score levels off once the cell is all defect, so beyond every good image the area counts too.
+    def with_area(self, score: Tensor, anomaly_map: Tensor, highest_good: float) -> Tensor:
+        """Raise a score by its defect's area, since a cell's score levels off once the cell is all defect.
 
         Scores up to `highest_good` are left alone, and with them every threshold and p-value.
         """
-        excess = np.sort(heat - highest_good, None).clip(0)
-        if score <= highest_good or not excess.any():
-            return score
-        width = excess.sum() / excess[-self.peak_cells(heat.size) :].sum()
-        return highest_good + (score - highest_good) * (1 + EXTENT * math.log(width))
+        excess = (anomaly_map - highest_good).relu()
+        width = (excess.sum() / self._peak_sum(excess).clamp_min(1e-30)).clamp_min(1)
+        return score + (score - highest_good).relu() * self.area_weight * width.log()
 
-
-def in_context(peak: np.ndarray, mean: float) -> np.ndarray:
-    return (peak + CONTEXT * mean) / (1 + CONTEXT)
+    def _peak_sum(self, cells: Tensor) -> Tensor:
+        ordered = cells.flatten().sort(descending=True).values
+        return ordered.where(torch.arange(cells.numel(), device=cells.device) < self.peak_count(cells), 0).sum()

@@ -6,7 +6,7 @@ from dlmsvdd.errors import ConfigError
 
 
 def resolve_device(name: str | torch.device) -> torch.device:
-    """`auto` is the first GPU if there is one. A GPU that is asked for and absent is an error."""
+    """Turn a name into a device. `auto` is the first GPU if there is one; naming a GPU that is absent is an error."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:

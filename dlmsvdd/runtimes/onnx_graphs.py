@@ -1,51 +1,66 @@
-"""Tracing torch code into an ONNX graph, and running one."""
+"""Exporting torch code as an ONNX graph, and opening one to run."""
 
-import io
+import logging
 import os
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
 OPSET = 18  # the first whose Resize antialiases
-_TRACING = threading.Lock()  # the exporter keeps global state
+_EXPORTING = threading.Lock()  # the exporter keeps global state
+logging.getLogger("onnx_ir.passes.common.initializer_deduplication").setLevel(logging.ERROR)  # of a constant output
 
 
 class _Function(nn.Module):
-    def __init__(self, function: Callable[[Tensor], Sequence[Tensor]]) -> None:
+    """The exporter takes only modules. It swaps a module's own weights while it works, and leaves a closure's alone."""
+
+    def __init__(self, function: Callable[..., Sequence[Tensor]]) -> None:
         super().__init__()
         self.function = function
 
-    def forward(self, value: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self.function(value))
+    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
+        return tuple(self.function(*inputs))
 
 
-def trace(function: Callable[[Tensor], Sequence[Tensor]], example: Tensor, axes: Mapping[str, dict[int, str]]) -> bytes:
-    """`axes` names the input and then each output, with their axes of any length. Weights become constants.
+def export_graph(
+    function: Callable[..., Sequence[Tensor]],
+    examples: Mapping[str, Tensor],
+    outputs: Sequence[str],
+    free: Mapping[int, int],
+) -> "ModelProto":
+    """Trace `function` on the named example inputs. Each axis in `free` may then be any multiple of its number.
 
-    A trace follows one path through the code, so check it on another input.
+    A trace follows one path through the code, so check the graph on another input.
     """
-    (given, *outputs), buffer = axes, io.BytesIO()
-    with _TRACING, torch.no_grad(), torch.device("cpu"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        # The tracing exporter takes a third of a second, where the default one takes many seconds.
-        torch.onnx.export(
+    axes = {
+        axis: torch.export.Dim(f"n{axis}", min=3) * step if step > 1 else torch.export.Dim.AUTO
+        for axis, step in free.items()
+    }
+    with _EXPORTING, torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        program: Any = torch.onnx.export(
             _Function(function).eval(),
-            (example,),
-            buffer,  # type: ignore[arg-type]
-            input_names=[given],
+            (list(examples.values()),),
+            input_names=list(examples),
             output_names=outputs,
-            dynamic_axes={name: each for name, each in axes.items() if each},
+            dynamic_shapes=([axes] * len(examples),),
             opset_version=OPSET,
-            dynamo=False,
+            verbose=False,
         )
-    return buffer.getvalue()
+    graph: ModelProto = program.model_proto
+    for node in graph.graph.node:
+        node.ClearField("metadata_props")  # stack traces, with this machine's paths
+    return graph
 
 
 def open_session(graph: bytes, threads: int) -> Any:
+    """Open a serialised graph on ONNX Runtime's CPU provider."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports its use to its makers
     import onnxruntime
 

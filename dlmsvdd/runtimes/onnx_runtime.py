@@ -1,80 +1,68 @@
-"""The frozen network on ONNX Runtime, which is faster than eager torch on a CPU.
+"""ONNX Runtime, which runs a CNN about twice as fast as torch does on a CPU.
 
-The graph is traced from the weights when first needed, so a saved model holds none and suits any machine.
+Exporting a graph takes seconds, so each machine keeps the graphs that it has made. A saved model holds none.
 """
 
-import logging
+import hashlib
 import os
-import threading
-from collections import OrderedDict
-from collections.abc import Callable, Collection
+from collections.abc import Collection
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from dlmsvdd.errors import ConfigError
-from dlmsvdd.features.cache import Output, Outputs
-from dlmsvdd.runtimes.onnx_graphs import open_session, trace
+from dlmsvdd.runtimes.caches import DiskCache, MemoryCache, TensorCache
+from dlmsvdd.runtimes.onnx_graphs import export_graph, open_session
+from dlmsvdd.runtimes.protocol import Outputs, Program, Runner
 
-log = logging.getLogger(__name__)
-
-Eager = Callable[[Tensor, Collection[Output]], Outputs]
-
-MAX_GRAPHS = 8
-AGREEMENT = 1e-4  # of an output's largest value
-RUN_PIXELS = 256**2  # a larger batch gains nothing, and its activations fall out of the cache
+CACHE_MB = 1024
+RUN_PIXELS = 256**2  # a larger batch gains nothing, and its activations fall out of the CPU's cache
 
 
-class Graph:
-    def __init__(self, eager: Eager, wanted: Collection[Output], stride: int) -> None:
-        self.names, self._sessions = sorted(wanted, key=str), dict[int, Any]()
-        noise = torch.Generator("cpu").manual_seed(0)
-        example, other = (
-            torch.randn(count, 3, rows * stride, columns * stride, generator=noise, device="cpu")
-            for count, rows, columns in ((1, 4, 6), (2, 5, 3))
-        )
-        axes = {"pixels": {0: "batch", 2: "height", 3: "width"}}
-        axes |= {f"out_{name}": {axis: f"{name}_{axis}" for axis in range(4)} for name in self.names}
-        self._graph = trace(lambda pixels: list(eager(pixels, self.names).values()), example, axes)
-        found = self(other)
-        for name, expected in eager(other, wanted).items():
-            torch.testing.assert_close(found[name], expected, rtol=0, atol=AGREEMENT * float(expected.abs().max()))
+class OnnxRuntime:
+    def suits(self, program: Program) -> bool:
+        return program.portable
 
-    def __call__(self, pixels: Tensor) -> Outputs:
-        if (threads := torch.get_num_threads()) not in self._sessions:
-            self._sessions.setdefault(threads, open_session(self._graph, threads))
-        parts = pixels.split(max(1, RUN_PIXELS // (pixels.shape[2] * pixels.shape[3])))
-        runs = [self._sessions[threads].run(None, {"pixels": part.contiguous().numpy()}) for part in parts]
-        # Copies, since the runtime's own buffers would pin its arena for as long as training keeps them.
-        return {name: torch.cat([torch.from_numpy(run[i]) for run in runs]) for i, name in enumerate(self.names)}
+    def compile(self, program: Program, wanted: Collection[Any]) -> Runner:
+        import onnx.utils
+
+        whole, outputs = onnx.load_from_string(_graph(program)), list(wanted)
+        pruned = onnx.utils.Extractor(whole).extract_model(["pixels"], [f"out_{output}" for output in outputs])
+        session_for = cache(partial(open_session, pruned.SerializeToString()))
+
+        def run(pixels: Tensor) -> Outputs:
+            session = session_for(torch.get_num_threads())
+            parts = pixels.split(max(1, RUN_PIXELS // (pixels.shape[2] * pixels.shape[3])))
+            runs = [session.run(None, {"pixels": part.contiguous().numpy()}) for part in parts]
+            # Copies, since the runtime's own buffers would pin its arena for as long as training keeps them.
+            return {output: torch.cat([torch.from_numpy(each[i]) for each in runs]) for i, output in enumerate(outputs)}
+
+        return run
 
 
-_GRAPHS: OrderedDict[tuple[int, str, frozenset[Output]], Graph | None] = OrderedDict()
-_BUILDING = threading.Lock()
+def _graph(program: Program) -> bytes:
+    """The graph of all the program's outputs, so that one export serves training and every kind of scoring."""
+    names, graphs = [f"out_{output}" for output in program.outputs], _graph_cache()
+    key = hashlib.sha256(f"{program.identity()} {names} {torch.__version__}".encode()).hexdigest()
+    if (kept := graphs.get(key)) is not None:
+        return kept.numpy().tobytes()
+    example = torch.zeros(2, 3, 4 * program.stride, 6 * program.stride, device="cpu")
+    graph = export_graph(
+        lambda pixels: list(program.run(pixels, program.outputs).values()),
+        {"pixels": example},
+        names,
+        {0: 1, 2: program.stride, 3: program.stride},
+    ).SerializeToString()
+    graphs.put(key, torch.frombuffer(bytearray(graph), dtype=torch.uint8))
+    return bytes(graph)
 
 
-def graph_for(identity: str, eager: Eager, wanted: Collection[Output], stride: int) -> Graph | None:
-    """One for all models with the same frozen weights. None if the network cannot be traced faithfully."""
-    key = os.getpid(), identity, frozenset(wanted)
+def _graph_cache() -> TensorCache:
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "dlmsvdd", "graphs")
     try:
-        _GRAPHS.move_to_end(key)
-        return _GRAPHS[key]
-    except KeyError:
-        pass
-    with _BUILDING:
-        if key not in _GRAPHS:
-            try:
-                _GRAPHS[key] = Graph(eager, wanted, stride)
-            except Exception as error:  # the exporter and the runtime raise many kinds, and torch can always do it
-                log.info("this backbone runs on torch, and not on ONNX Runtime: %.300s", error)
-                _GRAPHS[key] = None
-            if len(_GRAPHS) > MAX_GRAPHS:
-                _GRAPHS.popitem(last=False)
-        return _GRAPHS[key]
-
-
-def runtime_allowed() -> bool:
-    if (name := os.environ.get("DLMSVDD_RUNTIME") or "auto") not in ("auto", "torch"):
-        raise ConfigError(f"DLMSVDD_RUNTIME must be auto or torch, and is {name!r}")
-    return name == "auto"
+        return DiskCache(folder.expanduser(), CACHE_MB)
+    except (ConfigError, RuntimeError):  # a home that is read-only or missing only costs time
+        return MemoryCache(0)

@@ -1,4 +1,4 @@
-"""Work on several images at once, a core to each, so that decoding one overlaps with the network's pass over another.
+"""A thread pool that gives each image a core, so that decoding one overlaps with the network's pass over another.
 
 Spreading each operation over every core is quickest for one image, but leaves cores idle between operations.
 """
@@ -18,28 +18,32 @@ import torch
 T = TypeVar("T")
 R = TypeVar("R")
 
-MAX_LANES = 32
-CALM_SECONDS = 0.25  # under load, a lone item would soon have to share the cores that it took
+MAX_THREADS = 32
+IDLE_SECONDS = 0.25  # under load, a lone item would soon have to share the cores that it took
 _ALL_CORES = threading.Lock()  # held by a lone item that has them to itself
 _SETTING_THREADS = threading.Lock()
 _pending: set[Future] = set()
-_last_crowded = -math.inf
+_last_busy = -math.inf
 
 
-def lane_count() -> int:
-    """As many as torch has threads, so OMP_NUM_THREADS and `torch.set_num_threads` bound both."""
+def thread_count() -> int:
+    """The size of the pool. It follows torch's, so OMP_NUM_THREADS and `torch.set_num_threads` set both."""
     with _SETTING_THREADS:
-        return min(MAX_LANES, torch.get_num_threads())
+        return min(MAX_THREADS, torch.get_num_threads())
 
 
-def in_lanes(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    """Each item's result, in order. Only a few are worked ahead, and a caller that stops early stops the rest."""
-    global _last_crowded
+def parallel_map(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """Apply `work` to each item on the thread pool, and yield the results in order.
+
+    Only a few are worked ahead, and a caller that stops early stops the rest. A lone item gets every core of an idle
+    machine.
+    """
+    global _last_busy
     if len(items) > 1 or _pending or _ALL_CORES.locked():
-        _last_crowded = time.monotonic()
-    if (count := lane_count()) == 1:
+        _last_busy = time.monotonic()
+    if (count := thread_count()) == 1:
         yield from map(work, items)
-    elif len(items) == 1 and time.monotonic() - _last_crowded > CALM_SECONDS and _ALL_CORES.acquire(blocking=False):
+    elif len(items) == 1 and time.monotonic() - _last_busy > IDLE_SECONDS and _ALL_CORES.acquire(blocking=False):
         try:
             result = work(items[0])
         finally:
@@ -67,8 +71,8 @@ def _pooled(pool: ThreadPoolExecutor, work: Callable[[T], R], items: Sequence[T]
 
 @cache
 def _pool(count: int, process: int) -> ThreadPoolExecutor:
-    """Callers share it, which bounds the threads. A forked process has none of its parent's, and gets its own."""
-    return ThreadPoolExecutor(count, "dlmsvdd-lane", _use_one_core)
+    """The one pool that callers share, which bounds the threads. A forked process gets its own."""
+    return ThreadPoolExecutor(count, "dlmsvdd-pool", _use_one_core)
 
 
 def _use_one_core() -> None:

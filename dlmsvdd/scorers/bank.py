@@ -1,55 +1,33 @@
-"""A bank of fixed size from any number of patches, and the coordinates in which they are compared."""
+"""Memory banks: a fixed number of cells that stand for any number of them."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Generator, Tensor
 
-from dlmsvdd.kernels.gaussian import by_blocks, median_gamma, sample_rows, squared_distances
-from dlmsvdd.model.head import Projection, places_of
+from dlmsvdd.kernels.gaussian import by_blocks, sample_rows, squared_distances
+from dlmsvdd.scorers.projection import cell_positions
 
-POOL = 30_000  # cells from which a bank is chosen
-COVARIANCE_SAMPLE = 8192
-HIGHEST_GAMMA = 1e4  # of unit vectors. Flat images have patches that differ by rounding error alone
-PER_ROUND, SHORTLIST = 50, 200
+SAMPLED_CELLS = 30_000  # cells from which a bank is chosen
+PER_ROUND, SHORTLIST = 50, 200  # a round of the coreset picks this many, among this many of the farthest points
 CACHED_WIDTH = 512  # gives blocks of rows that stay in a core's cache
 
 
-def sample_cells(grids: Sequence[Tensor], count: int, generator: Generator) -> tuple[Tensor, Tensor]:
-    """The vectors and places of about `count` cells at most, an equal share from each grid."""
-    share = -(-count // len(grids))
-    vectors, places = [], []
-    for grid in grids:
-        chosen = sample_rows(torch.arange(grid.shape[0] * grid.shape[1], device=grid.device), share, generator)
-        vectors.append(grid.flatten(0, 1)[chosen])
-        places.append(places_of(grid)[chosen])
-    return torch.cat(vectors), torch.cat(places)
+def sample_cells(maps: Sequence[Tensor], count: int, generator: Generator) -> tuple[Tensor, Tensor]:
+    """Sample about `count` cells at most, an equal share from each feature map. Returns their vectors and positions."""
+    share = -(-count // len(maps))
+    vectors, positions = [], []
+    for features in maps:
+        chosen = sample_rows(
+            torch.arange(features.shape[0] * features.shape[1], device=features.device), share, generator
+        )
+        vectors.append(features.flatten(0, 1)[chosen])
+        positions.append(cell_positions(features)[chosen])
+    return torch.cat(vectors), torch.cat(positions)
 
 
-def principal_axes(vectors: Tensor, dimensions: int, generator: Generator, *, whiten: bool) -> Projection:
-    """Onto the leading axes, scaled so that the median squared distance is 1.
-
-    Whitening is partial: it shrinks only the axes that vary more than the average, and magnifies no noise.
-    """
-    sample = sample_rows(vectors, COVARIANCE_SAMPLE, generator)
-    mean = sample.mean(0)
-    centred = sample - mean
-    variances, axes = torch.linalg.eigh((centred.T @ centred).double() / len(sample))
-    matrix = axes[:, -dimensions:]
-    if whiten:
-        matrix = matrix * (1 + variances[-dimensions:].clamp_min(0) / variances.mean().clamp_min(1e-12)).rsqrt()
-    gamma = min(HIGHEST_GAMMA, median_gamma(sample_rows(centred, 512, generator) @ matrix.float(), generator))
-    return Projection(mean, (matrix * gamma**0.5).float())
-
-
-def project(projection: Projection, vectors: Tensor, places: Tensor) -> Tensor:
-    """In blocks, which spares a centred copy of them all."""
-    rows = torch.arange(len(vectors), device=vectors.device)
-    return by_blocks(lambda some: projection(vectors[some], places[some]), rows, CACHED_WIDTH)
-
-
-def cover(points: Tensor, count: int) -> Tensor:
-    """At most `count` points that leave none of `points` far away: greedy k-centre, then one step of k-means.
+def coreset(points: Tensor, count: int) -> Tensor:
+    """Choose at most `count` points that leave none of `points` far away: greedy k-centre, then one step of k-means.
 
     Each round picks greedily among the farthest few, so that the pass over all points is a matrix product.
     """

@@ -1,1 +1,1 @@
-"""From a data set to a calibrated model."""
+"""From a data set to a model. Start at `pipeline.py`."""

@@ -1,4 +1,4 @@
-"""Fitting the recognisers: of the kinds of defect, and of the variants of the good images."""
+"""Fitting the classifiers: one for the kinds of defect, and one for the variants of the good images."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,42 +8,41 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dlmsvdd.boundary.fit import Settings, check_margin_weight, seeded
+from dlmsvdd.boundary.fit import Settings, check_margin_weight
 from dlmsvdd.boundary.recogniser import GAMMA, NU, fit_recogniser
-from dlmsvdd.boundary.selection import candidates
 from dlmsvdd.config import Config, Subject
 from dlmsvdd.data.labels import listed, names_no_kind
 from dlmsvdd.data.splits import class_folds
-from dlmsvdd.features.backbone import Source
-from dlmsvdd.kernels.gaussian import median_gamma
-from dlmsvdd.model.classifier import Namer, describe
+from dlmsvdd.features.backbone import WHOLE_IMAGE, Branch, FeatureMaps
+from dlmsvdd.model.classifier import Classifier, embed
 from dlmsvdd.model.fusion import Fusion
-from dlmsvdd.model.model import WHOLE_IMAGE, heat_map
+from dlmsvdd.model.scoring import ScoringModule
 from dlmsvdd.progress import Progress, track
-from dlmsvdd.record import ClassRecord, Epoch
-from dlmsvdd.training.crossfit import Member
+from dlmsvdd.record import ClassRecord
+from dlmsvdd.scorers.settings import settings_to_try
+from dlmsvdd.training.crossfit import CrossFit
 from dlmsvdd.training.finetune.alternation import Alternation
 from dlmsvdd.training.finetune.checkpoint import Checkpoints
 from dlmsvdd.training.finetune.problems import AmongClasses
-from dlmsvdd.training.finetune.tuning import schedule, trainable_source, untrainable
-from dlmsvdd.training.heads import base_settings
-from dlmsvdd.training.training_set import Corpus
+from dlmsvdd.training.finetune.tuning import Tuning, schedule, trainable_branch, untrainable
+from dlmsvdd.training.training_set import TrainingSet
 
 LOOSER = 1000  # times boundary.tol, since only the order of the classes matters
-Heat = Callable[[int, dict[Source, Tensor]], np.ndarray | None]
+AnomalyMaps = Callable[[int, FeatureMaps], Tensor | None]  # from an image's number and features
 
 
 @dataclass
-class Recognition:
-    namers: dict[Subject, Namer] = field(default_factory=dict)
-    classes: dict[Subject, list[ClassRecord]] = field(default_factory=dict)
-    epochs: list[Epoch] = field(default_factory=list)
-    note: str | None = None  # on training the network
+class Classifiers:
+    fitted: dict[Subject, Classifier] = field(default_factory=dict)
+    records: dict[Subject, list[ClassRecord]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    tuning: Tuning | None = None  # if fine-tuning for the variants was asked for
 
 
 @dataclass(frozen=True)
 class _Classes:
+    """The images that one classifier is fitted on, with the class and the fold of each."""
+
     subject: Subject
     names: list[str]
     images: np.ndarray
@@ -51,42 +50,42 @@ class _Classes:
     folds: np.ndarray
 
 
-def recognise(
-    corpus: Corpus,
+def fit_classifiers(
+    data: TrainingSet,
     config: Config,
-    frozen: Sequence[Member],
+    frozen: Sequence[CrossFit],
     fusion: Fusion,
     progress: Progress,
     checkpoints: Checkpoints | None,
-) -> Recognition:
-    found, samples = Recognition(), corpus.survey.samples
+) -> Classifiers:
+    found, samples = Classifiers(), data.survey.samples
     if not config.recognition.enabled:
         return found
+    scoring = ScoringModule([fit.head for fit in frozen], [fit.background for fit in frozen], data.pooling, fusion)
 
-    def held_out_heat(index: int, grids: dict[Source, Tensor]) -> np.ndarray | None:
-        heads = [member.without.get(corpus.folds[index], member.head) for member in frozen]
-        cells = [head.cells(grids[head.source]).double().cpu().numpy() for head in heads]
-        return heat_map(heads, [member.fitted.background for member in frozen], fusion, cells)
+    def held_out_map(index: int, features: FeatureMaps) -> Tensor | None:
+        heads = [replace(fit.head, function=fit.without.get(data.folds[index], fit.head.function)) for fit in frozen]
+        return scoring.anomaly_map([head.cell_scores(features) for head in heads])
 
-    kinds = [sample.kind for sample in samples]
-    unnamed = names_no_kind({kind for kind in kinds if kind is not None})
-    if classes := _classes(corpus, config, "kind", [None if kind in unnamed else kind for kind in kinds], found):
-        sources = list(dict.fromkeys(member.head.source for member in frozen))
-        _fit(corpus, config, classes, sources, held_out_heat, found, progress)
+    unnamed = names_no_kind({sample.kind for sample in samples if sample.kind is not None})
+    kinds = [None if sample.kind in unnamed else sample.kind for sample in samples]
+    if classes := _choose_images(data, config, "kind", kinds, found.warnings):
+        branches = list(dict.fromkeys(head.branch for head in scoring.heads))
+        found.fitted["kind"], found.records["kind"] = _fit(data, config, classes, branches, progress, held_out_map)
 
     variants = [None if sample.anomalous else sample.variant for sample in samples]
-    if classes := _classes(corpus, config, "variant", variants, found):
-        source = WHOLE_IMAGE
-        if not corpus.anomalous.any() and len(classes.names) > 1:
-            source = _train(corpus, config, classes, found, progress, checkpoints)
-        _fit(corpus, config, classes, [source], lambda *_: None, found, progress)
+    if classes := _choose_images(data, config, "variant", variants, found.warnings):
+        branch, asked = WHOLE_IMAGE, config.epochs != "auto" or config.objective.name != "none"
+        if asked and not data.anomalous.any() and len(classes.names) > 1:
+            branch, found.tuning = _fine_tune(data, config, classes, progress, checkpoints)
+        found.fitted["variant"], found.records["variant"] = _fit(data, config, classes, [branch], progress)
     return found
 
 
-def _classes(
-    corpus: Corpus, config: Config, subject: Subject, given: list[str | None], found: Recognition
+def _choose_images(
+    data: TrainingSet, config: Config, subject: Subject, given: list[str | None], warnings: list[str]
 ) -> _Classes | None:
-    """Up to a bank's worth of images of each class that has some to hold out."""
+    """Take up to a bank's worth of each class. A class with none to hold out is left out, and added to `warnings`."""
     members: dict[str, list[int]] = {}
     for index in np.random.default_rng(config.seed).permutation(len(given)).tolist():
         if (name := given[index]) is not None:
@@ -95,61 +94,50 @@ def _classes(
     while names:
         chosen = [members[name][: config.recognition.bank_size] for name in names]
         images, labels = np.concatenate(chosen), np.repeat(np.arange(len(names)), [len(each) for each in chosen])
-        folds = class_folds(corpus.survey.groups[images], labels, config.seed)
+        folds = class_folds(data.survey.groups[images], labels, config.seed)
         if not (unsplit := [name for label, name in enumerate(names) if len(set(folds[labels == label])) < 2]):
             break
         names, lone = [name for name in names if name not in unsplit], lone + unsplit
     if lone:
-        found.warnings.append(
+        warnings.append(
             f"A {subject} is named only if training has 2 separate images of it, so these never are: {listed(lone)}."
         )
     return _Classes(subject, names, images, labels, folds) if names else None
 
 
-def _train(
-    corpus: Corpus,
-    config: Config,
-    classes: _Classes,
-    found: Recognition,
-    progress: Progress,
-    checkpoints: Checkpoints | None,
-) -> Source:
-    """The whole-image view, through a network trained on the classes if that was asked for and helps."""
-    if config.epochs == "auto" and config.objective.name == "none":
-        return WHOLE_IMAGE
+def _fine_tune(
+    data: TrainingSet, config: Config, classes: _Classes, progress: Progress, checkpoints: Checkpoints | None
+) -> tuple[Branch, Tuning]:
+    """Train the whole-image view on the classes, and return it if that helps, or else the frozen one."""
     validates = classes.folds == 0
     lone = len(set(classes.labels[validates])) < 2
-    if obstacle := untrainable(corpus, config) or (lone and "there are too few images to validate on"):
-        found.note = f"The network stays frozen, because {obstacle}."
-        return WHOLE_IMAGE
-    points, _ = _described(corpus, classes, [WHOLE_IMAGE], lambda *_: None, progress)
+    if obstacle := untrainable(data, config) or (lone and "there are too few images to validate on"):
+        return WHOLE_IMAGE, Tuning(f"The network stays frozen, because {obstacle}.")
+    points, _ = _embeddings(data, classes, [WHOLE_IMAGE], progress)
     problem = AmongClasses(config, _settings(config, points), classes.images, classes.labels, validates)
-    alternation = Alternation(corpus, trainable_source(corpus, config, "image"), problem, config, progress)
-    best, found.epochs = alternation.run(*schedule(config), checkpoints), alternation.history
-    figures = f"validation AUROC {best.solved.auroc:.3f}, against {found.epochs[0].auroc:.3f} at epoch 0"
-    found.note = (
-        f"Variants are named with the network of epoch {best.epoch} ({figures})."
-        if best.epoch
-        else "The network stays frozen: no epoch told the variants apart better than epoch 0."
-    )
-    return best.source if best.epoch else WHOLE_IMAGE
+    alternation = Alternation(data, trainable_branch(data, config, WHOLE_IMAGE.view), problem, config, progress)
+    best, epochs = alternation.run(*schedule(config), checkpoints), alternation.history
+    if not best.epoch:
+        note = "The network stays frozen: no epoch told the variants apart better than epoch 0."
+        return WHOLE_IMAGE, Tuning(note, epochs)
+    figures = f"validation AUROC {best.solved.auroc:.3f}, against {epochs[0].auroc:.3f} at epoch 0"
+    return best.branch, Tuning(f"Variants are named with the network of epoch {best.epoch} ({figures}).", epochs)
 
 
 def _fit(
-    corpus: Corpus,
+    data: TrainingSet,
     config: Config,
     classes: _Classes,
-    sources: list[Source],
-    heat: Heat,
-    found: Recognition,
+    branches: list[Branch],
     progress: Progress,
-) -> None:
-    points, scales = _described(corpus, classes, sources, heat, progress)
+    maps: AnomalyMaps | None = None,
+) -> tuple[Classifier, list[ClassRecord]]:
+    points, scales = _embeddings(data, classes, branches, progress, maps)
     phase, steps = f"fitting the {classes.subject}s", count(1)
     total = len(classes.names) * (len(set(classes.folds)) + 1)
     progress(phase, 0, total)
-    unseen = classes.folds == 0 if sources[0].tail else None
-    recogniser, named = fit_recogniser(
+    unseen = classes.folds == 0 if branches[0].tail else None
+    recogniser, predicted = fit_recogniser(
         points,
         classes.labels,
         classes.folds,
@@ -158,23 +146,23 @@ def _fit(
         unseen=unseen,
         solved=lambda: progress(phase, next(steps), total),
     )
-    found.namers[classes.subject] = Namer(classes.names, sources, scales, recogniser)
-    found.classes[classes.subject] = []
+    records = []
     for label, name in enumerate(classes.names):
         own = classes.labels == label
-        right = named[own if unseen is None else own & unseen] == label
+        right = predicted[own if unseen is None else own & unseen] == label
         accuracy = float(right.mean()) if len(right) and len(classes.names) > 1 else None
-        found.classes[classes.subject].append(ClassRecord(name=name, count=int(own.sum()), accuracy=accuracy))
+        records.append(ClassRecord(name=name, count=int(own.sum()), accuracy=accuracy))
+    return Classifier(classes.names, branches, scales, recogniser), records
 
 
-def _described(
-    corpus: Corpus, classes: _Classes, sources: list[Source], heat: Heat, progress: Progress
+def _embeddings(
+    data: TrainingSet, classes: _Classes, branches: list[Branch], progress: Progress, maps: AnomalyMaps | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Each image's description, and the scales that have been applied to it."""
+    """Each image's embedding, (images, width), and the scales that have been applied to it."""
     images = classes.images.tolist()
-    each = track(corpus.recall(images, sources), len(images), f"describing the {classes.subject}s", progress)
-    described = {index: describe(grids, sources, heat(index, grids)) for index, grids in each}
-    parts = [torch.stack(part) for part in zip(*(described[index] for index in images), strict=True)]
+    each = track(data.recall(images, branches), len(images), f"extracting features of the {classes.subject}s", progress)
+    found = {index: embed(features, branches, maps(index, features) if maps else None) for index, features in each}
+    parts = [torch.stack(part) for part in zip(*(found[index] for index in images), strict=True)]
     spreads = torch.stack([part.var(0).sum().clamp_min(1e-8).sqrt() for part in parts])
     scales = torch.cat(
         [(spreads[0] / spread).expand(part.shape[1]) for part, spread in zip(parts, spreads, strict=True)]
@@ -183,7 +171,6 @@ def _described(
 
 
 def _settings(config: Config, points: Tensor) -> Settings:
-    base = base_settings(config, "image", min(1e6, median_gamma(points, seeded(config.seed))))
-    settings = candidates(base, (GAMMA, NU), config.boundary.gamma, config.boundary.margin_weight)[0]
+    settings = settings_to_try(config, "image", list(points), (GAMMA, NU))[0]
     check_margin_weight(settings.nu)
     return replace(settings, tol=settings.tol * LOOSER)

@@ -1,61 +1,78 @@
-"""Boundaries on frozen features, with a score for each image from a fit that never saw it."""
+"""Cross-fitting the scorers, so that every training image has a score from a fit that never saw it.
+
+Each scorer is fitted once without each fold, and once on all images for the model to serve.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from dlmsvdd.boundary.fit import Settings
+from dlmsvdd.boundary.fit import Boundary
 from dlmsvdd.boundary.selection import choose
-from dlmsvdd.config import Config, View
-from dlmsvdd.features.backbone import Source
-from dlmsvdd.model.head import Head
+from dlmsvdd.config import Config, ViewKind
+from dlmsvdd.features.backbone import Branch
+from dlmsvdd.model.fusion import Fusion
+from dlmsvdd.model.scoring import Head
 from dlmsvdd.progress import Progress
-from dlmsvdd.record import Trial
+from dlmsvdd.scorers import SCORERS
+from dlmsvdd.scorers.protocol import Fit, ScoreFunction, Scorer
 from dlmsvdd.stats.ranking import auroc
-from dlmsvdd.training.heads import Fitted, fit_label_free, fit_labelled, settings_to_try, view_config
-from dlmsvdd.training.mining import Fault
-from dlmsvdd.training.training_set import ALWAYS_FITTED, Corpus, rows
+from dlmsvdd.training.mining import Fault, locate_faults
+from dlmsvdd.training.training_set import ALWAYS_FITTED, TrainingSet, indices
+from dlmsvdd.training.views import ViewPrior, view_kinds
+
+BACKGROUND_IMAGES = 5
 
 
 @dataclass(frozen=True)
-class Member:
-    """A boundary that the model will serve, and the evidence about it."""
+class CrossFit:
+    """A scorer's head, which the model will serve, and the held-out evidence about it."""
 
-    fitted: Fitted
-    without: dict[int, Head]  # for each fold, a head that never saw it
+    head: Head
+    background: float  # the mean score of good cells
+    boundary: Boundary | None
+    settings: Any  # the candidate that won
+    trials: list[tuple[Any, float | None]]  # every candidate, with its held-out AUROC
+    faults: Sequence[Fault]  # those that it was fitted on
+    without: dict[int, ScoreFunction]  # for each fold, a fit that never saw it
     scores: np.ndarray  # each image's held-out score; NaN where there is none
-    trials: list[Trial]
 
     @property
-    def head(self) -> Head:
-        return self.fitted.head
+    def scorer(self) -> Scorer:
+        return SCORERS[self.head.scorer]
 
 
-def cross_fit(corpus: Corpus, config: Config, view: View, faults: Sequence[Fault], progress: Progress) -> Member:
-    """The boundary of one view; label-free if there are no `faults`."""
-    fitter = _Fitter(corpus, config, Source(view), faults, view_config(config, view).bank_size)
-    phase, steps = f"fitting the {view} view{' to defects' if faults else ''}", len(fitter.folds) + 1
-    options = fitter.options()
-    scores, heads = fitter.hold_out(options, lambda done: progress(phase, done, steps))
-    scored = np.isfinite(scores[0])
-    best = choose(list(scores[:, scored]), corpus.anomalous[scored])
-    # As in the folds, the first option mines the bank.
-    final = fitter.fit(corpus.kept, [options[0], options[best]] if best else options[:1])[-1]
-    progress(phase, steps, steps)
-    trials = [
-        Trial(gamma=settings.gamma, margin_weight=settings.nu, auroc=held_out_auroc(each, corpus.anomalous))
-        for settings, each in zip(options, scores, strict=True)
-    ]
-    return Member(final, {fold: each[best] for fold, each in heads.items()}, scores[best], trials)
+def fit_scorers(data: TrainingSet, config: Config, prior: ViewPrior, progress: Progress) -> list[CrossFit]:
+    """Cross-fit every scorer that the settings and the data can use, on the frozen network."""
+    defects = data.anomalous.any()
+    # Without defects nothing can give the image view a share that it starts without, and it needs the last stage.
+    kinds = [kind for kind in view_kinds(config) if kind == "patch" or prior.image_share or defects]
+    usable = {name: scorer for name, scorer in SCORERS.items() if scorer.view.kind in kinds}
+    fits = [_cross_fit(data, config, name, (), progress) for name, scorer in usable.items() if not scorer.labelled]
+    for name, scorer in usable.items():
+        if scorer.labelled and defects and config.boundary.label_free_weight != 1:
+            guide = next(fit.head for fit in fits if fit.scorer.view.kind == scorer.view.kind)
+            faults = locate_faults(data, guide, Branch(scorer.view), progress)
+            fits.append(_cross_fit(data, config, name, faults, progress))
+    return fits
 
 
-def screen(corpus: Corpus, config: Config, view: View, progress: Progress) -> np.ndarray:
-    """Held-out label-free scores, quickly: from half the bank, with nothing to serve."""
-    fitter = _Fitter(corpus, config, Source(view), (), view_config(config, view).bank_size // 2)
-    scores, _ = fitter.hold_out(fitter.options(), lambda done: progress("checking labels", done, len(fitter.folds)))
+def quick_scores(data: TrainingSet, config: Config, kind: ViewKind, progress: Progress) -> np.ndarray:
+    """Held-out label-free scores from half the bank, with no final fit."""
+    scorer = next(each for each in SCORERS.values() if each.view.kind == kind and not each.labelled)
+    folds = _Folds(data, scorer, (), getattr(config.views, kind).bank_size // 2)
+    candidates = scorer.candidates(config, data.good_features(Branch(scorer.view)), 0)[:1]
+    scores, _ = folds.hold_out(candidates, lambda done: progress("checking labels", done, len(folds.numbers)))
     return np.asarray(scores[0])
+
+
+def fused_scores(fits: Sequence[CrossFit], fusion: Fusion) -> np.ndarray:
+    """Each image's held-out score from all the scorers together."""
+    return fusion([torch.from_numpy(fit.scores) for fit in fits]).numpy()
 
 
 def held_out_auroc(scores: np.ndarray, anomalous: np.ndarray) -> float | None:
@@ -63,41 +80,65 @@ def held_out_auroc(scores: np.ndarray, anomalous: np.ndarray) -> float | None:
     return auroc(scores[scored], anomalous[scored]) if len(set(anomalous[scored])) == 2 else None
 
 
+def background_of(function: ScoreFunction, good: Sequence[Tensor]) -> float:
+    """The mean score of a good image's cells."""
+    return float(torch.stack([function(features).mean() for features in good[:BACKGROUND_IMAGES]]).median())
+
+
+def _cross_fit(data: TrainingSet, config: Config, name: str, faults: Sequence[Fault], progress: Progress) -> CrossFit:
+    scorer, kind = SCORERS[name], SCORERS[name].view.kind
+    folds = _Folds(data, scorer, faults, getattr(config.views, kind).bank_size)
+    phase, steps = f"fitting the {scorer.view} view{' to defects' if faults else ''}", len(folds.numbers) + 1
+    good = data.good_features(Branch(scorer.view))
+    candidates = scorer.candidates(config, good, len({fault.image for fault in faults}))
+    scores, functions = folds.hold_out(candidates, lambda done: progress(phase, done, steps))
+    scored = np.isfinite(scores[0])
+    best = choose(list(scores[:, scored]), data.anomalous[scored])
+    # The first candidate always comes too, as in the folds: a scorer may choose its bank with it.
+    final = folds.fit(data.in_memory, [candidates[0], candidates[best]] if best else candidates[:1])[-1]
+    progress(phase, steps, steps)
+    return CrossFit(
+        head=Head(name, Branch(scorer.view), final.function),
+        background=background_of(final.function, good),
+        boundary=final.boundary,
+        settings=candidates[best],
+        trials=[(tried, held_out_auroc(each, data.anomalous)) for tried, each in zip(candidates, scores, strict=True)],
+        faults=faults,
+        without={fold: each[best] for fold, each in functions.items()},
+        scores=scores[best],
+    )
+
+
 @dataclass(frozen=True)
-class _Fitter:
-    corpus: Corpus
-    config: Config
-    source: Source
+class _Folds:
+    """Fits one scorer on subsets of the training set."""
+
+    data: TrainingSet
+    scorer: Scorer
     faults: Sequence[Fault]
     bank_size: int
 
     @property
-    def folds(self) -> list[int]:
-        return sorted(set(self.corpus.folds.tolist()) - {ALWAYS_FITTED})
+    def numbers(self) -> list[int]:
+        return sorted(set(self.data.folds.tolist()) - {ALWAYS_FITTED})
 
-    def options(self) -> list[Settings]:
-        defects = len({fault.image for fault in self.faults})
-        return settings_to_try(self.config, self.source.view, self._normal(self.corpus.kept), defects)
-
-    def fit(self, used: np.ndarray, options: Sequence[Settings]) -> list[Fitted]:
-        if not self.faults:
-            return [fit_label_free(self.source, self._normal(used), self.bank_size, options[0])]
-        faulty = [fault.vectors for fault in self.faults if used[fault.image]]
-        return fit_labelled(self.source, self._normal(used), faulty, self.bank_size, options)
+    def fit(self, used: np.ndarray, candidates: Sequence[Any]) -> Sequence[Fit]:
+        faults = [fault.vectors for fault in self.faults if used[fault.image]]
+        return self.scorer.fit(
+            self.data.good_features(Branch(self.scorer.view), used), faults, self.bank_size, candidates
+        )
 
     def hold_out(
-        self, options: Sequence[Settings], report: Callable[[int], None]
-    ) -> tuple[np.ndarray, dict[int, list[Head]]]:
-        """Scores, (options, images), and the heads that were fitted without each fold."""
-        corpus, heads = self.corpus, {}
-        scores = np.full((len(options), len(corpus.folds)), np.nan)
+        self, candidates: Sequence[Any], report: Callable[[int], None]
+    ) -> tuple[np.ndarray, dict[int, list[ScoreFunction]]]:
+        """Return held-out scores, (candidates, images), and what was fitted without each fold."""
+        data, functions = self.data, {}
+        scores = np.full((len(candidates), len(data.folds)), np.nan)
         report(0)
-        for done, fold in enumerate(self.folds, 1):
-            heads[fold] = [fitted.head for fitted in self.fit(corpus.folds != fold, options)]
-            for index in rows(corpus.kept & (corpus.folds == fold)):
-                scores[:, index] = [corpus.score(head, corpus.grids[index][self.source]) for head in heads[fold]]
+        for done, fold in enumerate(self.numbers, 1):
+            functions[fold] = [fit.function for fit in self.fit(data.folds != fold, candidates)]
+            for index in indices(data.in_memory & (data.folds == fold)):
+                features = data.features(index, Branch(self.scorer.view))
+                scores[:, index] = [data.score(function, features) for function in functions[fold]]
             report(done)
-        return scores, heads
-
-    def _normal(self, used: np.ndarray) -> list[Tensor]:
-        return [self.corpus.grids[index][self.source] for index in rows(self.corpus.good & used)]
+        return scores, functions

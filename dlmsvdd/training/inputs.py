@@ -1,23 +1,46 @@
-"""How images reach the network, as the settings and the training data decide it."""
+"""The first stage of training: load the backbone, read the images, and settle how they are preprocessed."""
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dlmsvdd.boundary.fit import check_margin_weight
 from dlmsvdd.config import Config, changed_keys
-from dlmsvdd.data.survey import Survey
+from dlmsvdd.data.samples import Dataset
+from dlmsvdd.data.survey import Survey, survey
 from dlmsvdd.errors import ConfigError, ImageError
 from dlmsvdd.features.backbone import Backbone
 from dlmsvdd.features.extract import Extractor
+from dlmsvdd.features.loading import fetch_backbone
 from dlmsvdd.features.preprocess import Preprocessing
 from dlmsvdd.images.decode import decode, decode_mask
+from dlmsvdd.progress import Progress
+from dlmsvdd.runtimes.devices import resolve_device
+from dlmsvdd.runtimes.threads import parallel_map
+from dlmsvdd.training.finetune.objective import check_objective
 
-LONGEST_MASK_SIDE = 4096
+MAX_MASK_SIDE = 4096
 MAX_TILED_PIXELS = 4096**2
 
 
-def read_ignore_mask(config: Config) -> Tensor | None:
+def read_inputs(
+    dataset: Dataset, config: Config, progress: Progress, backbone: Backbone | None
+) -> tuple[Survey, Extractor]:
+    """Return the usable images and their extractor. All that can be refused is refused here, before any long work."""
+    device, ignored = resolve_device(config.device), _read_ignore_mask(config)
+    if config.boundary.margin_weight != "auto" and any(sample.anomalous for sample in dataset.samples):
+        check_margin_weight(config.boundary.margin_weight)
+    check_objective(config, dataset.samples)
+    progress("loading the backbone", 0, 1)
+    backbone = backbone or fetch_backbone(config.backbone, config.weights, device, config.precision)
+    progress("loading the backbone", 1, 1)
+    found = survey(dataset, progress, parallel_map)
+    check_objective(config, found.samples)
+    return found, Extractor(backbone, _preprocessing(config, backbone, found), ignored)
+
+
+def _read_ignore_mask(config: Config) -> Tensor | None:
     if config.ignore_mask is None:
         return None
     try:
@@ -29,26 +52,25 @@ def read_ignore_mask(config: Config) -> Tensor | None:
         raise ConfigError(
             f"ignore_mask must be white on what to ignore and black elsewhere, and '{config.ignore_mask}' is not"
         )
-    step = -(-max(height, width) // LONGEST_MASK_SIDE)
+    step = -(-max(height, width) // MAX_MASK_SIDE)
     return mask if step == 1 else F.max_pool2d(mask[None].float(), step, ceil_mode=True)[0].bool()
 
 
-def build_extractor(config: Config, backbone: Backbone, found: Survey, ignored: Tensor | None) -> Extractor:
-    size, origin = config.image_size, backbone.origin
+def _preprocessing(config: Config, backbone: Backbone, found: Survey) -> Preprocessing:
+    size, spec = config.image_size, backbone.spec
     if not backbone.taps.any_size:
-        if "image_size" in changed_keys(config) and tuple(np.broadcast_to(size, 2)) != origin.usual_size:
-            raise ConfigError(f"image_size must be {list(origin.usual_size)}: {config.backbone} takes no other size")
-        size = origin.usual_size
+        if "image_size" in changed_keys(config) and tuple(np.broadcast_to(size, 2)) != spec.usual_size:
+            raise ConfigError(f"image_size must be {list(spec.usual_size)}: {config.backbone} takes no other size")
+        size = spec.usual_size
     if (pixels := int(np.broadcast_to(size, 2).prod()) * config.tiles**2) > MAX_TILED_PIXELS:
         raise ConfigError(f"image_size and tiles come to {pixels:,} pixels, and the limit is {MAX_TILED_PIXELS:,}")
     if config.min_defect_area >= np.median(found.sizes.prod(1)):
         raise ConfigError(f"min_defect_area is {config.min_defect_area} pixels, and the training images have no more")
-    preprocessing = Preprocessing(
+    return Preprocessing(
         intensity=found.intensity,
         size=size,
         stride=backbone.taps.stride,
         tiles=config.tiles,
-        mean=origin.mean,
-        std=origin.std,
+        mean=spec.mean,
+        std=spec.std,
     )
-    return Extractor(backbone, preprocessing, ignored)

@@ -1,84 +1,85 @@
-"""The record of a training run."""
+"""Writing the record of a training run."""
 
 import numpy as np
 
 from dlmsvdd.config import Config
 from dlmsvdd.data.samples import Dataset
 from dlmsvdd.model.fusion import Fusion
-from dlmsvdd.record import BoundaryRecord, Record
-from dlmsvdd.training.classifiers import Recognition
-from dlmsvdd.training.crossfit import Member, held_out_auroc
+from dlmsvdd.record import BoundaryRecord, Record, Trial
+from dlmsvdd.training.classifiers import Classifiers
+from dlmsvdd.training.crossfit import CrossFit, fused_scores, held_out_auroc
 from dlmsvdd.training.finetune.tuning import Tuning
-from dlmsvdd.training.mislabels import find_suspects, idle_warnings, setting_warnings, suspect_warnings
-from dlmsvdd.training.training_set import Corpus
-from dlmsvdd.training.weights import Prior, fuse
+from dlmsvdd.training.held_out import HeldOut
+from dlmsvdd.training.mislabels import find_suspects, suspect_warnings
+from dlmsvdd.training.setting_warnings import size_warnings, unused_setting_warnings
+from dlmsvdd.training.training_set import TrainingSet
+from dlmsvdd.training.views import ViewPrior
+from dlmsvdd.training.weights import fit_fusion
 
 
 def summarise(
     dataset: Dataset,
-    corpus: Corpus,
+    data: TrainingSet,
     config: Config,
-    prior: Prior,
-    frozen: list[Member],
+    prior: ViewPrior,
+    held_out: HeldOut,
     tuning: Tuning,
-    recognition: Recognition,
+    classes: Classifiers,
     fusion: Fusion,
     calibrating: int,
 ) -> Record:
-    anomalous, found = corpus.anomalous, corpus.survey
-    # A trained view has held-out scores for two folds only, so suspects are sought with the frozen ones.
-    suspects = find_suspects(corpus, fuse(frozen, anomalous, config, prior)(np.stack([m.scores for m in frozen])))
-    boundaries = [_describe(*pair, anomalous) for pair in zip(tuning.members, fusion.weights, strict=True)]
+    anomalous, survey, frozen = data.anomalous, data.survey, held_out.frozen
+    tuning = classes.tuning or tuning  # with no defects, the network may have been trained for the variants
+    # A fine-tuned scorer has held-out scores for two folds only, so suspects are sought with the frozen ones.
+    suspects = find_suspects(data, fused_scores(frozen, fit_fusion(frozen, anomalous, config, prior)))
+    weighted = list(zip(held_out.served, fusion.weights, strict=True))
+    boundaries = [record for fit, weight in weighted if (record := _boundary_record(fit, weight, anomalous))]
     choices = [f"The whole-image view starts with a share of {prior.image_share:.2f}, because {prior.reason}."]
+    choices += [f"The scorer {fit.head.scorer} has a weight of {w:.2f}." for fit, w in weighted if not fit.boundary]
     if any(fusion.labelled):
         choices.append("The weights, gamma and margin_weight were chosen by the AUROC of held-out images.")
-    if not corpus.kept.all():
-        choices.append(f"{corpus.kept.sum()} images were fitted on, to bound memory; all others were held out.")
+    if not data.in_memory.all():
+        choices.append(f"{data.in_memory.sum()} images were fitted on, to bound memory; all others were held out.")
 
     warnings = (
-        setting_warnings(corpus, config)
-        + idle_warnings(config, boundaries, tuning, bool(recognition.namers))
-        + recognition.warnings
-        + suspect_warnings(suspects, int(corpus.doubted.sum()))
+        size_warnings(data, config)
+        + unused_setting_warnings(config, boundaries, tuning, bool(classes.fitted))
+        + classes.warnings
+        + suspect_warnings(suspects, int(data.suspected.sum()))
     )
     if (gap := max(boundary.gap for boundary in boundaries)) > config.boundary.tol:
         warnings.append(f"The solver stopped with a gap of {gap:.3g}, above boundary.tol.")
-    scores = fusion(np.stack([member.scores for member in tuning.members]))
     return Record(
-        data_hash=found.data_hash,
+        data_hash=survey.data_hash,
         counts={
             "normal": int((~anomalous).sum()),
             "anomalous": int(anomalous.sum()),
-            "skipped": len(found.skipped),
+            "skipped": len(survey.skipped),
             "calibration": calibrating,
         },
         readings=dataset.readings,
-        skipped=found.skipped,
-        metrics={"auroc": held_out_auroc(scores, anomalous)},
+        skipped=survey.skipped,
+        metrics={"auroc": held_out_auroc(fused_scores(held_out.served, fusion), anomalous)},
         choices=[*choices, tuning.note],
         boundaries=boundaries,
-        classes=recognition.classes,
+        classes=classes.records,
         epochs=tuning.epochs,
         suspects=suspects,
         warnings=warnings,
     )
 
 
-def _describe(member: Member, weight: float, anomalous: np.ndarray) -> BoundaryRecord:
-    boundary, settings = member.fitted.boundary, member.fitted.settings
+def _boundary_record(fit: CrossFit, weight: float, anomalous: np.ndarray) -> BoundaryRecord | None:
+    if fit.boundary is None:
+        return None
     return BoundaryRecord(
-        view=member.head.source.view,
-        labelled=member.head.labelled,
-        tuned=member.head.source.tail is not None,
+        view=fit.scorer.view.kind,
+        labelled=fit.scorer.labelled,
+        tuned=fit.head.branch.tail is not None,
         weight=weight,
-        auroc=held_out_auroc(member.scores, anomalous),
-        backend=boundary.backend,
-        rank=boundary.rank,
-        residual=boundary.residual,
-        gamma=settings.gamma,
-        margin_weight=settings.nu,
-        radius2=boundary.radius2,
-        margin2=boundary.margin2,
-        gap=boundary.gap,
-        trials=member.trials,
+        auroc=held_out_auroc(fit.scores, anomalous),
+        gamma=fit.settings.gamma,
+        margin_weight=fit.settings.nu,
+        trials=[Trial(gamma=tried.gamma, margin_weight=tried.nu, auroc=area) for tried, area in fit.trials],
+        **{name: getattr(fit.boundary, name) for name in ("backend", "rank", "residual", "radius2", "margin2", "gap")},
     )

@@ -1,42 +1,43 @@
-"""The training images, and the frozen features of as many as a fixed amount of memory holds."""
+"""The training images, their folds, and the frozen features of as many as a fixed amount of memory holds."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from scipy.cluster.hierarchy import leaves_list, linkage
 from torch import Tensor
 
+from dlmsvdd.config import Config
 from dlmsvdd.data.splits import assign_folds
 from dlmsvdd.data.survey import Survey
 from dlmsvdd.errors import DataError, ImageError
-from dlmsvdd.features.backbone import Source
-from dlmsvdd.features.extract import Extractor
-from dlmsvdd.features.preprocess import Frame
-from dlmsvdd.images.statistics import Look
-from dlmsvdd.model.head import Head
+from dlmsvdd.features.backbone import WHOLE_IMAGE, Branch, FeatureMaps
+from dlmsvdd.features.extract import Extracted, Extractor
+from dlmsvdd.features.preprocess import NetworkInput
 from dlmsvdd.model.pooling import Pooling
 from dlmsvdd.progress import Progress, track
+from dlmsvdd.scorers import SCORERS
+from dlmsvdd.scorers.protocol import ScoreFunction
+from dlmsvdd.training.views import view_kinds
 
 MAX_CELLS = 2**18  # of good images in memory; defects get a quarter as many
-MIN_KEPT, MAX_KEPT = 10, 4000
-FEW = 100  # good images
+MIN_IN_MEMORY, MAX_IN_MEMORY = 10, 4000  # images
+FEW_GOOD = 100
 ALWAYS_FITTED = -1  # the fold of defects that are too few to hold any out
 
 
-@dataclass
-class Corpus:
-    """Arrays have an entry for each of the survey's samples. Boundaries are fitted on those that are `kept`."""
+@dataclass(frozen=True)
+class TrainingSet:
+    """Images are numbered as the survey's samples, and each array has an entry for each."""
 
     survey: Survey
     extractor: Extractor
     pooling: Pooling
     folds: np.ndarray
-    kept: np.ndarray
-    doubted: np.ndarray  # good images that look like defects; they are scored, and not fitted on
-    grids: dict[int, dict[Source, Tensor]] = field(default_factory=dict)
-    looks: dict[int, Look] = field(default_factory=dict)
+    in_memory: np.ndarray  # scorers are fitted on these; the others are only scored
+    suspected: np.ndarray  # labelled good, but they look like defects; they too are only scored
+    extracted: dict[int, Extracted]  # of the images in memory
 
     @property
     def anomalous(self) -> np.ndarray:
@@ -45,52 +46,67 @@ class Corpus:
     @property
     def good(self) -> np.ndarray:
         """The good images to fit on."""
-        return np.asarray(self.kept & ~self.anomalous & ~self.doubted)
+        return np.asarray(self.in_memory & ~self.anomalous & ~self.suspected)
 
-    def frame(self, index: int) -> Frame:
-        sample = self.survey.samples[index]
+    def good_features(self, branch: Branch, among: np.ndarray | bool = True) -> list[Tensor]:
+        return [self.features(index, branch) for index in indices(self.good & among)]
+
+    def features(self, index: int, branch: Branch) -> Tensor:
+        """The feature map of an image in memory."""
+        return self.extracted[index].features[branch]
+
+    def network_input(self, index: int) -> NetworkInput:
         try:
-            return self.extractor.frame(sample.source)
+            return self.extractor.prepare(self.survey.samples[index].source)[0]
         except ImageError as error:
-            raise DataError(f"{sample.name} changed during training: {error}") from error
+            raise self._changed(index, str(error)) from error
 
-    def describe(
-        self, indices: Sequence[int], sources: Collection[Source]
-    ) -> Iterator[tuple[int, dict[Source, Tensor]]]:
-        def finish(batch: list[tuple[int, Frame]]) -> list[tuple[int, dict[Source, Tensor]]]:
-            self.looks.update((index, frame.look) for index, frame in batch)
-            described = self.extractor.describe([frame for _, frame in batch], sources)
-            return [(index, grids) for (index, _), grids in zip(batch, described, strict=True)]
+    def extract(self, images: Sequence[int], branches: Collection[Branch]) -> Iterator[tuple[int, Extracted]]:
+        """Read these images again, and yield each one's number and features."""
 
-        return self.extractor.stream(indices, self.frame, finish)
+        def numbered(position: int, extracted: Extracted | str) -> tuple[int, Extracted]:
+            if isinstance(extracted, str):
+                raise self._changed(images[position], extracted)
+            return images[position], extracted
 
-    def recall(self, indices: Sequence[int], sources: Collection[Source]) -> Iterator[tuple[int, dict[Source, Tensor]]]:
-        """As `describe`, from memory where it can be, and so in another order."""
-        held = {index for index in indices if self.grids.get(index, {}).keys() >= set(sources)}
-        yield from ((index, self.grids[index]) for index in sorted(held))
-        yield from self.describe([index for index in indices if index not in held], sources)
+        return self.extractor.stream([self.survey.samples[index].source for index in images], branches, numbered)
+
+    def recall(self, images: Sequence[int], branches: Collection[Branch]) -> Iterator[tuple[int, FeatureMaps]]:
+        """As `extract`, but from memory where it can be, and so in another order."""
+        held = {i for i in images if i in self.extracted and self.extracted[i].features.keys() >= set(branches)}
+        yield from ((index, self.extracted[index].features) for index in sorted(held))
+        yield from ((i, each.features) for i, each in self.extract([i for i in images if i not in held], branches))
 
     @torch.no_grad()
-    def score(self, head: Head, grid: Tensor) -> float:
-        """With no minimum area: a threshold calibrated on sieved scores would fall, and undo the sieve."""
-        return self.pooling(head.cells(grid).double().cpu().numpy())
+    def score(self, function: ScoreFunction, features: Tensor) -> float:
+        """Score an image with no minimum area: a threshold calibrated on suppressed scores would fall, and undo it."""
+        return float(self.pooling(function(features).to("cpu", torch.float64)))
+
+    def _changed(self, index: int, cause: str) -> DataError:
+        return DataError(f"{self.survey.samples[index].name} changed during training: {cause}")
 
 
-def gather(
-    survey: Survey, extractor: Extractor, pooling: Pooling, sources: Collection[Source], seed: int, progress: Progress
-) -> Corpus:
-    anomalous, folds = survey.anomalous, _folds(survey, seed)
+def extract_training_set(survey: Survey, extractor: Extractor, config: Config, progress: Progress) -> TrainingSet:
+    """Deal the images into folds, and extract the features of as many as fit in memory."""
+    anomalous, folds, kinds = survey.anomalous, _folds(survey, config.seed), view_kinds(config)
     height, width = extractor.preprocessing.input_size(tuple(survey.sizes[0]))
-    cells = height * width * (pooling.tiles / extractor.preprocessing.stride) ** 2
-    room = int(np.clip(MAX_CELLS / cells, MIN_KEPT, MAX_KEPT)) if Source("patch") in sources else MAX_KEPT
-    kept = _spread(~anomalous, folds, room, seed) | _spread(anomalous, folds, max(MIN_KEPT, room // 4), seed)
+    cells = height * width * (config.tiles / extractor.preprocessing.stride) ** 2
+    room = int(np.clip(MAX_CELLS / cells, MIN_IN_MEMORY, MAX_IN_MEMORY)) if "patch" in kinds else MAX_IN_MEMORY
+    kept = _sample_folds(~anomalous, folds, room, config.seed)
+    kept |= _sample_folds(anomalous, folds, max(MIN_IN_MEMORY, room // 4), config.seed)
 
-    corpus = Corpus(survey, extractor, pooling, folds, kept, np.zeros_like(kept))
-    indices = rows(kept)
-    corpus.grids.update(track(corpus.describe(indices, sources), len(indices), "describing images", progress))
-    if kept.all() and (~anomalous).sum() < FEW:
-        corpus.folds = _folds(survey, seed, _by_likeness(corpus))
-    return corpus
+    pooling = Pooling(tiles=config.tiles, min_area=config.min_defect_area)
+    data = TrainingSet(survey, extractor, pooling, folds, kept, np.zeros_like(kept), {})
+    branches = {WHOLE_IMAGE, *(Branch(scorer.view) for scorer in SCORERS.values() if scorer.view.kind in kinds)}
+    extracted = dict(track(data.extract(indices(kept), branches), int(kept.sum()), "extracting features", progress))
+    if kept.all() and (~anomalous).sum() < FEW_GOOD:
+        folds = _folds(survey, config.seed, _by_likeness([each.features[WHOLE_IMAGE] for each in extracted.values()]))
+    return replace(data, folds=folds, extracted=extracted)
+
+
+def indices(chosen: np.ndarray) -> list[int]:
+    """The numbers of the images that a boolean array marks."""
+    return list(np.flatnonzero(chosen).tolist())
 
 
 def _folds(survey: Survey, seed: int, turns: np.ndarray | None = None) -> np.ndarray:
@@ -100,22 +116,18 @@ def _folds(survey: Survey, seed: int, turns: np.ndarray | None = None) -> np.nda
     return folds
 
 
-def _by_likeness(corpus: Corpus) -> np.ndarray:
+def _by_likeness(embeddings: Sequence[Tensor]) -> np.ndarray:
     """Each image's place in an order that puts like images side by side.
 
     Held out together, the only two of a kind would both score as outliers, though the served model knows their kind.
     With few images they would then set the threshold.
     """
-    points = torch.stack([corpus.grids[index][Source("image")].flatten() for index in rows(corpus.kept)])
+    points = torch.stack([each.flatten() for each in embeddings])
     return np.argsort(leaves_list(linkage(points.cpu().numpy(), "average")))
 
 
-def rows(chosen: np.ndarray) -> list[int]:
-    return list(np.flatnonzero(chosen).tolist())
-
-
-def _spread(among: np.ndarray, folds: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """At most `count` of the images, at random, taken from each fold in turn."""
+def _sample_folds(among: np.ndarray, folds: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Mark at most `count` of the images, at random, taken from each fold in turn."""
     turn = np.full(len(among), np.inf)
     for fold in np.unique(folds[among]):
         members = among & (folds == fold)

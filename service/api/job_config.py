@@ -5,16 +5,16 @@ from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from typing import Any
 
-from dlmsvdd.config import Config, merge
+from dlmsvdd.config import Config, merge, stored_config
 from dlmsvdd.errors import ConfigError
 from dlmsvdd.service.settings import Settings
 
 _PATH_KEYS = ("weights", "ignore_mask")
 
 
-def checked_config(given: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
-    """The settings, with paths made absolute. Raises a ConfigError for any that are unknown, impossible or barred."""
-    config, checked = Config.parse(given), merge({}, given)
+def checked_config(given: Mapping[str, Any], settings: Settings, *, stored: bool) -> dict[str, Any]:
+    """Return the config with its paths made absolute, or refuse it. `stored` marks that of a version to retrain."""
+    config, checked = (stored_config if stored else Config.parse)(given), merge({}, given)
     check_backbone(config.backbone, settings)
     for key in _PATH_KEYS:
         if (path := getattr(config, key)) is not None:

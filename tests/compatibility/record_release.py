@@ -87,7 +87,7 @@ def coarse(module):
 
 def record_model(name, data, **settings):
     rising = itertools.count(0.5, 0.01)  # so that the trained epoch is always the one that is kept
-    with patch("dlmsvdd.training.problems.auroc", lambda *_: next(rising)):
+    with patch("dlmsvdd.training.finetune.problems.auroc", lambda *_: next(rising)):
         Detector(settings).fit(data).save(f"release/models/{name}")
     detector = Detector.load(f"release/models/{name}")
     files = sorted(Path("release/images").iterdir())
@@ -118,6 +118,7 @@ def record_timm_models():
     )
     record_model("tiles_and_mask", "deep", **TINY | {"image_size": [192, 192]}, tiles=2, ignore_mask="ignore.png")
     record_model("min_defect_area", "good", **TINY, min_defect_area=900)
+    record_model("labelled_only", "kinds.csv", **TINY, epochs=0, **{"boundary.label_free_weight": 0})
 
 
 def record_transformers_models():

@@ -3,7 +3,7 @@
 import inspect
 import typing
 from importlib import import_module
-from importlib.util import find_spec
+from pathlib import Path
 
 import typer.main
 from pydantic import BaseModel
@@ -15,7 +15,8 @@ REQUIRED = " is required"
 
 def service_module(name):
     """Release 1 installed `service` at the top level."""
-    return import_module(f"dlmsvdd.service.{name}" if find_spec("dlmsvdd.service") else f"service.{name}")
+    inside = Path(dlmsvdd.__file__).with_name("service").exists()
+    return import_module(f"dlmsvdd.service.{name}" if inside else f"service.{name}")
 
 
 def surface(openapi):

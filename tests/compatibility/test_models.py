@@ -9,7 +9,7 @@ from tests.compatibility.recorded import differences, model_differences, model_n
 
 
 def test_every_model_gives_its_recorded_results_also_once_saved_again(release, tmp_path):
-    assert len(model_names(release)) >= 11
+    assert len(model_names(release)) >= 12
     for name in model_names(release):
         detector = Detector.load(release / "models" / name)
         assert model_differences(release, name, detector) == []

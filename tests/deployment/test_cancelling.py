@@ -4,7 +4,7 @@ from tests.deployment.cluster import TUNED
 from tests.service.harness import has_ended, wait_for
 
 PHASES = [
-    *("fetching images", "starting", "loading the backbone", "reading", "describing images", "checking labels"),
+    *("fetching images", "starting", "loading the backbone", "reading", "extracting features", "checking labels"),
     *("fitting the patch view", "locating known defects", "epoch 1: training", "epoch 1: embedding"),
     *("fitting the kinds", "calibrating", "saving"),
 ]

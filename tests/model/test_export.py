@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from dlmsvdd import ConfigError, ModelError
+from dlmsvdd.model.io.export import _trace
 from dlmsvdd.runtimes.onnx_graphs import open_session
 from tests.parts import defect, fit, plate, spotted, write
 
@@ -80,12 +81,12 @@ def test_tiles_agree_at_the_training_aspect_ratio_and_say_so(tmp_path):
         )
 
 
-def test_what_cannot_be_exported_is_refused_and_leaves_no_file(good_only, tmp_path, monkeypatch):
+def test_what_cannot_be_exported_is_refused_and_leaves_no_file(good_only, labelled, tmp_path, monkeypatch):
     with pytest.raises(ConfigError, match="min_defect_area"):
         fit(DATA["good"], image_size=32, min_defect_area=900).export(tmp_path / "model.onnx")
     with pytest.raises(ModelError, match="no such writable folder"):
         good_only.export(tmp_path / "missing" / "model.onnx")
-    monkeypatch.setattr("dlmsvdd.model.io.graph.CONTEXT", 1.0)  # as if the graph had drifted from the model
+    monkeypatch.setattr("dlmsvdd.model.io.export._trace", lambda _, *rest: _trace(labelled._model, *rest))
     with pytest.raises(ModelError, match="cannot be exported"):
         good_only.export(tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())

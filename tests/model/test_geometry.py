@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from dlmsvdd import ConfigError, Detector
@@ -101,12 +102,12 @@ def test_any_shape_can_be_scored(good_only, size):
     assert 0 <= x0 < x1 <= size[1] and 0 <= y0 < y1 <= size[0]
 
 
-def test_the_sieve_never_lowers_a_score_for_a_worse_defect():
+def test_the_minimum_area_never_lowers_a_score_for_a_worse_defect():
     rng, pool = np.random.default_rng(0), Pooling(tiles=1, min_area=2500)
     for _ in range(100):
-        cells = rng.normal(size=(16, 16))
-        worse = cells + rng.exponential(20, cells.shape) * (rng.random(cells.shape) < 0.05)
-        assert pool(pool.sieve(cells, 256**2)) <= pool(pool.sieve(worse, 256**2)) <= pool(worse)
+        cells = torch.from_numpy(rng.normal(size=(16, 16)))
+        worse = cells + torch.from_numpy(rng.exponential(20, cells.shape) * (rng.random(cells.shape) < 0.05))
+        assert pool(pool.suppress_small(cells, 256**2)) <= pool(pool.suppress_small(worse, 256**2)) <= pool(worse)
 
 
 def test_a_model_without_the_patch_view_says_that_it_has_no_heat_maps():

@@ -1,7 +1,6 @@
-"""The ways in which the same features are computed sooner: another runtime, lanes, a cache, smaller batches."""
+"""Every runtime, precision and batch size gives the features that torch does, or is not used."""
 
 import json
-import threading
 
 import numpy as np
 import pytest
@@ -9,9 +8,11 @@ import torch
 
 from dlmsvdd import ConfigError, Detector
 from dlmsvdd.features.backbone import Backbone
-from dlmsvdd.runtimes import onnx_runtime as runtime
-from dlmsvdd.runtimes import threads as lanes
-from dlmsvdd.runtimes.disk_cache import OnDisk
+from dlmsvdd.features.loading import fetch_backbone
+from dlmsvdd.features.views import IMAGE, PATCH
+from dlmsvdd.runtimes import onnx_runtime
+from dlmsvdd.runtimes.protocol import Program
+from dlmsvdd.runtimes.selection import runner_for
 from tests.parts import defect, fit, plate, scores
 
 IMAGES = [plate(900), defect(901)[0], defect(902, (150, 333), 30)[0], plate(903, (500, 40))]
@@ -19,124 +20,60 @@ GOOD = [plate(seed, (48, 48)) for seed in range(12)]
 SMALL = {"image_size": 48, "views.patch.bank_size": 50}
 
 
-@pytest.fixture
-def two_threads():
-    usual = torch.get_num_threads()
-    torch.set_num_threads(2)
-    yield
-    torch.set_num_threads(usual)
-
-
-@pytest.fixture
-def computed(monkeypatch):
-    """The size of each batch that the network was asked for."""
-    sizes, compute = [], Backbone._compute
-    monkeypatch.setattr(Backbone, "_compute", lambda self, x, wanted: sizes.append(len(x)) or compute(self, x, wanted))
-    return sizes
-
-
 def test_onnx_runtime_is_the_default_and_agrees_with_eager_torch(saved, monkeypatch):
-    runs, call = [], runtime.Graph.__call__
-    monkeypatch.setattr(runtime.Graph, "__call__", lambda *arguments: runs.append(1) or call(*arguments))
-    tuned = Detector.load(saved, device="cpu").score(IMAGES, heatmaps=True)
-    assert runs
-    runs.clear()
+    Detector.load(saved, device="cpu").score(IMAGES[0])  # the first use checks it against torch
+    in_torch, run = [], Backbone.run
+    monkeypatch.setattr(
+        Backbone,
+        "run",
+        lambda self, network, *rest: in_torch.append(network is self.network) or run(self, network, *rest),
+    )
+    default = Detector.load(saved, device="cpu").score(IMAGES, heatmaps=True)
+    assert not any(in_torch)
     monkeypatch.setenv("DLMSVDD_RUNTIME", "torch")
-    for ours, eager in zip(tuned, Detector.load(saved).score(IMAGES, heatmaps=True), strict=True):
+    for ours, eager in zip(default, Detector.load(saved).score(IMAGES, heatmaps=True), strict=True):
         assert (ours.score, ours.verdict) == (pytest.approx(eager.score, rel=1e-3, abs=1e-3), eager.verdict)
         assert ours.heatmap.array() == pytest.approx(eager.heatmap.array(), rel=1e-3, abs=2e-3)
-    assert not runs
+    assert any(in_torch)
     monkeypatch.setenv("DLMSVDD_RUNTIME", "fast")
     with pytest.raises(ConfigError, match="DLMSVDD_RUNTIME must be auto or torch"):
         Detector.load(saved)
 
 
-def test_a_trace_that_holds_for_one_size_only_is_not_used():
-    def eager(pixels, wanted):
-        return {1: pixels * int(pixels.shape[2])}
+def program(name, function):
+    return Program(lambda pixels, _: {1: function(pixels)}, (1,), lambda: name, stride=16, portable=True)
 
-    assert runtime.graph_for("baked", eager, [1], 16) is None
-    assert runtime.graph_for("sound", lambda pixels, _: {1: pixels * 2}, [1], 16) is not None
+
+def test_a_trace_that_holds_for_one_size_only_is_not_used_and_that_is_logged(caplog, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    pixels = torch.ones(1, 3, 48, 48)
+    assert runner_for(program("sound", lambda x: x * 2), [1], "auto")(pixels)[1].max() == 2
+    assert "runs on torch" not in caplog.text
+    assert runner_for(program("baked", lambda x: x * int(x.shape[2])), [1], "auto")(pixels)[1].max() == 48
+    assert "runs on torch, because onnxruntime failed" in caplog.text
+
+
+def test_a_graph_is_exported_once_on_a_machine_and_again_if_it_is_damaged(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    exports, export = [], onnx_runtime.export_graph
+    monkeypatch.setattr(onnx_runtime, "export_graph", lambda *arguments: exports.append(1) or export(*arguments))
+
+    def exports_so_far():
+        run = onnx_runtime.OnnxRuntime().compile(program("triple", lambda x: x * 3), [1])
+        assert run(torch.ones(1, 3, 48, 48))[1].max() == 3
+        return len(exports)
+
+    assert [exports_so_far(), exports_so_far()] == [1, 1]
+    (file,) = tmp_path.glob("dlmsvdd/graphs/*")
+    file.write_bytes(file.read_bytes()[:-5] + b"\1" * 5)
+    assert exports_so_far() == 2
 
 
 def test_a_model_of_good_images_alone_stops_at_the_last_stage_that_it_needs(good_only, monkeypatch):
-    asked, compute = set(), Backbone._compute
-    monkeypatch.setattr(Backbone, "_compute", lambda self, x, wanted: asked.update(wanted) or compute(self, x, wanted))
+    asked, compute = set(), Backbone.frozen
+    monkeypatch.setattr(Backbone, "frozen", lambda self, x, wanted: asked.update(wanted) or compute(self, x, wanted))
     good_only.score(IMAGES)
-    assert asked == {"patch"}
-
-
-def test_lanes_give_the_same_model_and_results_in_order(good_only, two_threads):
-    images = [*IMAGES, b"no image", *IMAGES[::-1]]
-    side_by_side, trained = good_only.score(images), fit(GOOD, **SMALL)
-    torch.set_num_threads(1)
-    for ours, alone in zip(side_by_side, good_only.score(images), strict=True):
-        assert (ours.file, ours.error) == (alone.file, alone.error)
-        assert ours.error or ours.score == pytest.approx(alone.score, 1e-3, 1e-3)
-    assert trained.threshold == pytest.approx(fit(GOOD, **SMALL).threshold, abs=1e-2)
-
-
-def test_lanes_overlap_use_a_core_each_and_stop_with_their_caller(two_threads):
-    meeting, started = threading.Barrier(2, timeout=60), []
-
-    def work(item):
-        started.append(item)
-        if item < 2:
-            meeting.wait()
-        return item, torch.get_num_threads()
-
-    results = lanes.in_lanes(work, range(100))
-    assert [next(results) for _ in range(3)] == [(0, 1), (1, 1), (2, 1)]
-    results.close()
-    assert len(started) <= 7
-    newcomer = threading.Thread(target=lambda: started.append(torch.get_num_threads()))
-    newcomer.start()
-    newcomer.join()
-    assert started[-1] == torch.get_num_threads() == 2
-
-
-def test_a_lone_item_takes_every_core_unless_the_lanes_were_just_busy(two_threads, monkeypatch):
-    def threads(items):
-        return list(lanes.in_lanes(lambda _: torch.get_num_threads(), items))
-
-    monkeypatch.setattr(lanes, "CALM_SECONDS", 3600)
-    monkeypatch.setattr(lanes, "_last_crowded", -np.inf)
-    monkeypatch.setattr(lanes, "_pending", set())
-    assert [threads("a"), threads("a"), threads("ab"), threads("a")] == [[2], [2], [1, 1], [1]]
-
-
-def test_training_describes_each_image_once_and_retraining_only_the_new_ones(computed, tmp_path):
-    def train(images):
-        computed.clear()
-        return Detector(SMALL | {"false_alarm_rate": 0.2, "fit_suspects": True}).fit(images, cache=tmp_path), sum(
-            computed
-        )
-
-    (first, count), (again, recount) = train(GOOD), train(GOOD)
-    assert (count, recount, train([*GOOD, plate(99, (48, 48))])[1]) == (12, 0, 1)
-    assert again.score(IMAGES) == first.score(IMAGES)
-    files = sorted(tmp_path.iterdir())
-    assert len(files) == 2 * 13  # and scoring added none
-
-    for number, file in enumerate(files):
-        content = file.read_bytes()
-        file.write_bytes([b"", content[:-9], content[:-9] + b"\1" * 9][number % 3])
-    mended, count = train(GOOD)
-    assert count == 12 and mended.threshold == first.threshold
-
-
-def test_the_cache_keeps_to_its_budget_and_to_its_own_files(tmp_path):
-    (tmp_path / "notes.txt").write_text("mine")
-    value, keys = torch.ones(100_000), [f"{number:064x}" for number in range(5)]
-    first = OnDisk(tmp_path, 1)
-    for key in keys[:3]:
-        first.put(key, value)
-    second = OnDisk(tmp_path, 1)
-    assert torch.equal(second.get(keys[0]), value)
-    for key in keys[3:]:
-        second.put(key, value)
-    assert [key for key in keys if second.get(key) is not None] == [keys[0], keys[3]]
-    assert (tmp_path / "notes.txt").exists()
+    assert asked == {PATCH}
 
 
 def test_bfloat16_is_calibrated_and_served_on_one_path(tmp_path):
@@ -148,16 +85,24 @@ def test_bfloat16_is_calibrated_and_served_on_one_path(tmp_path):
         low.export(tmp_path / "model.onnx")
 
 
+def test_bfloat16_gives_the_right_features_for_a_strip_of_one_column():
+    low, full = (
+        fetch_backbone("resnet18.a1_in1k", None, torch.device("cpu"), each) for each in ("bfloat16", "float32")
+    )
+    pixels = torch.randn(1, 3, 320, 32, generator=torch.Generator().manual_seed(0))
+    assert (low.frozen(pixels, [IMAGE])[IMAGE] - full.frozen(pixels, [IMAGE])[IMAGE]).norm() < 0.05
+
+
 def test_running_out_of_memory_leads_to_smaller_batches(monkeypatch):
     monkeypatch.setenv("DLMSVDD_RUNTIME", "torch")
     data = {"good": GOOD, "spot": [defect(seed, (48, 48))[0] for seed in range(50, 56)]}
     settings = {"image_size": 32, "views.patch.weight": 0, "epochs": 1}
     roomy, run, room = fit(data, **settings), Backbone.run, {False: 5, True: 2}
 
-    def cramped(self, network, levels, upto=None):
+    def cramped(self, network, levels, *rest):
         if len(next(iter(levels.values()))) > room[torch.is_grad_enabled()]:
             raise torch.OutOfMemoryError
-        return run(self, network, levels, upto)
+        return run(self, network, levels, *rest)
 
     monkeypatch.setattr(Backbone, "run", cramped)
     assert fit(data, **settings).record.epochs[1].loss == pytest.approx(roomy.record.epochs[1].loss, rel=1e-4)

@@ -47,7 +47,7 @@ def test_joint_training_moves_the_weights_beats_frozen_and_survives_saving(view,
     assert 1 - fresh_auroc(joint) < 0.75 * (1 - fresh_auroc(frozen))
 
     record, model = joint.record, joint._model
-    tail = model.heads[-1].source.tail
+    tail = model.scoring.heads[-1].branch.tail
     before = model.extractor.backbone.network.stages[tail.start].state_dict()
     moved = {name for name, value in tail.stages[0].state_dict().items() if not torch.equal(value, before[name])}
     assert any("conv" in name for name in moved) and not any("running" in name for name in moved)
@@ -89,11 +89,11 @@ def test_the_images_that_calibrate_neither_train_nor_validate(monkeypatch):
 
     monkeypatch.setattr(tuning, "AgainstDefects", noted)
     detector = train("patch", epochs=2, **{"training.learning_rate": 5e-4}, fit_suspects=True)
-    samples = runs[0].corpus.survey.samples
+    samples = runs[0].data.survey.samples
     trained, validated = ({index for index, _ in items} for items in (runs[0].training, runs[0].validation))
     assert not trained & validated
     unseen = [s.source for i, s in enumerate(samples) if not s.anomalous and i not in trained | validated]
-    assert np.sort(scores(detector, unseen)) == pytest.approx(detector._model.calibration.scores, abs=1e-3)
+    assert np.sort(scores(detector, unseen)) == pytest.approx(detector._model.decision.calibration.scores, abs=1e-3)
 
 
 def test_a_resumed_run_ends_where_an_unbroken_one_does():
@@ -104,10 +104,10 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does():
         last = Checkpoints(saved[1], saved.append)
         resumed = pipeline.train(dataset, Config.parse(settings), lambda phase, *_: phases.add(phase), last)
     assert [phase for phase in phases if "training" in phase] == ["epoch 3: training"]
-    assert [e.spread for e in resumed.record.epochs] == pytest.approx(
-        [e.spread for e in unbroken.record.epochs], abs=1e-4
+    assert [e.spread for e in resumed.decision.record().epochs] == pytest.approx(
+        [e.spread for e in unbroken.decision.record().epochs], abs=1e-4
     )
-    assert resumed.threshold == pytest.approx(unbroken.threshold, abs=1e-2)
+    assert resumed.decision.threshold == pytest.approx(unbroken.decision.threshold, abs=1e-2)
 
 
 def test_the_paper_preset_trains_the_whole_of_resnet_50(tmp_path):

@@ -117,8 +117,8 @@ def test_an_objective_trains_the_patch_view_and_resumes():
     config = Config.parse({"image_size": 32, "views.image.weight": 0, "epochs": 2, "objective.name": "alr"})
     saved = []
     with open_data(with_kinds(SMALL), "train") as dataset:
-        unbroken = pipeline.train(dataset, config, silent, Checkpoints(None, saved.append)).record.epochs
-        resumed = pipeline.train(dataset, config, silent, Checkpoints(saved[0], saved.append)).record.epochs
+        unbroken = pipeline.train(dataset, config, silent, Checkpoints(None, saved.append)).decision.record().epochs
+        resumed = pipeline.train(dataset, config, silent, Checkpoints(saved[0], saved.append)).decision.record().epochs
     assert (resumed[2].loss, resumed[2].spread) == pytest.approx((unbroken[2].loss, unbroken[2].spread), rel=1e-3)
 
 

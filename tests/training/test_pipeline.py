@@ -4,10 +4,10 @@ import torch
 
 from dlmsvdd import ConfigError, DataError, Detector, TrainingWarning
 from dlmsvdd.data.splits import assign_folds
-from dlmsvdd.scorers.bank import cover
+from dlmsvdd.scorers.bank import coreset
+from dlmsvdd.scorers.label_free import LabelFreeBoundary
 from dlmsvdd.stats.calibration import without_stray
-from dlmsvdd.training import crossfit
-from dlmsvdd.training import training_set as corpus
+from dlmsvdd.training import training_set
 from tests.parts import defect, encoded, fit, plate, scores, spotted, write
 
 BOTH_VIEWS = {"views.patch.weight": 0.8, "views.image.weight": 0.2}
@@ -77,22 +77,23 @@ def test_no_image_is_scored_by_a_boundary_that_was_fitted_on_its_part(tmp_path, 
     lines = [f"{write(tmp_path / f'{i}.png', picture).name},good,part{i // 2}" for i, picture in enumerate(PLATES)]
     write(tmp_path / "manifest.csv", "\n".join(["path,label,group", *lines]).encode())
     fitted_on, checked = {}, []
-    fit_label_free, score = crossfit.fit_label_free, corpus.Corpus.score
+    fit_scorer, score = LabelFreeBoundary.fit, training_set.TrainingSet.score
 
-    def noting(source, normal, *rest):
-        fitted = fit_label_free(source, normal, *rest)
-        fitted_on[id(fitted.head)] = fitted, {id(grid) for grid in normal}
-        return fitted
+    def noting(self, good, *rest):
+        (fitted,) = fit_scorer(self, good, *rest)
+        fitted_on[id(fitted.function)] = fitted, {id(features) for features in good}
+        return [fitted]
 
-    def checking(self, head, grid):
-        (index,) = (i for i, grids in self.grids.items() if grids[head.source] is grid)
+    def checking(self, function, features):
+        maps = {i: {id(each) for each in image.features.values()} for i, image in self.extracted.items()}
+        (index,) = (i for i in maps if id(features) in maps[i])
         part = [i for i, sample in enumerate(self.survey.samples) if sample.group == self.survey.samples[index].group]
-        seen = fitted_on[id(head)][1]
-        checked.append((len(seen), len(part), any(id(self.grids[i][head.source]) in seen for i in part)))
-        return score(self, head, grid)
+        seen = fitted_on[id(function)][1]
+        checked.append((len(seen), len(part), any(maps[i] & seen for i in part)))
+        return score(self, function, features)
 
-    monkeypatch.setattr(crossfit, "fit_label_free", noting)
-    monkeypatch.setattr(corpus.Corpus, "score", checking)
+    monkeypatch.setattr(LabelFreeBoundary, "fit", noting)
+    monkeypatch.setattr(training_set.TrainingSet, "score", checking)
     fit(tmp_path, **BOTH_VIEWS)
     assert checked == [(16, 2, False)] * 60  # once to check the labels, and once for each view
 
@@ -134,13 +135,14 @@ def test_a_hidden_defect_neither_hides_its_kind_nor_sets_the_threshold_unless_su
 
 
 def test_images_past_the_memory_bound_calibrate_and_do_not_grow_the_boundary(monkeypatch):
-    monkeypatch.setattr(corpus, "MAX_CELLS", 20 * 36)
+    monkeypatch.setattr(training_set, "MAX_CELLS", 20 * 36)
     few, many = fit(PLATES, **BOTH_VIEWS), fit([plate(seed) for seed in range(200)], **BOTH_VIEWS)
     assert many.record.counts["calibration"] == 200
     assert "20 images were fitted on" in " ".join(many.record.choices)
     for detector in (few, many):
         assert [
-            len(head.function.points) <= most for head, most in zip(detector._model.heads, (400, 20), strict=True)
+            len(head.function.points) <= most
+            for head, most in zip(detector._model.scoring.heads, (400, 20), strict=True)
         ] == [True] * 2
     assert np.mean(scores(many, [plate(seed) for seed in range(1000, 1200)]) > many.threshold) < 0.12
     assert separates(many)
@@ -149,10 +151,10 @@ def test_images_past_the_memory_bound_calibrate_and_do_not_grow_the_boundary(mon
 def test_the_bank_covers_rare_patches_that_a_random_sample_would_miss():
     generator = torch.Generator().manual_seed(0)
     rare = 20 * torch.eye(8)
-    bank = cover(torch.cat([torch.randn(5000, 8, generator=generator), rare]), 100)
+    bank = coreset(torch.cat([torch.randn(5000, 8, generator=generator), rare]), 100)
     assert len(bank) == 100
     assert torch.cdist(rare, bank).min(1).values.max() < 0.1
-    assert len(cover(rare.repeat(100, 1), 100)) == 8
+    assert len(coreset(rare.repeat(100, 1), 100)) == 8
 
 
 @pytest.mark.parametrize("backend", ["nystrom", "rff", "rpcholesky"])

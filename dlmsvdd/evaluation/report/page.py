@@ -12,7 +12,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from dlmsvdd.errors import ConfigError
-from dlmsvdd.evaluation.measure import Evaluation, Outcome
+from dlmsvdd.evaluation.figures import Evaluation
+from dlmsvdd.evaluation.measure import Outcome
 from dlmsvdd.evaluation.report import charts
 from dlmsvdd.images.decode import decode
 from dlmsvdd.model.model import Model
@@ -42,17 +43,17 @@ def write_report(file: Path, model: Model, evaluation: Evaluation, outcomes: Seq
     if evaluation.auroc is not None:
         drawers |= {"ROC curve": charts.roc, "Precision and recall": charts.precision_recall}
     rising = sorted(outcomes, key=lambda outcome: outcome.score)
-    misses = [each for each in rising if each.sample.anomalous and each.score <= model.threshold]
-    alarms = [each for each in reversed(rising) if not each.sample.anomalous and each.score > model.threshold]
+    misses = [each for each in rising if each.sample.anomalous and each.score <= evaluation.threshold]
+    alarms = [each for each in reversed(rising) if not each.sample.anomalous and each.score > evaluation.threshold]
 
     pages = Environment(
         loader=PackageLoader("dlmsvdd.evaluation.report", "."), autoescape=True, undefined=StrictUndefined
     )
     text = pages.get_template("report.html").render(
         evaluation=evaluation,
-        config=model.config,
-        record=model.full_record(),
-        charts={name: _uri(draw(scores, anomalous, model.threshold), "png") for name, draw in drawers.items()},
+        config=model.decision.config,
+        record=model.decision.record(),
+        charts={name: _uri(draw(scores, anomalous, evaluation.threshold), "png") for name, draw in drawers.items()},
         galleries=[
             ("Worst misses", "defects score at or under the threshold", len(misses), _cards(model, misses)),
             ("Worst false alarms", "good images score over the threshold", len(alarms), _cards(model, alarms)),
@@ -69,7 +70,7 @@ def _cards(model: Model, outcomes: Sequence[Outcome]) -> list[Card]:
         (result,) = model.score([(outcome.sample.name, pixels)], heatmaps=True, why=0)
         picture = to_picture(pixels, model.extractor.preprocessing.intensity)
         picture.thumbnail(THUMBNAIL)
-        pictures = [picture, draw_overlay(picture, result)] if model.locates else [picture]
+        pictures = [picture, draw_overlay(picture, result)] if model.has_anomaly_map else [picture]
         cards.append(Card(outcome, [_jpeg(each) for each in pictures], result.warnings or []))
     return cards
 

@@ -1,32 +1,37 @@
-"""Tracing a model, checking the graph against the model's own results, and writing it."""
+"""Exporting a model as one ONNX file, by tracing its own preprocessing, backbone and scoring module."""
 
+import copy
 import json
 import os
 import warnings
-from functools import partial
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
+from textwrap import shorten
 from typing import Literal
 
 import numpy as np
 import onnx
 import torch
 from scipy import ndimage
+from torch import Tensor
 
+from dlmsvdd.data.files import atomic_write
 from dlmsvdd.errors import ConfigError, ModelError
-from dlmsvdd.features.views import Size
-from dlmsvdd.model.io.graph import OUTPUTS, score_pixels
+from dlmsvdd.features.preprocess import NetworkInput
+from dlmsvdd.images.geometry import Size
 from dlmsvdd.model.model import Model
-from dlmsvdd.runtimes.onnx_graphs import open_session, trace
+from dlmsvdd.runtimes.onnx_graphs import export_graph, open_session
 
 Depth = Literal["uint8", "uint16", "float32"]
 
+OUTPUTS = "score", "threshold", "p_value", "anomalous", "heatmap"
 TOLERANCE = 0.01  # of a score, and of its size where that is over 1
 
 
 def export_model(model: Model, file: Path, dtype: Depth | None) -> None:
-    """`model` is on the CPU. `dtype` is the input's, by default the deepest that the model was trained on."""
-    config, steps = model.config, model.extractor.preprocessing
+    """Write a model that is on the CPU. `dtype` is the input's, by default the deepest that it was trained on."""
+    config, steps = model.decision.config, model.extractor.preprocessing
     if config.min_defect_area:
         raise ConfigError("a model with min_defect_area cannot be exported: ONNX has no connected components")
     if config.precision != "float32":
@@ -37,80 +42,91 @@ def export_model(model: Model, file: Path, dtype: Depth | None) -> None:
     if file.is_dir() or not os.access(file.parent, os.W_OK):
         raise ModelError(f"cannot write '{file}': {'it is a folder' if file.is_dir() else 'no such writable folder'}")
 
-    low, high = model.looks.low, model.looks.high
+    low, high = model.decision.usual.low, model.decision.usual.high
     usual = round((low.height + high.height) / 2), round((low.width + high.width) / 2)
     fixed, causes = steps.input_size(usual), []
-    for size in [fixed] if config.tiles > 1 else [None, fixed]:  # tiles are laid out when they are traced
+    # Tiles are laid out as they are traced, and some backbones can be traced at one size only.
+    for size in [fixed] if config.tiles > 1 or isinstance(steps.size, tuple) else [None, fixed]:
         try:
             graph = _checked_graph(model, dtype, size, usual)
             break
         except Exception as error:  # the exporter and the runtime raise many kinds
-            causes.append(" ".join(str(error).split())[:300])
+            causes.append(shorten(str(error.__cause__ or error), 300))
     else:
         raise ModelError(f"this model cannot be exported: {causes[-1]}")
     if size is not None and not isinstance(steps.size, tuple):
         message = f"The export gives the model's scores only for images with the aspect ratio of {usual[1]}x{usual[0]}."
         warnings.warn(message, stacklevel=3)
-    _write(file, _described(graph, model, dtype))
+    try:
+        with atomic_write(file) as stream:
+            stream.write(graph)
+    except OSError as error:
+        raise ModelError(f"cannot write '{file}': {error.strerror}") from error
 
 
 def _checked_graph(model: Model, dtype: Depth, size: Size | None, usual: Size) -> bytes:
+    """Trace the model, and refuse a graph that disagrees with it. With a `size`, the network sees only that size."""
     levels = model.extractor.preprocessing.intensity.levels(dtype)
-    axes: dict[str, dict[int, str]] = {"image": {0: "height", 1: "width", 2: "channels"}}
-    axes |= {name: {} for name in OUTPUTS[:-1]} | ({"heatmap": {0: "rows", 1: "columns"}} if model.locates else {})
-    # Traced on floats, since the exporter knows no uint16.
-    example = torch.from_numpy(_probe((*usual, 3), levels, "float32"))
-    parsed = onnx.load_from_string(trace(partial(score_pixels, model, levels, size), example, axes))
-    _take(parsed, dtype)
-    session = open_session(graph := parsed.SerializeToString(), torch.get_num_threads())
-    for shape in [(*usual, 3), (*usual, 1), *([] if size else [(70, 190, 3), (210, 90, 1)])]:
-        pixels = _probe(shape, levels, dtype)
-        (expected,), found = model.score([("", pixels)], model.locates, 0), session.run(None, {"image": pixels})
+    shapes = [(*usual, 3), (*usual, 1), *([] if size else [(70, 190, 3), (210, 90, 1)])]
+    probes = [_probe(shape, levels, dtype) for shape in shapes]
+    # Scored first, which also fills the values that scorers cache and a trace cannot compute.
+    results = list(model.score([("", pixels) for pixels in probes], model.has_anomaly_map, why=0))
+    graph = _with_metadata(_trace(model, dtype, size), model, dtype).SerializeToString()
+    session = open_session(graph, torch.get_num_threads())
+    for pixels, expected in zip(probes, results, strict=True):
+        found = session.run(None, {"image": pixels})
         np.testing.assert_allclose(found[0], expected.score or 0, TOLERANCE, TOLERANCE)
         if expected.heatmap is not None:
             np.testing.assert_allclose(found[-1], expected.heatmap.values, TOLERANCE, TOLERANCE)
     return bytes(graph)
 
 
-def _take(parsed: onnx.ModelProto, dtype: Depth) -> None:
-    """Make the graph's input this type, with a cast to the floats that it was traced on."""
-    for node in parsed.graph.node:
-        node.input[:] = ["image_as_floats" if name == "image" else name for name in node.input]
-    parsed.graph.node.insert(
-        0, onnx.helper.make_node("Cast", ["image"], ["image_as_floats"], to=onnx.TensorProto.FLOAT)
+def _trace(model: Model, dtype: Depth, size: Size | None) -> onnx.ModelProto:
+    """Two graphs, joined. The first computes the network's input size, which the exporter cannot carry further."""
+    (backbone := copy.copy(model.extractor.backbone)).runtime = "torch"
+    extractor, scoring = replace(model.extractor, backbone=backbone), replace(model.scoring, dtype=torch.float32)
+    steps, good_scores = extractor.preprocessing, torch.from_numpy(model.decision.calibration.scores).float()
+    (black, white), names = steps.intensity.levels(dtype), ["whole", "detail"][: 1 + (steps.tiles > 1)]
+
+    def prepare(image: Tensor) -> list[Tensor]:
+        prepared = steps((image.float() - black) / (white - black), extractor.ignored, size)
+        return [getattr(prepared, name) for name in names]
+
+    def score(*prepared: Tensor) -> list[Tensor]:
+        (features,) = extractor.extract([NetworkInput(prepared[0], prepared[-1])], {h.branch for h in scoring.heads})
+        value, anomaly_map = scoring(features)
+        threshold = torch.full_like(value, model.decision.threshold)
+        p_value = (1 + (good_scores >= value).float().sum()) / (len(good_scores) + 1)
+        return [value, threshold, p_value, value > threshold, *([] if anomaly_map is None else [anomaly_map])]
+
+    image = torch.from_numpy(np.zeros((120, 200, 3), dtype))
+    first = export_graph(prepare, {"image": image}, names, {0: 1, 1: 1, 2: 1})
+    examples = dict(zip(names, prepare(image), strict=True))
+    second = export_graph(
+        score, examples, OUTPUTS[: 4 + model.has_anomaly_map], {} if size else dict.fromkeys((1, 2), steps.stride)
     )
-    parsed.graph.input[0].type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    for axis, name in enumerate(("height", "width", "channels")):
+        first.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = name
+    first = onnx.compose.add_prefix(first, "prepare/", rename_inputs=False)
+    return onnx.compose.merge_models(first, second, [(f"prepare/{name}", name) for name in names])
 
 
 def _probe(shape: tuple[int, int, int], levels: tuple[float, float], dtype: Depth) -> np.ndarray:
-    """Blotches. A flat picture would let a wrong resize pass."""
+    """A picture of blotches. A flat one would let a wrong resize pass."""
     noise = ndimage.uniform_filter(np.random.default_rng(0).random(shape, np.float32), (3, 3, 1))
     return np.asarray(levels[0] + (levels[1] - levels[0]) * noise, dtype)
 
 
-def _described(graph: bytes, model: Model, dtype: Depth) -> bytes:
-    parsed, config = onnx.load_from_string(graph), model.config
-    parsed.producer_name, parsed.producer_version = "dlmsvdd", version("dlmsvdd")
-    parsed.doc_string = (
+def _with_metadata(graph: onnx.ModelProto, model: Model, dtype: Depth) -> onnx.ModelProto:
+    graph.producer_name, graph.producer_version, decision = "dlmsvdd", version("dlmsvdd"), model.decision
+    graph.doc_string = (
         f"image: upright {dtype} pixels, (height, width, channels), grey or RGB. Higher is more anomalous."
     )
-    for node in parsed.graph.node:
-        node.ClearField("doc_string")
     facts = {
-        "threshold": model.threshold,
-        "false_alarm_rate": config.false_alarm_rate,
-        "review_threshold": config.review_rate and model.calibration.threshold(config.review_rate),
-        "data_hash": model.record.data_hash,
+        "threshold": decision.threshold,
+        "false_alarm_rate": decision.config.false_alarm_rate,
+        "review_threshold": decision.config.review_rate and decision.review_threshold,
+        "data_hash": decision.training_record.data_hash,
     }
-    onnx.helper.set_model_props(parsed, {name: json.dumps(value) for name, value in facts.items()})
-    return bytes(parsed.SerializeToString())
-
-
-def _write(file: Path, content: bytes) -> None:
-    unfinished = file.with_name(f".partial-{os.getpid()}.onnx")
-    try:
-        unfinished.write_bytes(content)
-        unfinished.replace(file)
-    except OSError as error:
-        unfinished.unlink(missing_ok=True)
-        raise ModelError(f"cannot write '{file}': {error.strerror}") from error
+    onnx.helper.set_model_props(graph, {name: json.dumps(value) for name, value in facts.items()})
+    return graph

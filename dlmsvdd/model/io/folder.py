@@ -9,12 +9,12 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from dlmsvdd.data.files import PARTIAL
 from dlmsvdd.errors import ModelError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 _WEIGHTS = re.compile(r"weights-[0-9a-f]{12}\.safetensors")
-_PARTIAL = ".partial-"
 _CLUTTER = (".ds_store", "thumbs.db", "desktop.ini")
 
 
@@ -28,21 +28,24 @@ def check_destination(folder: Path) -> None:
             raise ModelError(f"cannot save to '{folder}': '{existing}' is not writable")
         if existing == folder and not _holds_model(folder):
             for path in folder.iterdir():
-                if not path.name.startswith(_PARTIAL) and path.name.lower() not in _CLUTTER:
+                if not path.name.startswith(PARTIAL) and path.name.lower() not in _CLUTTER:
                     raise ModelError(f"cannot save to '{folder}': it is not a model, and holds '{path.name}'")
     except OSError as error:
         raise ModelError(f"cannot save to '{folder}': {error.strerror}") from error
 
 
 def write_folder(folder: Path, manifest: dict[str, Any], weights: bytes) -> None:
-    """A new folder is renamed into place. In an old one the manifest is replaced last, and names its own weights."""
+    """Write a model so that a reader always finds a whole one.
+
+    A new folder is renamed into place. In an old one the manifest is replaced last, and names its own weights.
+    """
     check_destination(folder)
     digest = hashlib.sha256(weights).hexdigest()
     name = f"weights-{digest[:12]}.safetensors"
     manifest = {"format_version": FORMAT_VERSION, **manifest, "checksums": {name: digest}}
     text = json.dumps({**manifest, "manifest_checksum": _checksum(manifest)}, indent=1)
     exists = folder.is_dir()
-    staging = (folder if exists else folder.parent) / f"{_PARTIAL}{secrets.token_hex(6)}"
+    staging = (folder if exists else folder.parent) / f"{PARTIAL}{secrets.token_hex(6)}"
     try:
         staging.mkdir(parents=True)
         _write(staging / name, weights)
@@ -104,7 +107,7 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
 
 
 def _holds_model(folder: Path) -> bool:
-    """True of a damaged model too, which training again should be able to replace."""
+    """Whether the folder has a model, even a damaged one, which training again should be able to replace."""
     if any(_WEIGHTS.fullmatch(path.name) for path in folder.iterdir()):
         return True
     try:
@@ -115,7 +118,7 @@ def _holds_model(folder: Path) -> bool:
 
 
 def _checksum(manifest: dict[str, Any]) -> str:
-    """Of the content, so that a change of line endings or indentation does no harm."""
+    """A checksum of the content and not of the text, so that a change of line endings or indentation does no harm."""
     return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()
 
 

@@ -1,201 +1,158 @@
-"""A model as a manifest and named tensors. docs/models.md describes the format."""
+"""Saving a model as a manifest and named tensors, and loading it again."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
+from textwrap import shorten
 
+import numpy as np
 import safetensors.torch
 import torch
-from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
 from torch import Tensor
 
 from dlmsvdd.boundary.classes import ClassBoundaries
 from dlmsvdd.boundary.recogniser import Recogniser, Scaling
-from dlmsvdd.config import Config, Subject, View
+from dlmsvdd.config import stored_config
 from dlmsvdd.errors import ConfigError, ModelError
-from dlmsvdd.features.backbone import Backbone, Source, Taps, rebuild_network
+from dlmsvdd.features.backbone import Backbone, Branch
 from dlmsvdd.features.extract import Extractor
-from dlmsvdd.features.origin import Origin
-from dlmsvdd.features.preprocess import Preprocessing
-from dlmsvdd.images.statistics import UsualLooks
-from dlmsvdd.kernels.fourier import FourierSum
-from dlmsvdd.kernels.gaussian import KernelSum
-from dlmsvdd.kernels.protocol import Centre
-from dlmsvdd.kernels.structured import HadamardSum
-from dlmsvdd.model.classifier import Namer
-from dlmsvdd.model.fusion import Fusion
-from dlmsvdd.model.head import Head, Projection, Remoteness
+from dlmsvdd.features.loading import family_of, probe_output
+from dlmsvdd.features.views import View
+from dlmsvdd.kernels import load_centre
+from dlmsvdd.model.classifier import Classifier
+from dlmsvdd.model.decision import DecisionRule
 from dlmsvdd.model.io.folder import MANIFEST, read_folder, write_folder
+from dlmsvdd.model.io.manifest import Manifest, SavedClassifier, SavedHead, read_manifest
 from dlmsvdd.model.model import Model
-from dlmsvdd.model.neighbours import Examples
-from dlmsvdd.record import Record
-from dlmsvdd.runtimes.onnx_runtime import runtime_allowed
+from dlmsvdd.model.neighbours import NeighbourIndex
+from dlmsvdd.model.scoring import Head, ScoringModule
+from dlmsvdd.runtimes.selection import requested_runtime
+from dlmsvdd.runtimes.tensors import Tensors, flatten, group
+from dlmsvdd.scorers import SCORERS
 from dlmsvdd.stats.calibration import Calibration
 
-FUNCTIONS: dict[str, Callable[..., Centre]] = {
-    "remoteness": Remoteness,
-    "kernel_sum": KernelSum,
-    "fourier_sum": FourierSum,
-    "hadamard_sum": HadamardSum,
-}
-
-
-class SavedHead(BaseModel):
-    view: View
-    function: str
-    tail_start: int | None  # the level that its trained stages read
-
-
-class SavedNamer(BaseModel):
-    names: list[str]
-    views: list[View]
-    tail_start: int | None  # as for a head; it has one view then
-    function: str
-    limit: float | None  # None names every image
-
-
-class Manifest(BaseModel):
-    config: Config
-    threshold: float  # for readers; the model works it out from the calibration scores
-    scoring_path: Literal["torch-float32", "torch-bfloat16"] = "torch-float32"
-    preprocessing: Preprocessing
-    backbone: Origin
-    taps: Taps
-    heads: list[SavedHead]
-    backgrounds: list[float]
-    fusion: Fusion
-    looks: UsualLooks
-    record: Record
-    examples: list[str]
-    namers: dict[Subject, SavedNamer] = {}
+PROBE_TOLERANCE = 0.01  # of the probe's largest value. Devices differ by a hundredth of that
 
 
 def save_model(model: Model, folder: Path) -> None:
-    extractor, backbone = model.extractor, model.extractor.backbone
-    parts: dict[str, Mapping[str, Tensor]] = {
-        "backbone": backbone.network.state_dict(),
-        "scores": {
-            "good": torch.from_numpy(model.calibration.scores),
-            "defects": torch.from_numpy(model.defect_scores),
-        },
-        "examples": {"embeddings": model.examples.embeddings},
-        "masks": {} if extractor.ignored is None else {"ignored": extractor.ignored},
+    extractor, scoring, decision, backbone = model.extractor, model.scoring, model.decision, model.extractor.backbone
+    dump_weights = family_of(backbone.spec).dump_weights
+    scores = {"good": decision.calibration.scores, "defects": decision.defect_scores}
+    groups: dict[str, Mapping[str, Tensor | None]] = {
+        "backbone": dump_weights(backbone.network),
+        "scores": {name: torch.from_numpy(each) for name, each in scores.items()},
+        "examples": {"embeddings": model.neighbours.embeddings},
+        "masks": {"ignored": extractor.ignored},
     }
-    heads = []
-    for number, head in enumerate(model.heads):
-        tail = head.source.tail
-        parts[f"heads.{number}.projection"] = head.projection.tensors()
-        parts[f"heads.{number}.function"] = head.function.tensors()
-        parts[f"heads.{number}.tail"] = tail.state_dict() if tail else {}
-        function = _function_name(head.function)
-        heads.append(SavedHead(view=head.source.view, function=function, tail_start=tail.start if tail else None))
-    namers = {subject: _save_namer(namer, f"namers.{subject}", parts) for subject, namer in model.namers.items()}
+
+    def save_tail(branch: Branch, prefix: str) -> int | None:
+        groups[f"{prefix}.tail"] = dump_weights(branch.tail) if branch.tail else {}
+        return branch.tail.start if branch.tail else None
+
+    heads, classifiers = [], {}
+    for number, head in enumerate(scoring.heads):
+        groups[f"heads.{number}"] = head.function.tensors()
+        heads.append(SavedHead(scorer=head.scorer, tail_start=save_tail(head.branch, f"heads.{number}")))
+    for subject, classifier in model.classifiers.items():
+        groups[f"namers.{subject}"], limit = _classifier_tensors(classifier), classifier.recogniser.limit
+        classifiers[subject] = SavedClassifier(
+            names=classifier.names,
+            views=[branch.view.name for branch in classifier.branches],
+            tail_start=save_tail(classifier.branches[0], f"namers.{subject}"),
+            limit=limit if math.isfinite(limit) else None,
+        )
     manifest = Manifest(
-        config=model.config,
-        threshold=model.threshold,
+        config=decision.config.model_dump(mode="json"),
+        threshold=decision.threshold,
         scoring_path="torch-float32" if backbone.precision == "float32" else "torch-bfloat16",
         preprocessing=extractor.preprocessing,
-        backbone=backbone.origin,
+        backbone=backbone.spec,
         taps=backbone.taps,
+        probe=probe_output(backbone),
         heads=heads,
-        backgrounds=model.backgrounds,
-        fusion=model.fusion,
-        looks=model.looks,
-        record=model.record,
-        examples=model.examples.names,
-        namers=namers,
+        backgrounds=list(scoring.backgrounds),
+        pooling=scoring.pooling,
+        fusion=scoring.fusion,
+        regions=decision.regions,
+        looks=decision.usual,
+        record=decision.training_record,
+        examples=model.neighbours.names,
+        namers=classifiers,
     )
-    tensors = {
-        f"{prefix}.{name}": tensor.detach().to("cpu", copy=True).contiguous()
-        for prefix, part in parts.items()
-        for name, tensor in part.items()
-    }
+    tensors = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in flatten(groups).items()}
     write_folder(folder, manifest.model_dump(mode="json"), safetensors.torch.save(tensors))
-
-
-def _function_name(function: Centre) -> str:
-    return next(name for name, kind in FUNCTIONS.items() if kind is type(function))
-
-
-def _save_namer(namer: Namer, prefix: str, parts: dict[str, Mapping[str, Tensor]]) -> SavedNamer:
-    recogniser, tail = namer.recogniser, namer.sources[0].tail
-    boundaries = recogniser.boundaries
-    parts[f"{prefix}.points"] = {"scales": namer.scales, "means": recogniser.means}
-    parts[f"{prefix}.spheres"] = {"offsets": boundaries.offsets, "margins": boundaries.margins}
-    parts[f"{prefix}.function"] = boundaries.centres.tensors()
-    parts[f"{prefix}.scaling"] = vars(recogniser.scaling)
-    parts[f"{prefix}.tail"] = tail.state_dict() if tail else {}
-    return SavedNamer(
-        names=namer.names,
-        views=[source.view for source in namer.sources],
-        tail_start=tail.start if tail else None,
-        function=_function_name(boundaries.centres),
-        limit=recogniser.limit if math.isfinite(recogniser.limit) else None,
-    )
 
 
 def load_model(folder: Path, device: torch.device) -> Model:
     fields, weights = read_folder(folder)
-    runtime_allowed()  # a bad setting is not the model's fault
+    requested_runtime()  # a bad setting is not the model's fault
     try:
         with torch.device("cpu"):
-            tensors = safetensors.torch.load(weights)
-        return _assemble(Manifest.model_validate(fields), tensors, device)
+            return _assemble(read_manifest(fields), safetensors.torch.load(weights), device)
     except torch.OutOfMemoryError as error:
         raise ModelError(f"the model does not fit in the free memory of {device}") from error
     except ConfigError as error:
-        raise ModelError(f"the model's backbone cannot be built: {error}") from error
-    except (ValidationError, SafetensorError, KeyError, TypeError, RuntimeError) as error:
-        cause = " ".join(str(error).split())[:300]
-        raise ModelError(f"{MANIFEST} and the weights do not make a model: {cause}") from error
+        raise ModelError(f"the model cannot be built: {error}") from error
+    except (ValueError, SafetensorError, KeyError, TypeError, RuntimeError) as error:
+        raise ModelError(f"{MANIFEST} and the weights do not make a model: {shorten(str(error), 300)}") from error
 
 
-def _assemble(manifest: Manifest, tensors: dict[str, Tensor], device: torch.device) -> Model:
-    def part(prefix: str, place: torch.device | str = device) -> dict[str, Tensor]:
-        start = f"{prefix}."
+def _assemble(manifest: Manifest, tensors: Tensors, device: torch.device) -> Model:
+    config, family = stored_config(manifest.config), family_of(manifest.backbone)
+    if unknown := {head.scorer for head in manifest.heads} - SCORERS.keys():
+        raise ConfigError(f"this release has no scorer {min(unknown)!r}; upgrade dlmsvdd")
+    network = family.build(manifest.backbone)
+    family.load_weights(network, group(tensors, "backbone"))
+    backbone = Backbone(network, manifest.backbone, manifest.taps, device, config.precision)
+    if manifest.probe and not np.allclose(
+        probe_output(backbone), manifest.probe, 0, PROBE_TOLERANCE * np.abs(manifest.probe).max()
+    ):
+        raise ConfigError(f"this release of {backbone.spec.library} computes other features than it was trained on")
+
+    def on_device(prefix: str) -> Tensors:
         # A copy is aligned as a new tensor is, and so takes the same arithmetic.
-        return {
-            name.removeprefix(start): t.to(place, copy=True) for name, t in tensors.items() if name.startswith(start)
-        }
+        return {name: t.to(device, copy=True) for name, t in group(tensors, prefix).items() if name[:5] != "tail."}
 
-    network = rebuild_network(manifest.backbone)
-    network.load_state_dict(part("backbone", "cpu"))
-    backbone = Backbone(network, manifest.backbone, manifest.taps, device, manifest.config.precision)
-
-    def source(view: View, tail_start: int | None, prefix: str) -> Source:
+    def branch(view: View, tail_start: int | None, prefix: str) -> Branch:
         if tail_start is None:
-            return Source(view)
-        last = backbone.reads(view)[-1]
-        tail = backbone.network.tail(last, last - tail_start)
-        tail.load_state_dict(part(f"{prefix}.tail"))
-        return Source(view, tail)
+            return Branch(view)
+        last = view.levels(backbone.taps)[-1]
+        family.load_weights(tail := network.tail(last, last - tail_start), group(tensors, f"{prefix}.tail"))
+        return Branch(view, tail.requires_grad_(False).to(device, memory_format=torch.channels_last))
 
-    def head(saved: SavedHead, prefix: str) -> Head:
-        function = FUNCTIONS[saved.function](**part(f"{prefix}.function"))
-        return Head(source(saved.view, saved.tail_start, prefix), Projection(**part(f"{prefix}.projection")), function)
-
-    def namer(saved: SavedNamer, prefix: str) -> Namer:
-        centres, points = FUNCTIONS[saved.function](**part(f"{prefix}.function")), part(f"{prefix}.points")
-        boundaries, scaling = (
-            ClassBoundaries(centres, **part(f"{prefix}.spheres")),
-            Scaling(**part(f"{prefix}.scaling")),
-        )
-        recogniser = Recogniser(boundaries, points["means"], scaling, math.inf if saved.limit is None else saved.limit)
-        sources = [source(view, saved.tail_start, prefix) for view in saved.views]
-        return Namer(saved.names, sources, points["scales"], recogniser)
-
+    heads, classifiers, views = [], {}, {scorer.view.name: scorer.view for scorer in SCORERS.values()}
+    for number, head in enumerate(manifest.heads):
+        scorer, prefix = SCORERS[head.scorer], f"heads.{number}"
+        heads.append(Head(head.scorer, branch(scorer.view, head.tail_start, prefix), scorer.load(on_device(prefix))))
+    for subject, saved in manifest.namers.items():
+        branches = [branch(views[view], saved.tail_start, f"namers.{subject}") for view in saved.views]
+        classifiers[subject] = _load_classifier(saved, branches, on_device(f"namers.{subject}"))
+    good, defects = tensors["scores.good"].numpy(), tensors["scores.defects"].numpy()
+    names = {subject: classifier.names for subject, classifier in classifiers.items()}
     return Model(
-        config=manifest.config,
-        extractor=Extractor(backbone, manifest.preprocessing, tensors.get("masks.ignored")),
-        heads=[head(saved, f"heads.{number}") for number, saved in enumerate(manifest.heads)],
-        backgrounds=manifest.backgrounds,
-        fusion=manifest.fusion,
-        calibration=Calibration(tensors["scores.good"].numpy()),
-        defect_scores=tensors["scores.defects"].numpy(),
-        looks=manifest.looks,
-        examples=Examples(manifest.examples, tensors["examples.embeddings"]),
-        namers={subject: namer(saved, f"namers.{subject}") for subject, saved in manifest.namers.items()},
-        record=manifest.record,
+        Extractor(backbone, manifest.preprocessing, tensors.get("masks.ignored")),
+        ScoringModule(heads, manifest.backgrounds, manifest.pooling, manifest.fusion, float(good[-1])),
+        DecisionRule(config, Calibration(good), defects, manifest.looks, manifest.regions, names, manifest.record),
+        classifiers,
+        NeighbourIndex(manifest.examples, tensors["examples.embeddings"]),
     )
+
+
+def _classifier_tensors(classifier: Classifier) -> Tensors:
+    recogniser, boundaries = classifier.recogniser, classifier.recogniser.boundaries
+    return flatten(
+        {
+            "points": {"scales": classifier.scales, "means": recogniser.means},
+            "spheres": {"offsets": boundaries.offsets, "margins": boundaries.margins},
+            "function": boundaries.centres.tensors(),
+            "scaling": vars(recogniser.scaling),
+        }
+    )
+
+
+def _load_classifier(saved: SavedClassifier, branches: list[Branch], tensors: Tensors) -> Classifier:
+    boundaries = ClassBoundaries(load_centre(group(tensors, "function")), **group(tensors, "spheres"))
+    limit = math.inf if saved.limit is None else saved.limit
+    recogniser = Recogniser(boundaries, tensors["points.means"], Scaling(**group(tensors, "scaling")), limit)
+    return Classifier(saved.names, branches, tensors["points.scales"], recogniser)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from dlmsvdd.config import Config
-from dlmsvdd.features.backbone import Source
+from dlmsvdd.features.backbone import Branch
 from dlmsvdd.features.extract import chunks
 from dlmsvdd.objectives import Objective
 from dlmsvdd.progress import Progress, track
@@ -20,59 +20,71 @@ from dlmsvdd.record import Epoch
 from dlmsvdd.training.finetune.activations import Activations, Item
 from dlmsvdd.training.finetune.checkpoint import Checkpoint, Checkpoints, pack, unpack
 from dlmsvdd.training.finetune.objective import build_objective, class_numbers
-from dlmsvdd.training.training_set import Corpus
+from dlmsvdd.training.training_set import TrainingSet
 
 B = TypeVar("B")
 
-OBJECTIVE_PACE = 10.0  # its own weights learn this much faster than the pretrained network's
+OBJECTIVE_SPEEDUP = 10.0  # its own weights learn this much faster than the pretrained network's
 
 
 @dataclass(frozen=True)
 class Solved(Generic[B]):
+    """A boundary on one epoch's features."""
+
     boundary: B
     scores: np.ndarray  # of the validation images
     auroc: float
     spread: float  # the variance of the enclosed features
+    background: float = 0.0  # the mean score of good cells, for a boundary that scores cells
 
 
 class Problem(Protocol[B]):
-    """What is drawn around the features: a boundary against defects, or one for each class."""
+    """What the network is trained for: a boundary against defects, or a boundary for each class."""
 
     training: list[Item]
     validation: list[Item]
 
     def solve(self, training: Sequence[Tensor], validation: Sequence[Tensor], earlier: B | None) -> Solved[B]:
-        """From the grid of each item."""
+        """Fit the boundary to the training items' feature maps, and judge it on the validation items'."""
 
-    def terms(self, boundary: B, positions: Sequence[int], grids: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    def terms(self, boundary: B, positions: Sequence[int], maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """The softplus loss of these training items, (n,), and the embeddings that an objective sees, (n, width)."""
 
 
 @dataclass(frozen=True)
 class Outcome(Generic[B]):
     solved: Solved[B]
-    source: Source  # with that epoch's network
+    branch: Branch  # with that epoch's network
     epoch: int
 
 
 class Alternation(Generic[B]):
-    def __init__(self, corpus: Corpus, source: Source, problem: Problem[B], config: Config, progress: Progress) -> None:
-        """`source.tail` is trained in place. It stays in evaluation mode, so BatchNorm keeps its statistics."""
-        self.view, self.problem, self.config, self.progress = source.view, problem, config, progress
-        self.activations = Activations(corpus, source, config.training.cache_mb * 2**20)
-        self.backbone = corpus.extractor.backbone
+    """Trains `branch.tail` in place, for a problem whose boundary is of type B.
+
+    The tail stays in evaluation mode, so BatchNorm keeps its statistics.
+    """
+
+    def __init__(
+        self, data: TrainingSet, branch: Branch, problem: Problem[B], config: Config, progress: Progress
+    ) -> None:
+        self.view, self.problem, self.config, self.progress = branch.view, problem, config, progress
+        self.activations = Activations(data, branch, config.training.cache_mb)
+        self.backbone = data.extractor.backbone
         self.tail = self.activations.tail.requires_grad_(True)
         self.optimiser = torch.optim.Adam(self.tail.parameters(), config.training.learning_rate, fused=True)
-        classes = class_numbers([corpus.survey.samples[index] for index, _ in problem.training])
+        classes = class_numbers([data.survey.samples[index] for index, _ in problem.training])
         self.classes = torch.from_numpy(classes).to(self.backbone.device)
         self.objective: Objective | None = None
         self.history: list[Epoch] = []
 
     def run(self, epochs: int, patience: int, checkpoints: Checkpoints | None = None) -> Outcome[B]:
-        """Epoch 0 is the pretrained network. Every epoch ends on a solve, so a boundary matches its weights."""
+        """Alternate for up to `epochs`, or until `patience` of them bring no gain, and return the best.
+
+        Epoch 0 is the pretrained network. Every epoch ends on a solve, so a boundary matches its weights.
+        """
         first = solved = self._solve(None, "epoch 0")
         best = self._snapshot(solved, 0)
-        self.history = [Epoch(view=self.view, epoch=0, loss=None, auroc=solved.auroc, spread=1)]
+        self.history = [Epoch(view=self.view.kind, epoch=0, loss=None, auroc=solved.auroc, spread=1)]
         if checkpoints and checkpoints.last:
             solved, best = self._resume(unpack(checkpoints.last), best)
         while (epoch := len(self.history)) <= min(epochs, best.epoch + patience):
@@ -81,11 +93,11 @@ class Alternation(Generic[B]):
                 break
             solved = self._solve(solved.boundary, f"epoch {epoch}")
             spread = solved.spread / first.spread
-            self.history.append(Epoch(view=self.view, epoch=epoch, loss=loss, auroc=solved.auroc, spread=spread))
+            self.history.append(Epoch(view=self.view.kind, epoch=epoch, loss=loss, auroc=solved.auroc, spread=spread))
             if solved.auroc > best.solved.auroc:
                 best = self._snapshot(solved, epoch)
             if checkpoints:
-                networks = {"current": self.tail, "best": best.source.tail, "objective": self.objective}
+                networks = {"current": self.tail, "best": best.branch.tail, "objective": self.objective}
                 checkpoints.save(pack(self.history, networks, self.optimiser))
         return best
 
@@ -94,14 +106,14 @@ class Alternation(Generic[B]):
         items, count = self.problem.training + self.problem.validation, len(self.problem.training)
 
         def embed() -> dict[int, Tensor]:
-            embedded = chain.from_iterable(self.activations.grids(items))
+            embedded = chain.from_iterable(self.activations.features(items))
             return dict(track(embedded, len(items), f"{name}: embedding", self.progress))
 
         found = self.backbone.within_memory(embed)
-        grids = [found[position] for position in range(len(items))]
-        solved = self.problem.solve(grids[:count], grids[count:], earlier)
+        maps = [found[position] for position in range(len(items))]
+        solved = self.problem.solve(maps[:count], maps[count:], earlier)
         if earlier is None and self.config.objective.name != "none":
-            self._start_objective(self.problem.terms(solved.boundary, range(count), grids[:count])[1])
+            self._start_objective(self.problem.terms(solved.boundary, range(count), maps[:count])[1])
         return solved
 
     def _descend(self, boundary: B, epoch: int, epochs: int) -> float:
@@ -117,11 +129,11 @@ class Alternation(Generic[B]):
 
     def _gradient(self, boundary: B, batch: list[int], done: float) -> float:
         self.optimiser.zero_grad()
-        parts, total = self.activations.grids([self.problem.training[position] for position in batch]), 0.0
+        parts, total = self.activations.features([self.problem.training[position] for position in batch]), 0.0
         # An objective compares the images of a batch, so it holds them all. Otherwise a few at a time will do.
         for part in parts if self.objective is None else [list(chain.from_iterable(parts))]:
             positions = [batch[i] for i, _ in part]
-            losses, embeddings = self.problem.terms(boundary, positions, [grid for _, grid in part])
+            losses, embeddings = self.problem.terms(boundary, positions, [features for _, features in part])
             loss = losses.sum() / len(batch)
             if self.objective is not None:
                 loss = loss + self.config.objective.weight * self.objective(embeddings, self.classes[positions], done)
@@ -132,12 +144,13 @@ class Alternation(Generic[B]):
     def _start_objective(self, embeddings: Tensor) -> None:
         self.objective = build_objective(self.config, embeddings.shape[1], int(self.classes.max()) + 1)
         self.objective.to(embeddings.device).start_from(embeddings, self.classes)
-        pace = OBJECTIVE_PACE * self.config.training.learning_rate
-        self.optimiser.add_param_group({"params": list(self.objective.parameters()), "lr": pace})
+        rate = OBJECTIVE_SPEEDUP * self.config.training.learning_rate
+        self.optimiser.add_param_group({"params": list(self.objective.parameters()), "lr": rate})
 
     def _resume(self, last: Checkpoint, first: Outcome[B]) -> tuple[Solved[B], Outcome[B]]:
-        """Boundaries are solved again from the weights."""
-        if last.history[0].view != self.view:  # another machine's rounding tipped the choice of view
+        """Restore the latest and the best epoch. Their boundaries are solved again from the weights."""
+        # Another machine's rounding may have tipped the choice of view, and another release may name weights otherwise.
+        if last.history[0].view != self.view.kind or last.networks["current"].keys() != self.tail.state_dict().keys():
             return first.solved, first
         self.history, best, start = last.history, first, first.solved.boundary
         if epoch := int(np.argmax([each.auroc for each in last.history])):
@@ -153,4 +166,4 @@ class Alternation(Generic[B]):
 
     def _snapshot(self, solved: Solved[B], epoch: int) -> Outcome[B]:
         self.optimiser.zero_grad()
-        return Outcome(solved, Source(self.view, copy.deepcopy(self.tail).requires_grad_(False)), epoch)
+        return Outcome(solved, Branch(self.view, copy.deepcopy(self.tail).requires_grad_(False)), epoch)

@@ -15,7 +15,7 @@ _HISTORY = TypeAdapter(list[Epoch])
 
 @dataclass(frozen=True)
 class Checkpoints:
-    """`last` is what an earlier run, with the same data and settings, last gave to `save`."""
+    """Where the alternation saves itself. `last` is what an earlier run on the same data and settings last saved."""
 
     last: bytes | None
     save: Callable[[bytes], None]

@@ -1,4 +1,4 @@
-"""The objective that a config names, and the classes that it parts."""
+"""The objective that a config names, and the classes that it separates."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from dlmsvdd.config import Config
+from dlmsvdd.config import OBJECTIVE_KEYS, Config
 from dlmsvdd.data.labels import listed
 from dlmsvdd.data.samples import Sample
 from dlmsvdd.errors import ConfigError, DataError
@@ -26,7 +26,8 @@ OBJECTIVES: dict[str, tuple[type[Objective], dict[str, Any]]] = {
 
 def build_objective(config: Config, width: int, classes: int) -> Objective:
     kind, fixed = OBJECTIVES[config.objective.name]
-    given = config.objective.model_dump(exclude={"name", "weight"}, exclude_defaults=True)
+    own = {key.removeprefix("objective.") for key, users in OBJECTIVE_KEYS.items() if config.objective.name in users}
+    given = {key: value for key, value in config.objective if key in own - {"weight"} and value != "auto"}
     with torch.device("cpu"):
         return kind(width, classes, **fixed, **given)
 

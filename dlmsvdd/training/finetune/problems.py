@@ -10,48 +10,56 @@ from torch import Tensor
 from dlmsvdd.boundary.classes import ClassBoundaries, fit_classes
 from dlmsvdd.boundary.fit import Settings
 from dlmsvdd.config import Config
-from dlmsvdd.features.backbone import Source
+from dlmsvdd.scorers.labelled import LabelledBoundary, LabelledFit
 from dlmsvdd.stats.ranking import auroc
+from dlmsvdd.training.crossfit import CrossFit, background_of
 from dlmsvdd.training.finetune.activations import Item
 from dlmsvdd.training.finetune.alternation import Solved
-from dlmsvdd.training.heads import Fitted, fit_labelled, view_config
 from dlmsvdd.training.mining import Fault
-from dlmsvdd.training.training_set import Corpus
+from dlmsvdd.training.training_set import TrainingSet
 
 
 class AgainstDefects:
+    """Trains the features of a labelled scorer, with the settings that won on the frozen network."""
+
     def __init__(
         self,
-        corpus: Corpus,
+        data: TrainingSet,
         config: Config,
-        source: Source,
-        settings: Settings,
+        frozen: CrossFit,
         good: Sequence[int],
         faults: Sequence[Fault],
         validation: Sequence[int],
     ) -> None:
-        self.corpus, self.config, self.source, self.settings = corpus, config, source, settings
-        self.good, self.faults, self.truth = len(good), faults, corpus.anomalous[list(validation)]
+        self.data, self.config, self.scorer, self.settings = (
+            data,
+            config,
+            LabelledBoundary(frozen.scorer.view),
+            frozen.settings,
+        )
+        self.good, self.faults, self.truth = len(good), faults, data.anomalous[list(validation)]
         self.training: list[Item] = [*((index, ()) for index in good), *((each.image, each.flip) for each in faults)]
         self.validation: list[Item] = [(index, ()) for index in validation]
 
-    def solve(self, training: Sequence[Tensor], validation: Sequence[Tensor], earlier: Fitted | None) -> Solved[Fitted]:
+    def solve(
+        self, training: Sequence[Tensor], validation: Sequence[Tensor], earlier: LabelledFit | None
+    ) -> Solved[LabelledFit]:
         normal, defective = training[: self.good], training[self.good :]
-        faulty = [grid.flatten(0, 1)[fault.cells] for grid, fault in zip(defective, self.faults, strict=True)]
-        bank_size = view_config(self.config, self.source.view).bank_size
-        (fitted,) = fit_labelled(self.source, normal, faulty, bank_size, [self.settings], earlier)
-        scores = np.array([self.corpus.score(fitted.head, grid) for grid in validation])
-        return Solved(fitted, scores, auroc(scores, self.truth), _spread(normal))
+        faulty = [features.flatten(0, 1)[fault.cells] for features, fault in zip(defective, self.faults, strict=True)]
+        bank_size = getattr(self.config.views, self.scorer.view.kind).bank_size
+        (fit,) = self.scorer.fit(normal, faulty, bank_size, [self.settings], earlier)
+        scores = np.array([self.data.score(fit.function, features) for features in validation])
+        return Solved(fit, scores, auroc(scores, self.truth), _spread(normal), background_of(fit.function, normal))
 
-    def terms(self, boundary: Fitted, positions: Sequence[int], grids: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    def terms(self, boundary: LabelledFit, positions: Sequence[int], maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """w * softplus(y (d - R) + M), where w balances the classes and d is that of the image's worst cells."""
         sphere, losses, embeddings = boundary.boundary, [], []
-        for position, grid in zip(positions, grids, strict=True):
-            cells, good = grid.flatten(0, 1), position < self.good
+        for position, features in zip(positions, maps, strict=True):
+            cells, good = features.flatten(0, 1), position < self.good
             if not good:
                 cells = cells[self.faults[position - self.good].cells]
-            distances = sphere.distance2(boundary.head.projection(cells))
-            worst = distances.topk(self.corpus.pooling.peak_cells(len(cells)) if good else len(cells))
+            distances = sphere.distance2(boundary.function.projection(cells))
+            worst = distances.topk(int(self.data.pooling.peak_count(distances)) if good else len(cells))
             excess = (1 if good else -1) * (worst.values.mean() - sphere.radius2) + sphere.margin2
             weight = len(self.training) / (2 * (self.good if good else len(self.faults)))
             losses.append(weight * F.softplus(excess, beta=1 / self.config.training.temperature))
@@ -60,7 +68,7 @@ class AgainstDefects:
 
 
 class AmongClasses:
-    """On the whole-image view. Its AUROC is the mean over the classes of each against the rest."""
+    """Trains the whole-image view to tell classes apart. Its AUROC is the mean of each class against the rest."""
 
     def __init__(
         self, config: Config, settings: Settings, images: np.ndarray, labels: np.ndarray, validates: np.ndarray
@@ -80,10 +88,10 @@ class AmongClasses:
         return Solved(boundaries, excess, float(area), _spread(training))
 
     def terms(
-        self, boundary: ClassBoundaries, positions: Sequence[int], grids: Sequence[Tensor]
+        self, boundary: ClassBoundaries, positions: Sequence[int], maps: Sequence[Tensor]
     ) -> tuple[Tensor, Tensor]:
         """The mean over boundaries of w * softplus(y (d - R) + M). w balances the classes, and the two sides."""
-        points, labels = _vectors(grids), self.labels[list(positions)]
+        points, labels = _vectors(maps), self.labels[list(positions)]
         own = F.one_hot(labels, self.classes).to(points)
         excess = (2 * own - 1) * boundary.excess(points.double()) + boundary.margins
         sides = (own + (1 - own) / (self.classes - 1)) / 2
@@ -91,10 +99,10 @@ class AmongClasses:
         return weights * (sides * F.softplus(excess, beta=1 / self.config.training.temperature)).sum(1), points
 
 
-def _vectors(grids: Sequence[Tensor]) -> Tensor:
-    return torch.stack([grid.flatten() for grid in grids])
+def _vectors(maps: Sequence[Tensor]) -> Tensor:
+    return torch.stack([features.flatten() for features in maps])
 
 
-def _spread(grids: Sequence[Tensor]) -> float:
-    mean = torch.stack([grid.double().mean((0, 1)) for grid in grids]).mean(0)
+def _spread(maps: Sequence[Tensor]) -> float:
+    mean = torch.stack([features.double().mean((0, 1)) for features in maps]).mean(0)
     return max(1e-12, 1 - float(mean.square().sum()))  # the vectors have unit length

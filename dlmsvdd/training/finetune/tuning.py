@@ -1,26 +1,28 @@
-"""Whether to train the network, for which view, and whether to keep the result."""
+"""Deciding whether to fine-tune the network, for which scorer, and whether to keep the result."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from dlmsvdd.config import Config, View
+from dlmsvdd.config import Config
 from dlmsvdd.errors import DataError
-from dlmsvdd.features.backbone import Source
+from dlmsvdd.features.backbone import Branch
 from dlmsvdd.features.network import Unstaged
+from dlmsvdd.features.views import View
 from dlmsvdd.model.fusion import Fusion
+from dlmsvdd.model.scoring import Head
 from dlmsvdd.progress import Progress
 from dlmsvdd.record import Epoch
+from dlmsvdd.scorers.labelled import LabelledBoundary
 from dlmsvdd.stats.calibration import scores_needed
 from dlmsvdd.stats.ranking import clear_gain
-from dlmsvdd.training.crossfit import Member, held_out_auroc
+from dlmsvdd.training.crossfit import CrossFit, fused_scores, held_out_auroc
 from dlmsvdd.training.finetune.alternation import Alternation
 from dlmsvdd.training.finetune.checkpoint import Checkpoints
 from dlmsvdd.training.finetune.objective import check_objective
 from dlmsvdd.training.finetune.problems import AgainstDefects
-from dlmsvdd.training.mining import Fault
-from dlmsvdd.training.training_set import Corpus, rows
+from dlmsvdd.training.training_set import TrainingSet, indices
 
 # What `epochs: auto` does.
 AUTO_EPOCHS, PATIENCE = 4, 2
@@ -30,63 +32,58 @@ GOOD_ENOUGH = 0.99
 
 @dataclass(frozen=True)
 class Tuning:
-    """`members` has the trained view's boundary in place of the frozen one, if it was kept."""
+    """What came of fine-tuning."""
 
-    members: list[Member]
-    note: str
-    calibration_fold: int | None = None
+    note: str  # for the record: what was decided, and why
     epochs: list[Epoch] = field(default_factory=list)
+    tuned: CrossFit | None = None  # if it was kept: it replaces the same scorer on the frozen network
+    calibration_fold: int | None = None  # the fold that it neither trained nor validated on
 
 
-def tune(
-    corpus: Corpus,
+def fine_tune(
+    data: TrainingSet,
     config: Config,
-    members: list[Member],
+    frozen: Sequence[CrossFit],
     fusion: Fusion,
-    faults: Mapping[View, Sequence[Fault]],
     progress: Progress,
     checkpoints: Checkpoints | None,
 ) -> Tuning:
-    folds, anomalous = corpus.folds, corpus.anomalous
+    """Run the alternation for the labelled boundary with the most weight, where the settings and the data allow it."""
+    folds, anomalous, held = data.folds, data.anomalous, _held_folds(data)
     trainable = [
-        position
-        for position, member in enumerate(members)
-        if member.head.labelled and (member.head.source.view == "image" or config.tiles == 1)
+        (weight, fit)
+        for weight, fit in zip(fusion.weights, frozen, strict=True)
+        if isinstance(fit.scorer, LabelledBoundary) and (fit.scorer.view.kind == "image" or config.tiles == 1)
     ]
-    held = _held_folds(corpus)
-    frozen = fusion(np.stack([member.scores for member in members]))
-    if obstacle := _obstacle(corpus, config, bool(trainable), held, frozen):
-        return Tuning(members, f"The network stays frozen, because {obstacle}.")
+    if obstacle := _obstacle(data, config, bool(trainable), held, fused_scores(frozen, fusion)):
+        return Tuning(f"The network stays frozen, because {obstacle}.")
 
-    position = max(trainable, key=lambda position: fusion.weights[position])
-    rival, (validating, calibrating) = members[position], held
-    view, validation = rival.head.source.view, rows(corpus.kept & (folds == validating))
-    source, good = trainable_source(corpus, config, view), rows(corpus.good & ~np.isin(folds, held))
-    trained = [fault for fault in faults[view] if _trains(corpus, fault.image, held)]
+    (_, rival), (validating, calibrating) = max(trainable, key=lambda pair: pair[0]), held
+    view, validation = rival.scorer.view, indices(data.in_memory & (folds == validating))
+    good = indices(data.good & ~np.isin(folds, held))
+    trained = [fault for fault in rival.faults if _trains(data, fault.image, held)]
     try:
-        check_objective(config, [corpus.survey.samples[index] for index in good + [fault.image for fault in trained]])
+        check_objective(config, [data.survey.samples[index] for index in good + [fault.image for fault in trained]])
     except DataError:
-        return Tuning(members, "The network stays frozen, because a class that the objective needs is all held out.")
-    problem = AgainstDefects(corpus, config, source, rival.fitted.settings, good, trained, validation)
-    alternation = Alternation(corpus, source, problem, config, progress)
+        return Tuning("The network stays frozen, because a class that the objective needs is all held out.")
+    problem = AgainstDefects(data, config, rival, good, trained, validation)
+    alternation = Alternation(data, trainable_branch(data, config, view), problem, config, progress)
     best = alternation.run(*schedule(config), checkpoints)
 
     history, truth = alternation.history, anomalous[validation]
     figures = f"validation AUROC {history[best.epoch].auroc:.3f}, against {history[0].auroc:.3f} at epoch 0"
     if not best.epoch:
-        return Tuning(members, f"The network stays frozen: no epoch of the {view} view beat epoch 0.", None, history)
+        return Tuning(f"The network stays frozen: no epoch of the {view} view beat epoch 0.", history)
     # Keeping it costs four fifths of the calibration images, so by default the gain must be more than noise.
     if config.epochs == "auto" and clear_gain(best.solved.scores, rival.scores[validation], truth) <= 0:
-        return Tuning(
-            members, f"The network stays frozen: the {view} view's gain is unclear ({figures}).", None, history
-        )
+        return Tuning(f"The network stays frozen: the {view} view's gain is unclear ({figures}).", history)
 
-    scores = np.full(len(folds), np.nan)
-    scores[validation] = best.solved.scores
-    head = replace(best.solved.boundary.head, source=best.source)
-    tuned = Member(replace(best.solved.boundary, head=head), dict.fromkeys(held, head), scores, rival.trials)
-    kept = [tuned if member is rival else member for member in members]
-    return Tuning(kept, f"The {view} view uses the network of epoch {best.epoch} ({figures}).", calibrating, history)
+    solved, scores = best.solved, np.full(len(folds), np.nan)
+    scores[validation] = solved.scores
+    head = Head(rival.head.scorer, best.branch, solved.boundary.function)
+    tuned = replace(rival, head=head, background=solved.background, boundary=solved.boundary.boundary)
+    tuned = replace(tuned, without=dict.fromkeys(held, head.function), scores=scores)
+    return Tuning(f"The {view} view uses the network of epoch {best.epoch} ({figures}).", history, tuned, calibrating)
 
 
 def schedule(config: Config) -> tuple[int, int]:
@@ -94,43 +91,45 @@ def schedule(config: Config) -> tuple[int, int]:
     return (AUTO_EPOCHS, PATIENCE) if config.epochs == "auto" else (config.epochs, config.epochs)
 
 
-def trainable_source(corpus: Corpus, config: Config, view: View) -> Source:
-    backbone, stages = corpus.extractor.backbone, config.training.stages
-    return Source(view, backbone.network.tail(backbone.reads(view)[-1], None if stages == "all" else stages))
+def trainable_branch(data: TrainingSet, config: Config, view: View) -> Branch:
+    """The view through a new copy of the stages that the settings let train."""
+    backbone, stages = data.extractor.backbone, config.training.stages
+    return Branch(view, backbone.network.tail(view.levels(backbone.taps)[-1], None if stages == "all" else stages))
 
 
-def untrainable(corpus: Corpus, config: Config) -> str | None:
+def untrainable(data: TrainingSet, config: Config) -> str | None:
     """Why the settings and the backbone rule training out, whatever the data."""
     if config.epochs == 0 or config.training.stages == 0:
         return "epochs is 0" if config.epochs == 0 else "training.stages is 0"
-    if isinstance(corpus.extractor.backbone.network, Unstaged) and config.training.stages != "all":
+    if isinstance(data.extractor.backbone.network, Unstaged) and config.training.stages != "all":
         return "this backbone can be trained only whole, with training.stages set to all"
     return None
 
 
-def _held_folds(corpus: Corpus) -> list[int]:
+def _held_folds(data: TrainingSet) -> list[int]:
     """A fold to validate on, with both classes, and another whose good images calibrate; none if there are too few."""
-    good = sorted(set(corpus.folds[corpus.good].tolist()))
-    bad = set(corpus.folds[corpus.kept & corpus.anomalous].tolist())
+    good = sorted(set(data.folds[data.good].tolist()))
+    bad = set(data.folds[data.in_memory & data.anomalous].tolist())
     for validating in (fold for fold in good if fold in bad and len(good) > 2):
         for calibrating in (fold for fold in good if fold != validating):
             held = [validating, calibrating]
-            if any(_trains(corpus, index, held) for index in rows(corpus.kept & corpus.anomalous)):
+            if any(_trains(data, index, held) for index in indices(data.in_memory & data.anomalous)):
                 return held
     return []
 
 
-def _trains(corpus: Corpus, defect: int, held: list[int]) -> bool:
-    """Defects in the calibration fold are of no use there, and train unless a good image shares their group."""
-    groups, fold = corpus.survey.groups, corpus.folds[defect]
-    return fold not in held or (fold == held[1] and bool(corpus.anomalous[groups == groups[defect]].all()))
+def _trains(data: TrainingSet, defect: int, held: list[int]) -> bool:
+    """Whether a defect trains. Those in the calibration fold do too, unless a good image shares their group."""
+    groups, fold = data.survey.groups, data.folds[defect]
+    return fold not in held or (fold == held[1] and bool(data.anomalous[groups == groups[defect]].all()))
 
 
-def _obstacle(corpus: Corpus, config: Config, trainable: bool, held: list[int], frozen: np.ndarray) -> str | None:
-    defects = int(corpus.anomalous.sum())
+def _obstacle(data: TrainingSet, config: Config, trainable: bool, held: list[int], frozen: np.ndarray) -> str | None:
+    """Why the network should stay frozen, if it should. `frozen` has its held-out scores."""
+    defects = int(data.anomalous.sum())
     if not defects and config.epochs != 0:
         return "training it without known defects shrinks the features and loses accuracy"
-    if reason := untrainable(corpus, config):
+    if reason := untrainable(data, config):
         return reason
     if config.boundary.label_free_weight == 1:
         return "boundary.label_free_weight is 1"
@@ -142,8 +141,8 @@ def _obstacle(corpus: Corpus, config: Config, trainable: bool, held: list[int], 
         return None
     if defects < MIN_DEFECTS:
         return f"it takes {MIN_DEFECTS} known defects to tell whether training helps, and there are {defects}"
-    if (~corpus.anomalous & (corpus.folds == held[1])).sum() < scores_needed(config.false_alarm_rate):
+    if (~data.anomalous & (data.folds == held[1])).sum() < scores_needed(config.false_alarm_rate):
         return "a fifth of the good images would be too few to calibrate the false-alarm rate on"
-    if (area := held_out_auroc(frozen, corpus.anomalous) or 0) >= GOOD_ENOUGH:
+    if (area := held_out_auroc(frozen, data.anomalous) or 0) >= GOOD_ENOUGH:
         return f"its held-out AUROC is already {area:.3f}"
     return None

@@ -61,7 +61,8 @@ def _order(service: Parts, body: JobRequest) -> Order:
             # A queue that is asked for decides the device.
             given = {key: value for key, value in rival.config.items() if key != "device" or body.queue is None}
             holdout = HOLDOUT if holdout is None else holdout
-    config = checked_config(given, settings) if body.kind in ("train", "retrain") else {}
+    trains = body.kind in ("train", "retrain")
+    config = checked_config(given, settings, stored=body.kind == "retrain") if trains else {}
     device = str(config.get("device", "auto"))
     queue = body.queue or ("gpu" if device.startswith("cuda") else "cpu")
     if device != "auto" and (queue == "gpu") != device.startswith("cuda"):

@@ -21,7 +21,7 @@ from tests.runtimes.devices.cases import DETECTORS, KERNELS, PICTURES, labelled_
 def as_on_a_gpu(monkeypatch):
     monkeypatch.setenv("DLMSVDD_RUNTIME", "torch")
     monkeypatch.setattr(frank_wolfe, "SLOW_TO_ASK", {"cpu"})
-    monkeypatch.setattr("dlmsvdd.runtimes.threads.lane_count", lambda: 1)  # the default device is a thread's own
+    monkeypatch.setattr("dlmsvdd.runtimes.threads.thread_count", lambda: 1)  # the default device is a thread's own
 
 
 @pytest.mark.filterwarnings("ignore:About .* of normal points")

@@ -54,7 +54,7 @@ def test_train_prints_how_it_read_the_folders_and_what_it_skipped(call, tmp_path
     assert code == 2 and "--normal" in err
     code, out, err = call(*arguments, "--normal", "fine")
     assert code == 0 and "Trained on 10 good and 0 defective images; 1 skipped" in out
-    for words in "fine/: 11 normal", "Skipped fine/cut.png", "describing images", "Warning: A false-alarm rate of 5%":
+    for words in "fine/: 11 normal", "Skipped fine/cut.png", "extracting features", "Warning: A false-alarm rate of 5%":
         assert words in err
 
 

@@ -1,4 +1,4 @@
-"""Features in a folder, so that training again computes only the new images'. Losing or damaging it does no harm."""
+"""Caches of tensors, for features and for exported graphs. Losing or damaging one only costs time."""
 
 import os
 import re
@@ -8,22 +8,46 @@ import zlib
 from collections import OrderedDict
 from contextlib import suppress
 from pathlib import Path
+from typing import Protocol
 
 import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor
 
+from dlmsvdd.data.files import PARTIAL, atomic_write
 from dlmsvdd.errors import ConfigError
 
-USUAL_MB = 2048
+DEFAULT_MB = 2048
 LEFT_FREE = 2**30  # bytes of the disk, which the model and the database need more
-_OWN_FILE = re.compile(r"[0-9a-f]{64}\.features(\.\d+-\d+)?")  # the folder may hold others, which are never deleted
+_OWN_FILE = re.compile(rf"[0-9a-f]{{64}}\.features|{PARTIAL}[0-9a-f]{{16}}")  # other files are never deleted
 
 
-class OnDisk:
-    """When full it deletes what was used longest ago, but never what this run has used."""
+class TensorCache(Protocol):
+    """Tensors on the CPU, by a SHA-256 key in hex. It may forget or decline any."""
 
-    def __init__(self, folder: Path, budget_mb: int = USUAL_MB) -> None:
+    def get(self, key: str) -> Tensor | None: ...
+
+    def put(self, key: str, value: Tensor) -> None: ...
+
+
+class MemoryCache:
+    """Takes tensors until its budget is spent, and evicts none: training scans its images, which defeats eviction."""
+
+    def __init__(self, budget_mb: int) -> None:
+        self._room, self._kept = budget_mb * 2**20, dict[str, Tensor]()
+
+    def get(self, key: str) -> Tensor | None:
+        return self._kept.get(key)
+
+    def put(self, key: str, value: Tensor) -> None:
+        if value.nbytes <= self._room:
+            self._kept[key], self._room = value, self._room - value.nbytes
+
+
+class DiskCache:
+    """A folder of tensors. When full it deletes what was used longest ago, but never what this run has used."""
+
+    def __init__(self, folder: Path, budget_mb: int = DEFAULT_MB) -> None:
         self.folder, self._lock, found = folder, threading.Lock(), []
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -51,14 +75,10 @@ class OnDisk:
     def put(self, key: str, value: Tensor) -> None:
         value, file = value.contiguous(), self.folder / f"{key}.features"
         content = safetensors.torch.save({_checksum(value): value})
-        partial = file.with_name(f"{file.name}.{os.getpid()}-{threading.get_ident()}")
-        try:
+        with suppress(OSError):
             if self._make_room(len(content)):
-                partial.write_bytes(content)
-                partial.replace(file)
-        except OSError:
-            with suppress(OSError):
-                partial.unlink()
+                with atomic_write(file, sync=False) as stream:
+                    stream.write(content)
 
     def _make_room(self, size: int) -> bool:
         with self._lock:

@@ -1,0 +1,78 @@
+"""Getting a backbone: downloaded by its name for training, or rebuilt from a saved model."""
+
+from pathlib import Path
+from textwrap import shorten
+from types import ModuleType
+
+import torch
+from torch import nn
+
+from dlmsvdd.config import Precision
+from dlmsvdd.errors import ConfigError
+from dlmsvdd.features import dinov2, from_timm, from_transformers
+from dlmsvdd.features.backbone import WHOLE_IMAGE, Backbone
+from dlmsvdd.features.network import Network
+from dlmsvdd.features.spec import BackboneSpec, Taps
+
+PATCH_STRIDES = (4, 8, 16)  # of a pyramid's levels. Deeper ones know ImageNet's classes better than texture
+PATCH_DEPTHS = (0.25, 0.75, 1.0)  # of a plain transformer's blocks
+
+
+def fetch_backbone(name: str, weights: str | None, device: torch.device, precision: Precision = "float32") -> Backbone:
+    """Load a backbone from the Hugging Face hub or its cache, a transformers folder, or a timm weights file."""
+    architecture = from_timm.timm_name(name)
+    if architecture is None and Path(name).is_file():
+        raise ConfigError(
+            f"backbone: '{name}' is a file. Name its architecture as `backbone`, and the file as `weights`"
+        )
+    if architecture is None and "/" not in name and not Path(name).is_dir():
+        raise ConfigError(f"backbone: {name!r} is not a timm model, a transformers model (owner/name) or a folder")
+    if architecture is None and weights is not None:
+        raise ConfigError("weights is for timm backbones; give a transformers model's folder as `backbone`")
+    try:
+        with torch.device("cpu"):
+            network, spec = from_timm.fetch(architecture, weights) if architecture else from_transformers.fetch(name)
+            taps = _choose_taps(network.eval(), spec)
+    except Exception as error:  # the hub and the two libraries raise many kinds
+        raise ConfigError(f"backbone {name!r} cannot be loaded: {shorten(str(error), 400)}") from error
+    return Backbone(network, spec, taps, device, precision)
+
+
+def family_of(spec: BackboneSpec) -> ModuleType:
+    """The module that saves and restores this kind of network, with `build`, `dump_weights` and `load_weights`."""
+    if spec.library == "timm":
+        return from_timm
+    return dinov2 if spec.architecture in dinov2.ARCHITECTURES else from_transformers
+
+
+@torch.no_grad()
+def probe_output(backbone: Backbone) -> list[float]:
+    """Part of the embedding of a fixed pattern. A saved model keeps it, to notice a library that computes otherwise."""
+    taps = backbone.taps
+    size = (7 * taps.stride, 12 * taps.stride) if taps.any_size else backbone.spec.usual_size
+    pattern = torch.arange(3 * size[0] * size[1], device=backbone.device).reshape(1, 3, *size) % 251 / 125 - 1
+    return list(backbone.pool(WHOLE_IMAGE.view, backbone.network({0: pattern}), size).flatten()[:64].tolist())
+
+
+@torch.no_grad()
+def _choose_taps(network: Network, spec: BackboneSpec) -> Taps:
+    """Find each level's stride by a trial pass, and choose the levels that the patch view reads."""
+    convolutions = [module for module in network.modules() if isinstance(module, nn.Conv2d)]
+    unit = convolutions[0].stride[0] if convolutions[0].stride[0] > 8 else 16
+    any_size, height, width = True, 7 * unit, 12 * unit
+    try:
+        levels = network({0: torch.zeros(1, 3, height, width)})
+    except (AssertionError, RuntimeError, ValueError):
+        any_size, (height, width) = False, spec.usual_size
+        levels = network({0: torch.zeros(1, 3, height, width)})
+    last = max(levels)
+    strides = {
+        level: round(width / output.shape[3]) if output.ndim == 4 else convolutions[0].stride[0]
+        for level, output in levels.items()
+        if level
+    }
+    if len(set(strides.values())) == 1:
+        patch = sorted({max(1, round(depth * last)) for depth in PATCH_DEPTHS})
+    else:
+        patch = sorted({min(reversed(strides), key=lambda level: abs(strides[level] - s)) for s in PATCH_STRIDES})
+    return Taps(patch=tuple(patch), image=last, stride=strides[patch[-1]], any_size=any_size)

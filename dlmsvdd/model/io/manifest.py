@@ -1,0 +1,73 @@
+"""What manifest.json holds, and how an older format is read. docs/models.md describes the format."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from dlmsvdd.config import Subject
+from dlmsvdd.features.preprocess import Preprocessing
+from dlmsvdd.features.spec import BackboneSpec, Taps
+from dlmsvdd.images.statistics import UsualRange
+from dlmsvdd.model.fusion import Fusion
+from dlmsvdd.model.pooling import Pooling
+from dlmsvdd.model.regions import RegionFinder
+from dlmsvdd.record import Record
+
+
+class SavedHead(BaseModel):
+    scorer: str
+    tail_start: int | None  # the level that its fine-tuned stages read; None on the frozen network
+
+
+class SavedClassifier(BaseModel):
+    names: list[str]
+    views: list[str]
+    tail_start: int | None  # as for a head; it has one view then
+    limit: float | None  # None gives every image a class
+
+
+class Manifest(BaseModel):
+    """Every number that a result depends on is in here or in the tensors, and none is left to a default."""
+
+    config: dict[str, Any]
+    threshold: float  # for readers; the model works it out from the calibration scores
+    scoring_path: Literal["torch-float32", "torch-bfloat16"]
+    preprocessing: Preprocessing
+    backbone: BackboneSpec
+    taps: Taps
+    probe: list[float] | None  # what the backbone gave for a fixed pattern
+    heads: list[SavedHead]
+    backgrounds: list[float]
+    pooling: Pooling
+    fusion: Fusion
+    regions: RegionFinder
+    looks: UsualRange  # of the training images' statistics
+    record: Record
+    examples: list[str]  # the names of the good training images
+    namers: dict[Subject, SavedClassifier]
+
+
+def read_manifest(fields: dict[str, Any]) -> Manifest:
+    """Parse a manifest of this format or of any earlier one."""
+    return Manifest.model_validate(_from_format_1(fields) if fields["format_version"] == 1 else fields)
+
+
+def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 left these numbers in the code. They are its meaning, so they never change."""
+    config, steps = old["config"], old["preprocessing"]
+    intensity = steps["intensity"] | {"counts_above": (4.0, 318.75)}
+    limits = {"min_side": 32, "max_brightness": 100.0, "ignored_grey": 0.5, "tile_margin": 3}
+    slack = {"size_slack": 1.25, "exposure_slack": 1.3, "sharpness_slack": 1.6, "negligible": 0.01}
+    pooling = {"peak_share": 0.012, "mean_weight": 0.25, "area_weight": 0.5}
+    return old | {
+        "probe": None,
+        "preprocessing": steps | limits | {"intensity": intensity},
+        "heads": [
+            head | {"scorer": f"{head['view']}_{'label_free' if head['function'] == 'remoteness' else 'labelled'}"}
+            for head in old["heads"]
+        ],
+        "pooling": pooling | {"tiles": config["tiles"], "min_area": config["min_defect_area"]},
+        "fusion": old["fusion"] | {"sharpness": 1.0, "guard": 4.0},
+        "regions": {"fineness": 8, "core": 0.3, "faint": 1.0, "max_regions": 50},
+        "looks": old["looks"] | slack,
+    }

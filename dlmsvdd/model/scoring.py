@@ -1,0 +1,59 @@
+"""The scoring module: from an image's feature maps to its score and anomaly map.
+
+Scoring runs this code and an export traces it, so it is written once, in tensor operations.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from dlmsvdd.features.backbone import Branch, FeatureMaps
+from dlmsvdd.model.fusion import Fusion
+from dlmsvdd.model.pooling import Pooling
+from dlmsvdd.scorers.protocol import ScoreFunction
+
+
+@dataclass(frozen=True)
+class Head:
+    """A fitted scorer, attached to the features that it reads."""
+
+    scorer: str  # its name in SCORERS
+    branch: Branch
+    function: ScoreFunction
+
+    def cell_scores(self, features: FeatureMaps, dtype: torch.dtype = torch.float64) -> Tensor:
+        """(rows, columns), on the CPU."""
+        return self.function(features[self.branch]).to("cpu", dtype)
+
+
+@dataclass(frozen=True)
+class ScoringModule:
+    heads: Sequence[Head]
+    backgrounds: Sequence[float]  # each head's usual score of a good cell
+    pooling: Pooling
+    fusion: Fusion
+    highest_good: float = math.inf  # the highest score among the good images that calibrated the threshold
+    dtype: torch.dtype = torch.float64  # an export takes float32, which every ONNX runtime has
+
+    def __call__(self, features: FeatureMaps, pixels: int = 0) -> tuple[Tensor, Tensor | None]:
+        """Return the score, and the anomaly map if a head reads patches. `pixels` is the original's area."""
+        cells = [self.pooling.suppress_small(head.cell_scores(features, self.dtype), pixels) for head in self.heads]
+        score, anomaly_map = self.fusion([self.pooling(each) for each in cells]), self.anomaly_map(cells)
+        if anomaly_map is not None:
+            score = self.pooling.with_area(score, anomaly_map, self.highest_good)
+        return score, anomaly_map
+
+    @property
+    def patch_heads(self) -> list[int]:
+        """The numbers of the heads that can tell where a fault is."""
+        return [i for i, head in enumerate(self.heads) if head.branch.view.kind == "patch"]
+
+    def anomaly_map(self, cells: Sequence[Tensor]) -> Tensor | None:
+        """Fuse the patch heads' cell scores, in the units of an image's score: (rows, columns)."""
+        fusion = self.fusion
+        maps = {i: fusion.scales[i](self.pooling.blend(cells[i], self.backgrounds[i])) for i in self.patch_heads}
+        weights = fusion.weights if any(fusion.weights[i] for i in maps) else [1.0] * len(cells)
+        return fusion.combine(maps, weights) if maps else None

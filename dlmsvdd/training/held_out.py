@@ -1,0 +1,50 @@
+"""The last pass over the training images, which scores those that cross-fitting could not."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from dlmsvdd.features.backbone import WHOLE_IMAGE
+from dlmsvdd.images.statistics import UsualRange
+from dlmsvdd.model.neighbours import MAX_EXAMPLES, NeighbourIndex
+from dlmsvdd.progress import Progress, track
+from dlmsvdd.training.crossfit import CrossFit
+from dlmsvdd.training.finetune.tuning import Tuning
+from dlmsvdd.training.training_set import TrainingSet, indices
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The scorers with their held-out scores complete, and what is known of all the good images."""
+
+    frozen: list[CrossFit]
+    served: list[CrossFit]  # the same, with the fine-tuned one in its rival's place
+    usual: UsualRange
+    neighbours: NeighbourIndex
+
+
+def score_the_rest(data: TrainingSet, frozen: Sequence[CrossFit], tuning: Tuning, progress: Progress) -> HeldOut:
+    """Score the images that did not fit in memory, and those that calibrate a fine-tuned scorer."""
+    fits = [replace(fit, scores=fit.scores.copy()) for fit in [*frozen, *filter(None, [tuning.tuned])]]
+    good = indices(data.in_memory & ~data.anomalous)
+    embeddings = {index: data.features(index, WHOLE_IMAGE) for index in good}
+    statistics = {index: data.extracted[index].statistics for index in good}
+    rest = indices(~data.in_memory | (~data.anomalous & (data.folds == tuning.calibration_fold)))
+    extracted = data.extract(rest, {WHOLE_IMAGE, *(fit.head.branch for fit in fits)})
+    for index, (features, measured) in track(extracted, len(rest), "calibrating", progress) if rest else ():
+        for fit in fits:
+            if (function := fit.without.get(data.folds[index])) and np.isnan(fit.scores[index]):
+                fit.scores[index] = data.score(function, features[fit.head.branch])
+        if not data.anomalous[index]:
+            statistics[index] = measured
+            if len(embeddings) < MAX_EXAMPLES:
+                embeddings[index] = features[WHOLE_IMAGE]
+    names = [data.survey.samples[index].name for index in embeddings]
+    return HeldOut(
+        frozen=fits[: len(frozen)],
+        served=list({fit.head.scorer: fit for fit in fits}.values()),
+        usual=UsualRange.of(list(statistics.values())),
+        neighbours=NeighbourIndex(names, torch.stack([each.flatten().cpu() for each in embeddings.values()])),
+    )

@@ -1,0 +1,87 @@
+"""A stored model's results rest on what it stored, and on no default or constant of the code that opens it."""
+
+import ast
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from pydantic import BaseModel
+
+import dlmsvdd
+from dlmsvdd.config import stored_config
+from dlmsvdd.model.io import manifest
+from tests.compatibility.recorded import model_differences, model_names
+
+# These name a format or are facts of one. They are not choices.
+FIXED = "FORMAT_VERSION", "OPSET", "images/formats"
+
+
+def change_constants(file):
+    """Change every number that a module or a class assigns, and every default of the config. Returns how many."""
+    tree, count = ast.parse(file.read_text()), 0
+    classes = [node for node in tree.body if isinstance(node, ast.ClassDef)]
+    for statement in (each for scope in (tree, *classes) for each in scope.body):
+        value = getattr(statement, "value", None) if isinstance(statement, ast.Assign | ast.AnnAssign) else None
+        if value is None or any(name in f"{file.as_posix()} {ast.unparse(statement)}" for name in FIXED):
+            continue
+        if file.name == "config.py" and isinstance(value, ast.Constant):
+            value.value, count = "changed", count + 1
+        elif isinstance(value, ast.Constant | ast.Tuple | ast.BinOp | ast.UnaryOp):
+            for node in ast.walk(value):
+                if isinstance(node, ast.Constant) and type(node.value) in (int, float):
+                    node.value, count = node.value * 2 or 1, count + 1
+    file.write_text(ast.unparse(tree))
+    return count
+
+
+def test_results_stand_when_every_default_and_constant_is_changed(release, tmp_path):
+    ignored = shutil.ignore_patterns("__pycache__", "service", "workers")
+    copy = shutil.copytree(Path(dlmsvdd.__file__).parent, tmp_path / "dlmsvdd", ignore=ignored)
+    assert sum(map(change_constants, copy.rglob("*.py"))) > 200
+    shutil.copy(Path(__file__).with_name("recorded.py"), tmp_path)  # beside the copy, which it then imports
+
+    def run(*arguments):
+        done = subprocess.run([sys.executable, *arguments], cwd=tmp_path, capture_output=True, text=True)
+        return done.returncode, done.stdout, done.stderr
+
+    assert run("-c", "import dlmsvdd; print(dlmsvdd.Config.model_construct().image_size)") == (0, "changed\n", "")
+    code, _, differences = run("recorded.py", release)
+    assert code == 0, differences
+
+
+def left_to_defaults(value, path=""):
+    if isinstance(value, BaseModel):
+        yield from (f"{path}.{name}" for name in type(value).model_fields.keys() - value.model_fields_set)
+        value = dict(value)
+    for key, each in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+        yield from left_to_defaults(each, f"{path}.{key}")
+
+
+def test_reading_an_old_manifest_leaves_no_field_to_a_default(release):
+    """This fails when a field is added without saying what it is for the older formats."""
+    for name in model_names(release):
+        read = manifest.read_manifest(json.loads((release / "models" / name / "manifest.json").read_text()))
+        assert list(left_to_defaults([read, stored_config(read.config)])) == []
+
+
+@pytest.mark.parametrize(
+    "number",
+    [
+        *("pooling.peak_share", "pooling.mean_weight", "pooling.area_weight", "fusion.sharpness", "fusion.guard"),
+        *("preprocessing.min_side", "preprocessing.ignored_grey", "preprocessing.tile_margin"),
+        *("regions.fineness", "regions.core", "regions.faint"),
+    ],
+)
+def test_a_score_that_is_broken_on_purpose_is_noticed(release, number, monkeypatch):
+    (section, key), read = number.split("."), manifest._from_format_1
+
+    def misread(old):
+        fields = read(old)
+        fields[section][key] = type(fields[section][key])(fields[section][key] / 2)
+        return fields
+
+    monkeypatch.setattr(manifest, "_from_format_1", misread)
+    assert any(model_differences(release, name) for name in model_names(release) if "transformers" not in name)

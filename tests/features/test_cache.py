@@ -1,0 +1,50 @@
+import pytest
+import torch
+
+from dlmsvdd import Detector
+from dlmsvdd.features.backbone import Backbone
+from dlmsvdd.runtimes.caches import DiskCache
+from tests.parts import plate
+from tests.runtimes.test_runtime import GOOD, IMAGES, SMALL
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """The size of each batch that the network was asked for."""
+    sizes, compute = [], Backbone.frozen
+    monkeypatch.setattr(Backbone, "frozen", lambda self, x, wanted: sizes.append(len(x)) or compute(self, x, wanted))
+    return sizes
+
+
+def test_training_extracts_each_image_once_and_retraining_only_the_new_ones(computed, tmp_path):
+    def train(images):
+        computed.clear()
+        return Detector(SMALL | {"false_alarm_rate": 0.2, "fit_suspects": True}).fit(images, cache=tmp_path), sum(
+            computed
+        )
+
+    (first, count), (again, recount) = train(GOOD), train(GOOD)
+    assert (count, recount, train([*GOOD, plate(99, (48, 48))])[1]) == (12, 0, 1)
+    assert again.score(IMAGES) == first.score(IMAGES)
+    files = sorted(tmp_path.iterdir())
+    assert len(files) == 2 * 13  # and scoring added none
+
+    for number, file in enumerate(files):
+        content = file.read_bytes()
+        file.write_bytes([b"", content[:-9], content[:-9] + b"\1" * 9][number % 3])
+    mended, count = train(GOOD)
+    assert count == 12 and mended.threshold == first.threshold
+
+
+def test_the_cache_keeps_to_its_budget_and_to_its_own_files(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    value, keys = torch.ones(100_000), [f"{number:064x}" for number in range(5)]
+    first = DiskCache(tmp_path, 1)
+    for key in keys[:3]:
+        first.put(key, value)
+    second = DiskCache(tmp_path, 1)
+    assert torch.equal(second.get(keys[0]), value)
+    for key in keys[3:]:
+        second.put(key, value)
+    assert [key for key in keys if second.get(key) is not None] == [keys[0], keys[3]]
+    assert (tmp_path / "notes.txt").exists()
