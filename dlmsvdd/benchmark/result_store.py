@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from dlmsvdd.benchmark.protocols import Protocol, Run
 from dlmsvdd.benchmark.sources import Classified
 from dlmsvdd.config import Config, merge
-from dlmsvdd.errors import ConfigError, DataError
+from dlmsvdd.errors import ConfigError, DataError, Option
 
 
 class Row(BaseModel):
@@ -40,9 +40,13 @@ class Ledger:
         config = Config.parse(self.config)
         for row in read_rows(self.folder):
             if row.data == self.data.name and row.data_hash != self.data.fingerprint:
-                raise DataError(f"'{self.folder}' has results on other images called '{row.data}'; use another --out")
+                raise DataError(
+                    f"'{self.folder}' has results on other images called '{row.data}'; use another ", Option("out")
+                )
             if (row.method, row.protocol) == (self.method, protocol) and Config.parse(row.config) != config:
-                raise ConfigError(f"'{self.folder}' has results of other settings called '{row.method}'; change --name")
+                raise ConfigError(
+                    f"'{self.folder}' has results of other settings called '{row.method}'; change ", Option("name")
+                )
 
     def key(self, run: Run) -> str:
         return hashlib.sha256(repr((self.data.name, self.method, run)).encode()).hexdigest()[:20]

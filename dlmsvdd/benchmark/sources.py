@@ -13,7 +13,7 @@ import numpy as np
 
 from dlmsvdd.data.labels import fold, listed
 from dlmsvdd.data.listing import Entry, list_files, printable
-from dlmsvdd.errors import DataError
+from dlmsvdd.errors import DataError, Option
 
 TORCHVISION = {"cifar10": "CIFAR10", "cifar100": "CIFAR100", "fashion-mnist": "FashionMNIST"}
 DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
@@ -148,8 +148,10 @@ def _from_torchvision(name: str, root: Path, download: bool) -> Classified:
     try:
         train, test = (getattr(datasets, TORCHVISION[name])(root, each, download=download) for each in (True, False))
     except (RuntimeError, OSError) as error:
-        cause = f"it cannot be downloaded: {error}" if download else "add --download to fetch it"
-        raise DataError(f"{name} is not in '{printable(root)}', or is damaged; {cause}") from error
+        cause = (
+            (f"it cannot be downloaded: {error}",) if download else ("add ", Option("download", True), " to fetch it")
+        )
+        raise DataError(f"{name} is not in '{printable(root)}', or is damaged; ", *cause) from error
     splits = (Split(list(np.asarray(each.data)), np.asarray(each.targets)) for each in (train, test))
     return Classified(name, list(train.classes), *splits)
 

@@ -10,7 +10,7 @@ from typing import Literal
 
 from dlmsvdd.data.archive import expand
 from dlmsvdd.data.folders import SPLITS, read_folders
-from dlmsvdd.data.labels import Labelling, fold, listed, looks_defective, looks_like_masks
+from dlmsvdd.data.labels import ALL_NORMAL, Labelling, fold, listed, looks_defective, looks_like_masks
 from dlmsvdd.data.listing import Entry, list_files, printable
 from dlmsvdd.data.manifest import MANIFEST_SUFFIXES, read_manifest
 from dlmsvdd.data.samples import Dataset, Sample, Skipped
@@ -129,7 +129,8 @@ def _refuse_unread_labels(entries: Sequence[Entry]) -> None:
         if is_table and not entry.problem and fold(entry.path.stem) in _MANIFEST_STEMS:
             raise DataError(
                 f"'{entry.name}' seems to hold labels, but only a CSV or JSON Lines manifest at the top of the data "
-                "is read. Save it as one, or take every image as normal with --all-normal"
+                "is read. Save it as one, or take every image as normal with ",
+                ALL_NORMAL,
             )
 
 

@@ -6,9 +6,10 @@ import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from dlmsvdd.errors import DataError
+from dlmsvdd.errors import DataError, Option
 
 NORMAL_NAMES = ("good", "normal", "ok", "pass")
+ALL_NORMAL = Option("all_normal", True)
 
 _NORMAL_WORDS = {*NORMAL_NAMES, "goods", "normals", "okay", "passed", "passes", "nominal", "healthy", "flawless"}
 _DEFECT_WORDS = {
@@ -83,7 +84,7 @@ class Labelling:
 
     def __post_init__(self) -> None:
         if self.normal and self.all_normal:
-            raise DataError("give either --normal or --all-normal, not both")
+            raise DataError("give either ", Option("normal"), " or ", ALL_NORMAL, ", not both")
 
     def named(self, name: str) -> bool:
         return fold(name) in {fold(given).rstrip("/\\") for given in self.normal}
@@ -96,11 +97,11 @@ class Labelling:
         return self.all_normal or self.names_normal(name)
 
     def check_names_exist(self, names: Collection[str], noun: str) -> None:
-        """Refuse a ``--normal`` that matches none of ``names``."""
+        """Refuse a name in ``normal`` that matches none of ``names``."""
         for given in self.normal:
             if not any(Labelling((given,)).named(name) for name in names):
                 there = f"the {noun}s are {listed(names)}" if names else f"the data has no class {noun}s"
-                raise DataError(f"--normal '{given}' matches no {noun}; {there}")
+                raise DataError(Option("normal", f"'{given}'"), f" matches no {noun}; {there}")
 
     def check_classes(self, names: Collection[str], noun: str) -> None:
         """Refuse class names unless some are normal and the others can only be kinds of anomaly."""
@@ -109,11 +110,16 @@ class Labelling:
         if self.needs_normal and len(others) == len(names):
             raise DataError(
                 f"no {noun} is recognised as normal among {listed(names)}. Call the normal ones good, normal, ok or "
-                "pass, name them with --normal NAME, or take every image as normal with --all-normal"
+                "pass, name them with ",
+                Option("normal", "NAME"),
+                ", or take every image as normal with ",
+                ALL_NORMAL,
             )
         for name in others:
             if looks_normal(name) or "".join(_words(name)) in _NO_CLASS_NAMES:
                 raise DataError(
                     f"the {noun} '{name}' is ambiguous: it would be read as a kind of anomaly. If its images are "
-                    f"normal, add --normal '{name}'; otherwise rename it or leave it out"
+                    "normal, add ",
+                    Option("normal", f"'{name}'"),
+                    "; otherwise rename it or leave it out",
                 )

@@ -14,7 +14,7 @@ from dlmsvdd.data.listing import litter, printable
 from dlmsvdd.data.locate import Locator, NotLocatedError
 from dlmsvdd.data.samples import Dataset, Sample, Skipped, reading
 from dlmsvdd.data.tables import NoHeaderError, Row, Table, parse_table
-from dlmsvdd.errors import DataError
+from dlmsvdd.errors import DataError, Option
 from dlmsvdd.images import limits
 
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
@@ -42,7 +42,7 @@ def read_manifest(path: Path, labelling: Labelling, *, boundary: Path | None, ne
             raise NoHeaderError(f"it has no 'label' column{others}")
         return _read_rows(table, title, locator, labelling)
     except DataError as error:
-        raise type(error)(f"{title}: {error}") from error
+        raise type(error)(f"{title}: ", *error.args) from error
 
 
 def _load(path: Path, locator: Locator) -> Table:
@@ -94,7 +94,8 @@ def _kinds(first_lines: Mapping[str, int], labelling: Labelling) -> dict[str, st
         if unclear and not any(map(is_code, named)):
             raise DataError(
                 f"line {first_lines[unclear[0]]} has the label '{unclear[0]}', which could be normal or anomalous. "
-                "Use 0 for normal and 1 for anomalous, or name the normal label with --normal"
+                "Use 0 for normal and 1 for anomalous, or name the normal label with ",
+                Option("normal"),
             )
     by_convention = not any(map(_NUMBER.fullmatch, named))
     for label, line in first_lines.items():

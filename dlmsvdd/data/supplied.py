@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from dlmsvdd.data.dataset import Dataset, Sample, Skipped, find_images, open_dataset
-from dlmsvdd.data.labels import Labelling
+from dlmsvdd.data.labels import ALL_NORMAL, Labelling
 from dlmsvdd.data.listing import printable
 from dlmsvdd.data.samples import reading
 from dlmsvdd.errors import DataError
@@ -67,7 +67,8 @@ def _all_good(images: list[ImageSource], sure: bool) -> Dataset:
         if any(path.parent != folder for path in find_images([folder])[0] if path != folder):
             raise DataError(
                 f"a list is taken as good images, and '{printable(folder)}' has subfolders that may be labels. "
-                "Give the folder itself and not in a list, or pass all_normal=True"
+                "Give the folder itself and not in a list, or pass ",
+                ALL_NORMAL,
             )
     skipped: list[Skipped] = []
     return Dataset([Sample(source, name) for name, source in name_images(images, skipped=skipped)], skipped)

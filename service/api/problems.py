@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from dlmsvdd.errors import DlmsvddError, ModelError
+from dlmsvdd.errors import DlmsvddError, ModelError, Option
 from dlmsvdd.workers.store.errors import ConflictError, DamagedError, NotFoundError, StoreError
 
 MEDIA_TYPE = "application/problem+json"
@@ -50,7 +50,8 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) 
 def answer_errors_with_problems(app: FastAPI) -> None:
     @app.exception_handler(DlmsvddError)
     async def refused(request: Request, error: DlmsvddError) -> Response:
-        return problem(next(_STATUS[kind] for kind in type(error).__mro__ if kind in _STATUS), str(error))
+        status = next(_STATUS[kind] for kind in type(error).__mro__ if kind in _STATUS)
+        return problem(status, error.message(_as_field))
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
@@ -72,6 +73,12 @@ def answer_errors_with_problems(app: FastAPI) -> None:
     @app.exception_handler(OSError)
     async def out_of_resources(request: Request, error: OSError) -> Response:
         return problem(503, f"the server could not read or write a file: {error.strerror or error}")
+
+
+def _as_field(option: Option) -> str:
+    if option.value is True:
+        return f"the field `{option.name}=true`"
+    return f"the field `{option.name}`" + (f" {option.value}" if option.value else "")
 
 
 def _describe(fault: Mapping[str, Any]) -> str:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import uvicorn
 
-from dlmsvdd.errors import ConfigError
+from dlmsvdd.errors import ConfigError, Option
 from dlmsvdd.service.api.app import create_app
 from dlmsvdd.service.api.guards import is_loopback
 from dlmsvdd.service.api.limits import MAX_FILES
@@ -52,8 +52,10 @@ def serving(settings: Settings) -> Iterator[Running]:
             store.keys.adopt(settings.admin_key.get_secret_value())
         if (local is None or settings.broker_url) and not store.keys.any_exist():
             raise ConfigError(
-                "there is no API key, so --host must be a loopback address and there can be no broker. "
-                "Set DLMSVDD_ADMIN_KEY to a secret, such as `openssl rand -hex 32` prints"
+                "there is no API key, so ",
+                Option("host"),
+                " must be a loopback address and there can be no broker. "
+                "Set DLMSVDD_ADMIN_KEY to a secret, such as `openssl rand -hex 32` prints",
             )
         listener = local or stack.enter_context(_listen(settings.host, settings.port))
         _allow_open_files(4 * MAX_FILES)
@@ -84,7 +86,7 @@ def _listen(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
-            raise PortInUseError(f"port {port} on {host} is in use. Choose another with --port") from None
+            raise PortInUseError(f"port {port} on {host} is in use. Choose another with ", Option("port")) from None
         raise ConfigError(f"cannot listen on {host} port {port}: {error.strerror}") from None
     # Connections inherit this. Without it, each answer on a kept-alive connection waits 40 ms for an ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -66,15 +66,9 @@ def open_upload(form: DatasetForm, *, adding: bool = False) -> Iterator[Dataset]
             data = _save(form.file[0], folder / "upload.zip")
         else:
             data, names = _save_with_manifest(form, folder)
-        try:
-            dataset = stack.enter_context(
-                open_dataset(
-                    data, normal=form.normal, all_normal=form.all_normal, confine=True, needs_normal=not adding
-                )
-            )
-        except DataError as error:
-            message = str(error).replace("--all-normal", "the field `all_normal=true`")
-            raise DataError(message.replace("--normal", "the field `normal`")) from None
+        dataset = stack.enter_context(
+            open_dataset(data, normal=form.normal, all_normal=form.all_normal, confine=True, needs_normal=not adding)
+        )
         yield Dataset(
             [replace(sample, name=names.get(sample.name, sample.name)) for sample in dataset.samples],
             [replace(skip, file=names.get(skip.file, skip.file)) for skip in dataset.skipped],

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from dlmsvdd.errors import DlmsvddError, TrainingWarning
+from dlmsvdd.errors import DlmsvddError, Option, TrainingWarning
 from dlmsvdd.service.cli.benchmark import benchmark
 from dlmsvdd.service.cli.demo import demo
 from dlmsvdd.service.cli.display import remark
@@ -54,7 +54,7 @@ def main() -> None:
     try:
         app(prog_name="dlmsvdd")
     except DlmsvddError as error:
-        remark(f"Error: {error}")
+        remark(f"Error: {error.message(Option.as_flag)}")
         sys.exit(REFUSED)
     except OSError as error:
         remark(f"Error: {error.strerror or error}" + (f": '{error.filename}'" if error.filename else ""))

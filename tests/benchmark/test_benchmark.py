@@ -139,7 +139,7 @@ def test_an_npz_reads_alike_however_it_was_saved(npz, tmp_path):
 
 @pytest.mark.parametrize("name", ["cifar10", "cifar100"])
 def test_cifar_is_read_through_torchvision(name, tmp_path, monkeypatch):
-    with pytest.raises(DataError, match="add --download"):
+    with pytest.raises(DataError, match="add download=True"):
         open_classified(name, tmp_path)
     kind, rows = getattr(datasets, name.upper()), np.random.default_rng(0).integers(0, 256, (2, 3072), np.uint8)
 

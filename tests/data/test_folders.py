@@ -69,7 +69,7 @@ def test_a_look_alike_is_refused_by_name(name, tmp_path):
 
 def test_unrecognised_folders_need_the_users_word(tmp_path):
     tree(tmp_path, "gut/a.png", "riss/b.png")
-    with pytest.raises(DataError, match=r"'gut', 'riss'.*--normal.*--all-normal"):
+    with pytest.raises(DataError, match=r"'gut', 'riss'.*normal=NAME.*all_normal=True"):
         read(tmp_path)
     assert kinds(read(tmp_path, normal=["Gut/"])) == {"gut/a.png": None, "riss/b.png": "riss"}
     assert kinds(read(tmp_path, all_normal=True)) == {"gut/a.png": None, "riss/b.png": None}

@@ -79,7 +79,7 @@ def test_zero_is_normal_and_one_is_anomalous(labels, root):
         (("0", "1", "0?"), "line 4 has the label '0\\?'"),
         (("TRUE", "FALSE"), "line 2 has the label 'true'"),
         (("good", "good (rework)"), "ambiguous"),
-        (("gut", "riss"), "--normal NAME"),
+        (("gut", "riss"), "normal=NAME"),
     ],
 )
 def test_labels_that_would_need_a_guess_are_refused(labels, cause, root):

@@ -10,6 +10,7 @@ from obstore.store import LocalStore, S3Store
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
+from dlmsvdd.errors import Option
 from dlmsvdd.workers.store.blobs import Blobs
 from dlmsvdd.workers.store.errors import StoreError
 
@@ -31,7 +32,7 @@ class Location:
         except (OSError, RuntimeError) as error:
             cause = getattr(error, "strerror", None) or error
             raise StoreError(
-                f"cannot write to the home folder {self.home}: {cause}. Choose another with --home"
+                f"cannot write to the home folder {self.home}: {cause}. Choose another with ", Option("home")
             ) from None
         return replace(self, home=home)
 
