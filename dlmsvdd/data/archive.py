@@ -11,10 +11,11 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
+from dlmsvdd.data import limits
 from dlmsvdd.data.encodings import guess_name_encoding
 from dlmsvdd.data.listing import Entry, litter, native
 from dlmsvdd.errors import DataError
-from dlmsvdd.images import limits
+from dlmsvdd.images.limits import MAX_IMAGE_BYTES, MIB, format_bytes, over_limit
 
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800  # flag bits
 _INDEX_BYTES_PER_ENTRY = 512
@@ -22,7 +23,7 @@ _UNICODE_PATH = 0x7075  # the extra field in which WinRAR and Info-ZIP repeat a 
 
 # Bytes to read at a time. zipfile bounds the output of Deflate only: LZMA can grow 7,000-fold in one read, and bzip2,
 # which is left out, a millionfold.
-_READ_SIZES = {zipfile.ZIP_STORED: limits.MIB, zipfile.ZIP_DEFLATED: limits.MIB, zipfile.ZIP_LZMA: 4096}
+_READ_SIZES = {zipfile.ZIP_STORED: MIB, zipfile.ZIP_DEFLATED: MIB, zipfile.ZIP_LZMA: 4096}
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error, EOFError, ValueError, OverflowError)
 
 
@@ -30,10 +31,7 @@ def expand(archive: Path, target: Path) -> list[Entry]:
     """Write the archive's files under the empty folder ``target``, and return those that were left out."""
     size = archive.stat().st_size
     if size > limits.MAX_ARCHIVE_BYTES:
-        raise DataError(
-            f"the ZIP is too large: {limits.format_bytes(size)}, "
-            f"and the limit is {limits.format_bytes(limits.MAX_ARCHIVE_BYTES)}"
-        )
+        raise DataError(f"the ZIP is too large: {over_limit(size, limits.MAX_ARCHIVE_BYTES)}")
     try:
         if _index_bytes(archive, size) > _INDEX_BYTES_PER_ENTRY * limits.MAX_ARCHIVE_FILES:
             raise _too_many_entries()
@@ -99,8 +97,8 @@ def _plan(
 def _unusable(member: zipfile.ZipInfo) -> str | None:
     if stat.S_ISLNK(member.external_attr >> 16):
         return "a link, which is not followed in a ZIP"
-    if member.file_size > limits.MAX_IMAGE_BYTES:
-        return f"too large: over the limit of {limits.format_bytes(limits.MAX_IMAGE_BYTES)} for one file"
+    if member.file_size > MAX_IMAGE_BYTES:
+        return f"too large: over the limit of {format_bytes(MAX_IMAGE_BYTES)} for one file"
     return None
 
 
@@ -116,11 +114,11 @@ def _safe_parts(name: str) -> tuple[str, ...]:
 def _check_total(total: int, archive_size: int, target: Path) -> None:
     by_ratio = max(limits.RATIO_EXEMPT_BYTES, limits.MAX_EXPANSION_RATIO * archive_size)
     allowed = min(limits.MAX_EXPANDED_BYTES, by_ratio)
-    expands = f"the ZIP expands to {limits.format_bytes(total)}"
+    expands = f"the ZIP expands to {format_bytes(total)}"
     if total > allowed:
-        raise DataError(f"{expands}, and the limit for an archive of its size is {limits.format_bytes(allowed)}")
+        raise DataError(f"{expands}, and the limit for an archive of its size is {format_bytes(allowed)}")
     if total > (free := shutil.disk_usage(target).free):
-        raise DataError(f"{expands}, but the temporary folder has room for {limits.format_bytes(free)}; set TMPDIR")
+        raise DataError(f"{expands}, but the temporary folder has room for {format_bytes(free)}; set TMPDIR")
 
 
 def _write(source: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> str | None:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from dlmsvdd.data import limits
 from dlmsvdd.data.encodings import possible_texts
 from dlmsvdd.data.labels import Labelling, fold, listed
 from dlmsvdd.data.listing import litter, printable
@@ -15,7 +16,7 @@ from dlmsvdd.data.locate import Locator, NotLocatedError
 from dlmsvdd.data.samples import Dataset, Sample, Skipped, reading
 from dlmsvdd.data.tables import NoHeaderError, Row, Table, parse_table
 from dlmsvdd.errors import DataError, Option
-from dlmsvdd.images import limits
+from dlmsvdd.images.limits import over_limit
 
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 
@@ -47,10 +48,7 @@ def read_manifest(path: Path, labelling: Labelling, *, boundary: Path | None, ne
 
 def _load(path: Path, locator: Locator) -> Table:
     if (size := path.stat().st_size) > limits.MAX_MANIFEST_BYTES:
-        raise NoHeaderError(
-            f"it is too large for a manifest: {limits.format_bytes(size)}, "
-            f"and the limit is {limits.format_bytes(limits.MAX_MANIFEST_BYTES)}"
-        )
+        raise NoHeaderError(f"it is too large for a manifest: {over_limit(size, limits.MAX_MANIFEST_BYTES)}")
     # The right code page is the one in which the files exist.
     tables = map(parse_table, possible_texts(path.read_bytes()))
     best = next(tables)

@@ -87,10 +87,7 @@ def _from_bytes(data: bytes) -> Raster:
 
 def _allowed_format(head: bytes, size: int) -> str:
     if size > limits.MAX_IMAGE_BYTES:
-        raise ImageError(
-            f"the file is too large: {limits.format_bytes(size)}, "
-            f"and the limit is {limits.format_bytes(limits.MAX_IMAGE_BYTES)}"
-        )
+        raise ImageError(f"the file is too large: {limits.over_limit(size, limits.MAX_IMAGE_BYTES)}")
     name = signatures.identify(head)
     if name is None:
         raise ImageError(signatures.why_not_allowed(head))

@@ -1,19 +1,10 @@
-"""The largest input that is read. Each limit is checked before the work that it guards."""
+"""Size limits for an image. Each is checked before the work that it guards."""
 
 MIB = 2**20
 GIB = 2**30
 
 MAX_PIXELS = 250_000_000  # the largest industrial area sensors have 247 million
 MAX_IMAGE_BYTES = 2 * GIB  # the file, and also its decoded samples; 100 megapixels of float RGB take 1.2 GB
-
-MAX_MANIFEST_BYTES = 64 * MIB
-
-MAX_ARCHIVE_BYTES = 8 * GIB
-MAX_EXPANDED_BYTES = 32 * GIB
-MAX_ARCHIVE_FILES = 200_000
-MAX_ARCHIVE_DEPTH = 64  # nested folders
-MAX_EXPANSION_RATIO = 200  # photographs in an uncompressed format shrink about twofold
-RATIO_EXEMPT_BYTES = GIB  # masks and drawn images can shrink a thousandfold, which is harmless below this total
 
 
 def format_bytes(count: int) -> str:
@@ -22,3 +13,7 @@ def format_bytes(count: int) -> str:
         if count >= unit:
             return f"{count / unit:.4g} {name}"
     return f"{count:,} bytes"
+
+
+def over_limit(size: int, limit: int) -> str:
+    return f"{format_bytes(size)}, and the limit is {format_bytes(limit)}"

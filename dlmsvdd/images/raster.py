@@ -41,10 +41,7 @@ def check_size(width: int, height: int, bytes_per_pixel: int = 1) -> None:
     if width * height > limits.MAX_PIXELS:
         raise ImageError(f"the image is too large: {width} x {height} is over {limits.MAX_PIXELS:,} pixels")
     if (size := width * height * bytes_per_pixel) > limits.MAX_IMAGE_BYTES:
-        raise ImageError(
-            f"the image is too large: it decodes to {limits.format_bytes(size)}, "
-            f"and the limit is {limits.format_bytes(limits.MAX_IMAGE_BYTES)}"
-        )
+        raise ImageError(f"the image is too large: it decodes to {limits.over_limit(size, limits.MAX_IMAGE_BYTES)}")
 
 
 def fill_range(samples: np.ndarray, white: int) -> np.ndarray:

@@ -5,9 +5,9 @@ import zipfile
 
 import pytest
 
+from dlmsvdd.data import limits
 from dlmsvdd.data.dataset import open_dataset
 from dlmsvdd.errors import DataError
-from dlmsvdd.images import limits
 from tests.data.trees import kinds, read, reasons, tree, zip_of
 
 LAYOUTS = {

@@ -2,8 +2,8 @@ import unicodedata
 
 import pytest
 
+from dlmsvdd.data import limits
 from dlmsvdd.errors import DataError
-from dlmsvdd.images import limits
 from tests.data.trees import kinds, read, reasons, tree
 
 PLAIN = "path,label,mask,group,variant\nimg/a.png,good,,lot 1,left\nimg/Prüf b.png,crack,masks/b.png,lot 2,\n"
