@@ -5,11 +5,12 @@ import stat
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import Image, ImageFile
+from PIL import BmpImagePlugin, GifImagePlugin, Image, ImageFile, JpegImagePlugin, WebPImagePlugin
 
 from dlmsvdd.errors import ImageError
 from dlmsvdd.images import limits
@@ -20,12 +21,12 @@ from dlmsvdd.images.raster import Raster, check_size
 ImageSource = str | os.PathLike | bytes | Image.Image | np.ndarray
 
 _READERS: dict[str, Callable[[bytes], Raster]] = {
-    "JPEG": pillow.read_jpeg,
+    "JPEG": partial(pillow.read_with, JpegImagePlugin.JpegImageFile),
     "PNG": png.read_png,
     "TIFF": tiff.read_tiff,
-    "BMP": pillow.read_bmp,
-    "WebP": pillow.read_webp,
-    "GIF": pillow.read_gif,
+    "BMP": partial(pillow.read_with, BmpImagePlugin.BmpImageFile),
+    "WebP": partial(pillow.read_with, WebPImagePlugin.WebPImageFile),
+    "GIF": partial(pillow.read_with, GifImagePlugin.GifImageFile),
     "PNM": pnm.read_pnm,
     "JPEG 2000": jpeg2000.read_jpeg2000,
     "AVIF": heif.read_avif,

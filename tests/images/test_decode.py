@@ -156,6 +156,13 @@ def test_an_avif_with_a_property_map_for_each_item():
     assert_array_equal(decode(bytes(early)), decode(data))
 
 
+@pytest.mark.parametrize("long_size", [False, True])
+def test_a_jp2_box_may_have_no_size_or_a_long_one(long_size):
+    head, _, stream = saved(SCENE, "JPEG2000").partition(b"jp2c")
+    box = struct.pack(">I4sQ", 1, b"jp2c", 16 + len(stream)) if long_size else b"\0\0\0\0jp2c"
+    assert_array_equal(decode(head[:-4] + box + stream), SCENE)
+
+
 def test_packed_tiff_depths_fill_the_range():
     four_bit = tiff(np.zeros((1, 2), np.uint8)).replace(
         struct.pack("<HHIH", 258, 3, 1, 8), struct.pack("<HHIH", 258, 3, 1, 4)

@@ -1,4 +1,4 @@
-"""HEIC and AVIF, which share a container."""
+"""Read HEIC and AVIF, which share a container."""
 
 import io
 import struct
@@ -8,13 +8,12 @@ import numpy as np
 import pillow_heif
 from PIL.AvifImagePlugin import AvifImageFile
 
-from dlmsvdd.images.formats import boxes
 from dlmsvdd.images.formats.pillow import exif_orientation, from_pillow
 from dlmsvdd.images.raster import Raster, check_size, fill_range
 
 
 def read_heic(data: bytes) -> Raster:
-    """The primary image. libheif applies the container's rotation, which the EXIF tag only repeats."""
+    """Read the primary image. libheif applies the container's rotation, which the EXIF tag only repeats."""
     file = pillow_heif.open_heif(io.BytesIO(data), convert_hdr_to_8bit=False, hdr_to_16bit=False)
     image = file[file.primary_index]
     check_size(*image.size)
@@ -27,42 +26,28 @@ def read_avif(data: bytes) -> Raster:
     data = _merge_property_maps(data)
     with AvifImageFile(io.BytesIO(data)) as image:
         check_size(*image.size)
-        bits = _av1_depth(data)
         # Pillow gives only 8 bits. imagecodecs gives all, but overruns its buffer when asked for one frame of many.
-        if bits == 8 or image.n_frames > 1:
+        bits = 8 if image.n_frames > 1 else pillow_heif.open_heif(io.BytesIO(data)).info["bit_depth"]
+        if bits == 8:
             return from_pillow(image)
         samples = imagecodecs.avif_decode(data, numthreads=1)
         white = 255 if samples.itemsize == 1 else 2**bits - 1
         return Raster(fill_range(samples, white), orientation=exif_orientation(image))
 
 
-def _av1_depth(data: bytes) -> int:
-    """The bit depth in the first codec configuration, which writers give to the colour image."""
-    config = boxes.find(data, b"meta", b"iprp", b"ipco", b"av1C")
-    flags = data[config.body + 2] if config else 0
-    return 8 if not flags & 0x40 else 12 if flags & 0x20 else 10
-
-
 def _merge_property_maps(data: bytes) -> bytes:
-    """Join the `ipma` boxes that early encoders wrote for each item, which libavif refuses.
+    """Join the `ipma` boxes that early encoders wrote, one for each item.
 
-    A `free` box takes up the bytes saved, so that every offset in the file stays true.
+    Pillow and imagecodecs refuse such a file, and pillow-heif has no AV1 decoder. The joined box is padded to the old
+    length, so that every offset in the file stays true.
     """
-    parent = boxes.find(data, b"meta", b"iprp")
-    if parent is None or parent.end > len(data):
+    start = end = max(data.find(b"ipma") - 4, 0)
+    maps = []  # each is a size, "ipma", version and flags, a count of entries (4 bytes each), and the entries
+    while data.startswith(b"ipma", end + 4) and 16 <= (size := int.from_bytes(data[end : end + 4])) <= len(data) - end:
+        maps.append(data[end : end + size])
+        end += size
+    if len(maps) < 2 or len({box[8:12] for box in maps}) > 1:
         return data
-    inside = list(boxes.children(data, parent))
-    maps = [box for box in inside if box.kind == b"ipma"]
-    versions = {data[box.body : box.body + 4] for box in maps}
-    if len(maps) < 2 or len(versions) > 1:
-        return data
-    count = sum(struct.unpack_from(">I", data, box.body + 4)[0] for box in maps)
-    entries = b"".join(data[box.body + 8 : box.end] for box in maps)
-    others = b"".join(data[box.start : box.end] for box in inside if box.kind != b"ipma")
-    merged = _box(b"iprp", others + _box(b"ipma", versions.pop() + struct.pack(">I", count) + entries))
-    padding = _box(b"free", bytes(parent.end - parent.start - len(merged) - 8))
-    return data[: parent.start] + merged + padding + data[parent.end :]
-
-
-def _box(kind: bytes, body: bytes) -> bytes:
-    return struct.pack(">I4s", len(body) + 8, kind) + body
+    count = sum(int.from_bytes(box[12:16]) for box in maps)
+    merged = struct.pack(">I8sI", end - start, maps[0][4:12], count) + b"".join(box[16:] for box in maps)
+    return data[:start] + merged.ljust(end - start, b"\0") + data[end:]

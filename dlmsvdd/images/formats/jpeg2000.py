@@ -1,4 +1,4 @@
-"""JPEG 2000, as a JP2 file or a bare codestream."""
+"""Read JPEG 2000, as a JP2 file or a bare codestream."""
 
 import struct
 
@@ -7,7 +7,6 @@ import numpy as np
 from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
 
 from dlmsvdd.errors import ImageError
-from dlmsvdd.images.formats import boxes
 from dlmsvdd.images.formats.pillow import read_with
 from dlmsvdd.images.raster import Raster, check_size, fill_range
 
@@ -37,9 +36,14 @@ def read_jpeg2000(data: bytes) -> Raster:
 
 
 def _codestream_start(data: bytes) -> int:
+    """Find the pixel data. Pillow's box reader refuses a box of size 0, which means "to the end of the file"."""
     if data.startswith(_CODESTREAM):
         return 0
-    box = boxes.find(data, b"jp2c")
-    if box is None or box.end > len(data):
-        raise EOFError("its pixel data is missing or incomplete")
-    return box.body
+    start = 0
+    while start + 16 <= len(data):
+        size, kind, long_size = struct.unpack_from(">I4sQ", data, start)
+        header, size = (16, long_size) if size == 1 else (8, size or len(data) - start)
+        if kind == b"jp2c" and start + size <= len(data):
+            return start + header
+        start += max(size, header)
+    raise EOFError("its pixel data is missing or incomplete")

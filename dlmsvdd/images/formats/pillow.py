@@ -3,7 +3,7 @@
 import io
 
 import numpy as np
-from PIL import BmpImagePlugin, ExifTags, GifImagePlugin, Image, ImageFile, JpegImagePlugin, WebPImagePlugin
+from PIL import ExifTags, Image, ImageFile
 
 from dlmsvdd.errors import ImageError
 from dlmsvdd.images.raster import Raster, check_size
@@ -34,22 +34,6 @@ def read_with(plugin: type[ImageFile.ImageFile], data: bytes) -> Raster:
         # Other code in the process may have switched this on. OpenJPEG reads to the end of a whole file too.
         stream.armed = ImageFile.LOAD_TRUNCATED_IMAGES and image.format != "JPEG2000"
         return from_pillow(image)
-
-
-def read_jpeg(data: bytes) -> Raster:
-    return read_with(JpegImagePlugin.JpegImageFile, data)
-
-
-def read_bmp(data: bytes) -> Raster:
-    return read_with(BmpImagePlugin.BmpImageFile, data)
-
-
-def read_gif(data: bytes) -> Raster:
-    return read_with(GifImagePlugin.GifImageFile, data)
-
-
-def read_webp(data: bytes) -> Raster:
-    return read_with(WebPImagePlugin.WebPImageFile, data)
 
 
 def from_pillow(image: Image.Image) -> Raster:

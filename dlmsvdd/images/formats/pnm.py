@@ -1,4 +1,8 @@
-"""PBM, PGM, PPM and PFM. Pillow cuts deep colour to 8 bits, and takes a Python step per sample for most depths."""
+"""Read PBM, PGM, PPM and PFM.
+
+Only PBM is left to Pillow. It cuts deep colour to 8 bits, shifts the pixels after a header with Windows line ends,
+refuses colour PFM, and takes a second for each megapixel of 12-bit grey. imagecodecs has no PNM codec.
+"""
 
 import re
 
