@@ -8,18 +8,17 @@ import stat
 import struct
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from dlmsvdd.data import limits
-from dlmsvdd.data.encodings import guess_name_encoding
+from dlmsvdd.data.encodings import UTF8_HINT, decode_text
 from dlmsvdd.data.listing import Entry, litter, native
 from dlmsvdd.errors import DataError
 from dlmsvdd.images.limits import MAX_IMAGE_BYTES, MIB, format_bytes, over_limit
 
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800  # flag bits
 _INDEX_BYTES_PER_ENTRY = 512
-_UNICODE_PATH = 0x7075  # the extra field in which WinRAR and Info-ZIP repeat a legacy name in UTF-8
 
 # Bytes to read at a time. zipfile bounds the output of Deflate only: LZMA can grow 7,000-fold in one read, and bzip2,
 # which is left out, a millionfold.
@@ -27,8 +26,8 @@ _READ_SIZES = {zipfile.ZIP_STORED: MIB, zipfile.ZIP_DEFLATED: MIB, zipfile.ZIP_L
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error, EOFError, ValueError, OverflowError)
 
 
-def expand(archive: Path, target: Path) -> list[Entry]:
-    """Write the archive's files under the empty folder ``target``, and return those that were left out."""
+def expand(archive: Path, target: Path) -> tuple[list[Entry], list[str]]:
+    """Extract a ZIP into the empty folder ``target``. Returns the files that were left out, and notes for the user."""
     size = archive.stat().st_size
     if size > limits.MAX_ARCHIVE_BYTES:
         raise DataError(f"the ZIP is too large: {over_limit(size, limits.MAX_ARCHIVE_BYTES)}")
@@ -36,12 +35,14 @@ def expand(archive: Path, target: Path) -> list[Entry]:
         if _index_bytes(archive, size) > _INDEX_BYTES_PER_ENTRY * limits.MAX_ARCHIVE_FILES:
             raise _too_many_entries()
         with zipfile.ZipFile(archive) as source:
-            wanted, left_out = _plan(source.infolist(), target)
+            names = {member: _name(member) for member in source.infolist()}
+            wanted, left_out = _plan({member: name for member, (name, _) in names.items()}, target)
             _check_total(sum(member.file_size for member, _ in wanted), size, target)
             for member, parts in wanted:
                 if problem := _write(source, member, target.joinpath(*map(native, parts))):
                     left_out.append(Entry(target, parts, problem=problem))
-            return left_out
+            all_unicode = all(is_unicode for _, is_unicode in names.values())
+            return left_out, [] if all_unicode else [f"the ZIP's names are not UTF-8; {UTF8_HINT}"]
     except DataError:
         raise
     except NotImplementedError as error:
@@ -69,13 +70,14 @@ def _too_many_entries() -> DataError:
 
 
 def _plan(
-    members: Sequence[zipfile.ZipInfo], target: Path
+    names: Mapping[zipfile.ZipInfo, str], target: Path
 ) -> tuple[list[tuple[zipfile.ZipInfo, tuple[str, ...]]], list[Entry]]:
-    if len(members) > limits.MAX_ARCHIVE_FILES:
+    """Choose the members to extract, each with its path's parts, and list those that are left out."""
+    if len(names) > limits.MAX_ARCHIVE_FILES:
         raise _too_many_entries()
     folders: set[tuple[str, ...]] = set()  # a name can imply folders that have no entry
     wanted, left_out = [], []
-    for member, name in zip(members, _names(members), strict=True):
+    for member, name in names.items():
         parts = _safe_parts(name)
         if not parts or name.endswith(("/", "\\")) or stat.S_ISDIR(member.external_attr >> 16):
             continue
@@ -137,24 +139,8 @@ def _write(source: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> str 
     return None
 
 
-def _names(members: Sequence[zipfile.ZipInfo]) -> list[str]:
-    """Windows writes names in its own code page, macOS in UTF-8, and neither says which."""
-    names = [_certain_name(member) for member in members]
-    encoding = guess_name_encoding([name for name in names if isinstance(name, bytes)])
-    return [name.decode(encoding) if isinstance(name, bytes) else name for name in names]
-
-
-def _certain_name(member: zipfile.ZipInfo) -> str | bytes:
-    if member.flag_bits & _UTF8_NAME:
-        return member.filename
-    raw = member.orig_filename.encode("cp437").partition(b"\0")[0]  # undoes zipfile's own guess
-    extra = member.extra
-    while len(extra) >= 4:
-        kind, size = struct.unpack_from("<HH", extra)
-        if kind == _UNICODE_PATH and extra[5:9] == struct.pack("<I", zlib.crc32(raw)):
-            return extra[9 : 4 + size].decode("utf-8", "replace")
-        extra = extra[4 + size :]
-    try:
-        return raw.decode("utf-8")
-    except UnicodeDecodeError:
-        return raw
+def _name(member: zipfile.ZipInfo) -> tuple[str, bool]:
+    """Return the member's name, and whether it was Unicode. macOS writes UTF-8 without setting the flag for it."""
+    if member.flag_bits & _UTF8_NAME or member.filename.isascii() or member.filename != member.orig_filename:
+        return member.filename, True  # a changed name is the Unicode copy that zipfile reads from Python 3.12
+    return decode_text(member.filename.encode("cp437"), ["cp850"])  # zipfile has read the bytes as cp437

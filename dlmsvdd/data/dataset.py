@@ -57,8 +57,9 @@ def open_dataset(
                 dataset = _read_tree(list_files(path, confine=confine), labelling, split, path if confine else None)
             elif _is_zip(path):
                 root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dlmsvdd-")))
-                left_out = expand(path, root)
+                left_out, notes = expand(path, root)
                 dataset = _read_tree(list_files(root) + left_out, labelling, split, root, zipped=True)
+                dataset.readings.extend(notes)
             else:
                 boundary = path.parent if confine else None
                 dataset = read_manifest(path, labelling, boundary=boundary, needs_labels=not all_normal)

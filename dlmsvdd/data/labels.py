@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
+from dlmsvdd.data.encodings import UTF8_HINT
 from dlmsvdd.errors import DataError, Option
 
 NORMAL_NAMES = ("good", "normal", "ok", "pass")
@@ -101,7 +102,8 @@ class Labelling:
         for given in self.normal:
             if not any(Labelling((given,)).named(name) for name in names):
                 there = f"the {noun}s are {listed(names)}" if names else f"the data has no class {noun}s"
-                raise DataError(Option("normal", f"'{given}'"), f" matches no {noun}; {there}")
+                hint = "" if given.isascii() or not names else f"; {UTF8_HINT}"
+                raise DataError(Option("normal", f"'{given}'"), f" matches no {noun}; {there}{hint}")
 
     def check_classes(self, names: Collection[str], noun: str) -> None:
         """Refuse class names unless some are normal and the others can only be kinds of anomaly."""

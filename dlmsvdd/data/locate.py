@@ -5,6 +5,7 @@ import posixpath
 import re
 from pathlib import Path
 
+from dlmsvdd.data.encodings import UTF8_HINT
 from dlmsvdd.data.labels import fold
 from dlmsvdd.data.listing import native, printable
 
@@ -35,8 +36,9 @@ class Locator:
             raise NotLocatedError(f"cannot be opened ({getattr(error, 'strerror', error)})") from error
         if path.exists():
             raise NotLocatedError("is a folder" if path.is_dir() else "is not a regular file")
-        hint = "; write paths relative to the manifest" if re.match(r"[A-Za-z]:|/", written) else ""
-        raise NotLocatedError(f"does not exist{hint}")
+        if re.match(r"[A-Za-z]:|/", written):
+            raise NotLocatedError("does not exist; write paths relative to the manifest")
+        raise NotLocatedError("does not exist" if cell.isascii() else f"does not exist; {UTF8_HINT}")
 
     def name(self, path: Path) -> str:
         """The path relative to the root."""

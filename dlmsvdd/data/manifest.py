@@ -4,12 +4,12 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 from dlmsvdd.data import limits
-from dlmsvdd.data.encodings import possible_texts
+from dlmsvdd.data.encodings import UTF8_HINT, decode_text
 from dlmsvdd.data.labels import Labelling, fold, listed
 from dlmsvdd.data.listing import litter, printable
 from dlmsvdd.data.locate import Locator, NotLocatedError
@@ -37,38 +37,32 @@ def read_manifest(path: Path, labelling: Labelling, *, boundary: Path | None, ne
     title = printable(path.name)
     locator = Locator(path.parent, boundary)
     try:
-        table = _load(path, locator)
+        if (size := path.stat().st_size) > limits.MAX_MANIFEST_BYTES:
+            raise NoHeaderError(f"it is too large for a manifest: {over_limit(size, limits.MAX_MANIFEST_BYTES)}")
+        text, is_unicode = decode_text(path.read_bytes())
+        table = parse_table(text)
         if "label" not in table.columns and needs_labels:
             others = f" (its other columns are {listed(table.ignored)})" if table.ignored else ""
             raise NoHeaderError(f"it has no 'label' column{others}")
-        return _read_rows(table, title, locator, labelling)
+        notes = [] if is_unicode else _check_code_page(table, title, locator)
+        dataset = _read_rows(table, title, locator, labelling)
+        return replace(dataset, readings=dataset.readings + notes)
     except DataError as error:
         raise type(error)(f"{title}: ", *error.args) from error
 
 
-def _load(path: Path, locator: Locator) -> Table:
-    if (size := path.stat().st_size) > limits.MAX_MANIFEST_BYTES:
-        raise NoHeaderError(f"it is too large for a manifest: {over_limit(size, limits.MAX_MANIFEST_BYTES)}")
-    # The right code page is the one in which the files exist.
-    tables = map(parse_table, possible_texts(path.read_bytes()))
-    best = next(tables)
-    for table in tables:
-        missing = _missing_files(best, locator)
-        if missing == 0:
-            break
-        if _missing_files(table, locator) < missing:
-            best = table
-    return best
-
-
-def _missing_files(table: Table, locator: Locator) -> int:
-    names = [name for row in table.rows if not (name := row.cells.get("path", "")).isascii()][:200]
-    found = 0
-    for name in names:
-        with suppress(NotLocatedError):
-            locator.find(name)
-            found += 1
-    return len(names) - found
+def _check_code_page(table: Table, title: str, locator: Locator) -> list[str]:
+    """Refuse a manifest whose file names may be misread. Returns a note if its labels may be."""
+    for row, column in product(table.rows, ("path", "mask")):
+        if not (name := _value(row, column) or "").isascii():
+            try:
+                locator.find(name)
+            except NotLocatedError:
+                raise DataError(
+                    f"it is not UTF-8, and '{name}' on line {row.line} matches no file; save it in UTF-8"
+                ) from None
+    plain = all(row.cells.get(column, "").isascii() for row in table.rows for column in ("label", "variant"))
+    return [] if plain else [f"{title} is not UTF-8; {UTF8_HINT}"]
 
 
 def _value(row: Row, column: str) -> str | None:

@@ -43,7 +43,8 @@ class Table:
 
 def parse_table(text: str) -> Table:
     """Tell the two formats apart by content, since uploads and exports are often misnamed."""
-    text = text.replace("\ufeff", "").replace("\0", "").rstrip("\x1a")
+    # A file in mixed encodings keeps its byte-order mark, as Western letters.
+    text = re.sub("^(ï»¿|ÿþ|þÿ)|[\ufeff\0]", "", text).rstrip("\x1a")
     if re.match(r"\s*\[\s*\{", text):
         raise NoHeaderError("it is one JSON array; a manifest has one JSON object on each line")
     if re.search(r'(?m)^[ \t]*\{\s*"[^"]', text[:10_000]):

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from dlmsvdd.config import merge
-from dlmsvdd.data.encodings import possible_texts
+from dlmsvdd.data.encodings import decode_text
 from dlmsvdd.errors import ConfigError
 
 MAX_BYTES = 2**20
@@ -52,7 +52,7 @@ def _read_file(file: Path) -> dict[str, Any]:
         raise ConfigError(f"the config file '{file}' cannot be read: {error.strerror}") from error
     if len(data) > MAX_BYTES:
         raise ConfigError(f"the config file '{file}' is over the limit of 1 MiB")
-    text = next(possible_texts(data), "").lstrip("\ufeff").replace("\xa0", " ").rstrip("\x1a")
+    text = decode_text(data)[0].lstrip("\ufeff").replace("\0", "").replace("\xa0", " ").rstrip("\x1a")
     try:
         if file.suffix.lower() == ".toml":
             settings = tomllib.loads(text)

@@ -73,23 +73,38 @@ def test_a_manifest_in_a_zip_cannot_reach_outside(wrapper, path, tmp_path):
     assert ["outside the data" in reason for reason in reasons(dataset).values()] == [True, True]
 
 
+def zip_with_unflagged_name(path, raw, others=()):
+    stand_in = "#" * len(raw)
+    zip_of(path, {"good/a.png": "", f"{stand_in}/b.png": "", **dict(others)})
+    path.write_bytes(path.read_bytes().replace(stand_in.encode(), raw))
+    return path
+
+
 @pytest.mark.parametrize(
     ("page", "kind"),
-    [
-        ("utf-8", "Größe"),
-        ("cp850", "Größe"),
-        ("cp850", "éraflure"),
-        ("cp866", "глубокая царапина"),
-        ("cp932", "表面のキズ"),
-        ("gbk", "表面划痕缺陷"),
-    ],
+    [*[("utf-8", kind) for kind in ("Größe", "деталь", "傷", "90°")], ("cp850", "Größe"), ("cp850", "éraflure")],
 )
-def test_names_in_a_legacy_encoding(page, kind, path):
-    raw = kind.encode(page)
-    stand_in = "#" * len(raw)
-    zip_of(path, {"good/a.png": "", f"{stand_in}/b.png": ""})
-    path.write_bytes(path.read_bytes().replace(stand_in.encode(), raw))
-    assert kinds(read(path)) == {"good/a.png": None, f"{kind}/b.png": kind}
+def test_utf8_and_western_names_need_no_flag(page, kind, path):
+    dataset = read(zip_with_unflagged_name(path, kind.encode(page)))
+    assert kinds(dataset) == {"good/a.png": None, f"{kind}/b.png": kind}
+    assert ("UTF-8" in dataset.readings[-1]) == (page != "utf-8")
+
+
+@pytest.mark.parametrize(
+    ("page", "kind"), [("cp866", "глубокая царапина"), ("cp932", "表面のキズ"), ("gbk", "表面划痕缺陷")]
+)
+def test_names_in_another_code_page_ask_for_utf8(page, kind, path):
+    dataset = read(zip_with_unflagged_name(path, kind.encode(page)))
+    assert {sample.name.startswith("good/"): sample.anomalous for sample in dataset.samples} == {
+        True: False,
+        False: True,
+    }
+    assert "the ZIP's names are not UTF-8" in dataset.readings[-1]
+    with pytest.raises(DataError, match=r"matches no folder.*UTF-8"):
+        read(path, normal=[kind])
+    rows = f"path,label\ngood/a.png,0\n{kind}/b.png,1\n"
+    dataset = read(zip_with_unflagged_name(path, kind.encode(page), {"m.csv": rows}))
+    assert "UTF-8" in reasons(dataset)[f"{kind}/b.png"]
 
 
 @pytest.mark.parametrize("name", ["../x.png", "good/../../x.png", "..\\x.png", "/x.png", "C:\\x.png"])

@@ -1,8 +1,10 @@
+import codecs
 import unicodedata
 
 import pytest
 
 from dlmsvdd.data import limits
+from dlmsvdd.data.labels import fold
 from dlmsvdd.errors import DataError
 from tests.data.trees import kinds, read, reasons, tree
 
@@ -13,8 +15,10 @@ JSON_LINES = (
 )
 SAVED_AS = {
     "plain": PLAIN.encode(),
-    **{name: PLAIN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "mac_roman")},
+    **{name: PLAIN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")},
     "excel": PLAIN.replace(",", ";").replace("/", "\\").replace("\n", "\r\n").encode("cp1252"),
+    "mixed encodings": codecs.BOM_UTF8 + PLAIN.encode("cp1252"),
+    "utf-16 with an end mark": PLAIN.encode("utf-16") + b"\x1a",
     "unicode text": PLAIN.replace(",", "\t").encode("utf-16"),
     "old mac": PLAIN.replace("\n", "\r").encode(),
     "sep line": ("sep=;\n" + PLAIN.replace(",", ";")).encode(),
@@ -57,12 +61,42 @@ def test_every_way_of_saving_reads_the_same(variant, root):
     assert dataset.readings == ["m.csv, label 'crack': 1 anomalous, 1 with a mask", "m.csv, label 'good': 1 normal"]
 
 
+@pytest.mark.parametrize("rows", [1, 40])
 @pytest.mark.parametrize(
-    ("page", "name"), [("cp1251", "деталь"), ("cp1250", "część"), ("cp932", "表面"), ("gbk", "样品")]
+    ("page", "name"),
+    [
+        *[("utf-8", name) for name in ("傷", "деталь", "90°", "№5", "część", "样品")],
+        *[("cp1252", name) for name in ("pièce", "daño", "Größe", "éraflure", "cœur")],
+    ],
 )
-def test_the_code_page_is_the_one_in_which_the_files_exist(page, name, tmp_path):
-    path = manifest(tree(tmp_path, f"{name}.png"), f"path,label\n{name}.png,ok\n".encode(page))
-    assert kinds(read(path)) == {f"{name}.png": None}
+def test_utf8_and_western_names_are_read_exactly(page, name, rows, tmp_path):
+    files = [f"{name}_{number}.png" for number in range(rows)]
+    text = "path,label\na.png,ok\n" + "".join(f"{file},{name}\n" for file in files)
+    dataset = read(manifest(tree(tmp_path, "a.png", *files), text.encode(page)))
+    assert kinds(dataset) == {"a.png": None} | dict.fromkeys(files, fold(name))
+
+
+@pytest.mark.parametrize("row", ["{}.png,crack,", "b.png,crack,{}.png"])
+@pytest.mark.parametrize(
+    ("page", "name"),
+    [("cp1251", "деталь"), ("cp1250", "część"), ("cp932", "表面、"), ("gbk", "样品"), ("mac_roman", "Prüf")],
+)
+def test_names_in_another_code_page_are_refused_until_saved_in_utf8(page, name, row, tmp_path):
+    text = "path,label,mask\na.png,ok,\n" + row.format(name)
+    manifest(tree(tmp_path, "a.png", "b.png", f"{name}.png"), text.encode(page))
+    with pytest.raises(DataError, match="on line 3 matches no file; save it in UTF-8"):
+        read(tmp_path)
+    dataset = read(manifest(tmp_path, text))
+    assert (list(kinds(dataset).values()), dataset.skipped) == ([None, "crack"], [])
+
+
+def test_labels_in_another_code_page_ask_for_utf8(root):
+    path = manifest(root, "path,label\nimg/a.png,ok\nimg/c.png,брак\n".encode("cp1251"))
+    dataset = read(path)
+    assert [sample.anomalous for sample in dataset.samples] == [False, True]
+    assert "m.csv is not UTF-8" in dataset.readings[-1]
+    with pytest.raises(DataError, match=r"matches no label.*UTF-8"):
+        read(path, normal=["брак"])
 
 
 @pytest.mark.parametrize("labels", [("0", "1"), ("0.0", "1.0"), ("0,0", "1,00"), ("'0", "'1"), ("OK", "1")])
