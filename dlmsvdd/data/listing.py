@@ -10,7 +10,7 @@ from typing import Self
 from dlmsvdd.data.samples import Skipped
 from dlmsvdd.images.formats import signatures
 
-_IMAGE_SUFFIXES = {
+IMAGE_SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".tif", ".tiff", ".bmp", ".webp", ".gif"),
     *(".pbm", ".pgm", ".ppm", ".pnm", ".pfm", ".jp2", ".j2k", ".j2c", ".jpc", ".jpf", ".jpx"),
     *(".avif", ".avifs", ".heic", ".heif", ".hif"),
@@ -96,7 +96,7 @@ def _file_entry(path: Path, parts: tuple[str, ...]) -> Entry:
         return Entry(path, parts, problem=reason)
     if not path.is_file():
         return Entry(path, parts, problem="not a regular file" if path.exists() else "a broken link")
-    if path.suffix.lower() in _IMAGE_SUFFIXES:  # even if damaged: the decoder then says what is wrong with it
+    if path.suffix.lower() in IMAGE_SUFFIXES:  # even if damaged: the decoder then says what is wrong with it
         return Entry(path, parts, is_image=True)
     with path.open("rb") as file:
         return Entry(path, parts, is_image=signatures.identify(file.read(signatures.HEAD_BYTES)) is not None)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from dlmsvdd.data.labels import fold, listed
+from dlmsvdd.data.listing import IMAGE_SUFFIXES
 from dlmsvdd.errors import DataError
 
 _COLUMNS = {  # each column's own name first: it wins over the others
@@ -18,7 +19,7 @@ _COLUMNS = {  # each column's own name first: it wins over the others
     "group": ("group",),
     "variant": ("variant",),
 }
-_DELIMITERS = ",;\t|"
+_DELIMITERS = "\t|;,"  # the first is preferred: the last are likelier to be part of a column's name
 _HEADER_WITHIN = 50  # rows
 _END = "\ue000"  # a last line that only an unclosed quote can swallow
 
@@ -77,25 +78,42 @@ def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
         line = reader.line_num + 1
 
 
-def _find_header(text: str) -> tuple[str, int, list[str]]:
-    """The delimiter, line and cells of the first row that names the most known columns."""
-    head = text[:100_000]
-    declared = re.match(r'\s*"?sep=(.)', head, re.IGNORECASE)
-    candidates = [
-        (delimiter, line, cells)
-        for delimiter in (declared[1].strip('"') if declared else "") + _DELIMITERS
-        for line, cells in islice(_records(head, delimiter), _HEADER_WITHIN)
-        if "path" in _positions(cells)
-    ]
-    if not candidates:
+def _header_rank(cells: list[str]) -> int:
+    """Count the known columns in a row, so that a title such as "File" loses to the header below it."""
+    positions = _positions(cells)
+    return len(positions) if "path" in positions else 0
+
+
+def _delimiter(head: str) -> str:
+    """Sniff the header line alone. Titles, decimal commas and lists in cells would mislead the sniffer."""
+    declared = re.match(r'\s*"?sep=([^"\r\n])', head, re.IGNORECASE)
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(dict.fromkeys((declared[1] if declared else "") + _DELIMITERS))
+    allowed = "".join(sniffer.preferred)
+    lines = islice((line for line in head.splitlines() if line.strip(f'{allowed} "')), _HEADER_WITHIN)
+    ranks = {line: _header_rank(re.split(f"[{re.escape(allowed)}]", line)) for line in lines}
+    if not any(ranks.values()):
         first = head.strip().partition("\n")[0].strip()[:80]
         found = f"its first line is {first!r}" if first else "it is empty"
         raise NoHeaderError(f"it has no header row with the columns 'path' and 'label'; {found}")
-    return max(candidates, key=lambda candidate: (len(_positions(candidate[2])), -candidate[1]))
+    header = re.sub(r"\s*([|;,])\s*", r"\1", max(ranks, key=ranks.__getitem__)[:1000])  # without padding
+    try:
+        return sniffer.sniff(header, allowed).delimiter
+    except csv.Error:  # a single column
+        return ","
+
+
+def _swallows_rows(cell: str, delimiter: str) -> bool:
+    """Tell a cell with a line break from rows that two stray quotes have joined: those name an image file."""
+    return "\n" in cell and delimiter in cell and any(suffix in cell.lower() for suffix in IMAGE_SUFFIXES)
 
 
 def _parse_csv(text: str) -> Table:
-    delimiter, header_line, headers = _find_header(text)
+    head = text[:100_000]
+    delimiter = _delimiter(head)
+    header_line, headers = max(islice(_records(head, delimiter), _HEADER_WITHIN), key=lambda row: _header_rank(row[1]))
+    if not _header_rank(headers):  # not NoHeaderError, after which a folder would be read without its labels
+        raise DataError(f"its header cannot be split at {delimiter!r}; put quotes round names that hold a delimiter")
     positions = _positions(headers)
     for column, places in positions.items():
         if len(places) > 1:
@@ -107,7 +125,7 @@ def _parse_csv(text: str) -> Table:
         if line <= header_line or record in (headers, [_END]):  # joined files repeat their header
             continue
         cells = {column: record[i] for column, (i,) in positions.items() if i < len(record) and record[i]}
-        if record[-1].endswith(_END) or "\n" in cells.get("path", "") + cells.get("label", "") + cells.get("mask", ""):
+        if record[-1].endswith(_END) or any(_swallows_rows(cell, delimiter) for cell in cells.values()):
             raise DataError(f"line {line} has a quote that is not closed")
         shifted = any(record[max(width, len(headers)) :])
         problem = f"it has more cells than the header; put quotes round any that holds {delimiter!r}"

@@ -155,6 +155,34 @@ def test_a_bad_row_is_skipped_with_its_line(row, reason, root):
     assert dataset.readings[-1] == "m.csv: columns not used: 'notes'"
 
 
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_a_quoted_cell_may_hold_a_line_break(line_end, root):
+    text = 'path,label,"size\n(mm)"\nimg/a.png,"good\n",1\nimg/c.png,"scratch\ndeep, long",2\nimg/gone.png,good,3\n'
+    dataset = read(manifest(root, text.replace("\n", line_end)))
+    assert kinds(dataset) == {"img/a.png": None, "img/c.png": "scratch deep, long"}
+    assert reasons(dataset) == {"img/gone.png": "line 7: the file does not exist"}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "path;label;size, mm\nimg/a.png;0;1,5\nimg/c.png;1;2,5\n",
+        "Line 4, shift 2, Monday\npath\tlabel\nimg/a.png\t0\nimg/c.png\t1\n",
+        "path,label,outline\nimg/a.png,0,1;2;3;4;5;6\nimg/c.png,1,1;2;3;4;5;6\n",
+        "path,\tlabel\nimg/a.png,\t0\nimg/c.png,\t1\n",
+        "sep=:\npath:label\nimg/a.png:0\nimg/c.png:1\n",
+    ],
+)
+def test_the_header_line_decides_the_delimiter(content, root):
+    assert kinds(read(manifest(root, content))) == {"img/a.png": None, "img/c.png": "anomalous"}
+
+
+def test_a_header_that_cannot_be_split_does_not_leave_a_folder_all_normal(tmp_path):
+    manifest(tree(tmp_path, "a.png"), "path,label,x;y\na.png,1,\n")
+    with pytest.raises(DataError, match="cannot be split at ';'"):
+        read(tmp_path)
+
+
 def test_a_file_with_opposite_labels_is_used_under_neither(root):
     dataset = read(manifest(root, "path,label\nimg/a.png,0\nimg/c.png,0\nimg/c.png,1\n"))
     assert kinds(dataset) == {"img/a.png": None}
@@ -183,6 +211,8 @@ def test_bad_json_lines_are_skipped_with_their_numbers(root):
         ("path,verdict\nimg/a.png,good\n", "no 'label' column.*'verdict'"),
         ("path,label,Label\nimg/a.png,0,1\n", "2 columns named 'label'"),
         ('path,label,notes\nimg/a.png,good,"5 mm\nimg/c.png,crack,\n', "line 2 has a quote that is not closed"),
+        ('path,label\nimg/a.png,"crack\nimg/c.png,hole"\n', "line 2 has a quote that is not closed"),
+        ('label,path\n"crack,img/a.png\nhole",img/c.png\n', "line 2 has a quote that is not closed"),
         ('[{"path": "img/a.png", "label": 0}]', "one JSON array"),
         (bytes(range(256)), "no header row"),
     ],
