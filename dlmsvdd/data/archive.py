@@ -43,7 +43,7 @@ def expand(archive: Path, target: Path) -> tuple[list[Entry], list[str]]:
                     left_out.append(Entry(target, parts, problem=problem))
             all_unicode = all(is_unicode for _, is_unicode in names.values())
             return left_out, [] if all_unicode else [f"the ZIP's names are not UTF-8; {UTF8_HINT}"]
-    except DataError:
+    except DataError:  # a ValueError, but not damage
         raise
     except NotImplementedError as error:
         raise DataError(f"the ZIP uses a feature that is not supported: {error}") from error

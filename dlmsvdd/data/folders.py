@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
-from dlmsvdd.data.labels import Labelling, fold, listed, looks_defective, looks_like_masks, looks_normal
+from dlmsvdd.data.labels import Labelling, fold, looks_defective, looks_like_masks, looks_normal
 from dlmsvdd.data.listing import Entry
 from dlmsvdd.data.samples import Dataset, Sample, Skipped, reading
 from dlmsvdd.errors import DataError
@@ -112,7 +112,7 @@ def _without_mask_folders(images: list[Entry], labelling: Labelling, depth: int)
     }
     if suspects and not labelling.all_normal:
         raise DataError(
-            f"the folder {listed(['/'.join(min(suspects))])} is ambiguous: it looks like masks, not like a class of "
+            f"the folder '{'/'.join(min(suspects))}' is ambiguous: it looks like masks, not like a class of "
             "images. Move it out, or pair the masks with their images: as <stem>_mask.png beside each, in "
             "ground_truth/<kind>/ beside train/, or in a manifest"
         )

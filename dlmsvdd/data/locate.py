@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+from functools import cache
 from pathlib import Path
 
 from dlmsvdd.data.encodings import UTF8_HINT
@@ -20,7 +21,7 @@ class Locator:
     def __init__(self, root: Path, boundary: Path | None) -> None:
         self._root = root
         self._boundary = Path(os.path.realpath(boundary)) if boundary else None
-        self._listings: dict[Path, dict[str, list[str]]] = {}
+        self._listing = cache(_names_by_folded_name)  # for this manifest only, since folders change
 
     def find(self, cell: str) -> Path:
         written = posixpath.normpath(native(cell).replace("\\", "/"))
@@ -61,9 +62,9 @@ class Locator:
             path /= part
         return path
 
-    def _listing(self, folder: Path) -> dict[str, list[str]]:
-        if folder not in self._listings:
-            names = self._listings[folder] = {}
-            for child in folder.iterdir():
-                names.setdefault(fold(printable(child.name)), []).append(child.name)
-        return self._listings[folder]
+
+def _names_by_folded_name(folder: Path) -> dict[str, list[str]]:
+    names: dict[str, list[str]] = {}
+    for child in folder.iterdir():
+        names.setdefault(fold(printable(child.name)), []).append(child.name)
+    return names

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -155,9 +155,7 @@ def _read_rows(table: Table, title: str, locator: Locator, labelling: Labelling)
         by_label[label].append(samples[-1])
 
     in_order = [entry for _, entry in sorted(skipped, key=lambda pair: pair[0])]
-    return Dataset(samples, in_order, _readings(title, by_label, table.ignored))
-
-
-def _readings(title: str, by_label: Mapping[str, list[Sample]], ignored: Sequence[str]) -> list[str]:
-    lines = [reading(f"{title}, label '{label}'" if label else title, by_label[label]) for label in sorted(by_label)]
-    return [*lines, f"{title}: columns not used: {listed(ignored)}"] if ignored else lines
+    readings = [reading(f"{title}, label '{name}'" if name else title, by_label[name]) for name in sorted(by_label)]
+    if table.ignored:
+        readings.append(f"{title}: columns not used: {listed(table.ignored)}")
+    return Dataset(samples, in_order, readings)

@@ -118,7 +118,6 @@ def _parse_csv(text: str) -> Table:
     for column, places in positions.items():
         if len(places) > 1:
             raise DataError(f"line {header_line} has {len(places)} columns named '{column}'")
-    width = max(i for i, header in enumerate(headers) if header) + 1
 
     rows = []
     for line, record in _records(f"{text}\n{_END}", delimiter):
@@ -127,7 +126,7 @@ def _parse_csv(text: str) -> Table:
         cells = {column: record[i] for column, (i,) in positions.items() if i < len(record) and record[i]}
         if record[-1].endswith(_END) or any(_swallows_rows(cell, delimiter) for cell in cells.values()):
             raise DataError(f"line {line} has a quote that is not closed")
-        shifted = any(record[max(width, len(headers)) :])
+        shifted = any(record[len(headers) :])
         problem = f"it has more cells than the header; put quotes round any that holds {delimiter!r}"
         rows.append(Row(line, cells, problem if shifted else None))
     known = {i for (i,) in positions.values()}

@@ -30,8 +30,6 @@ _OTHERS = {
     "SVG, XML or HTML": rb"(?i)\s*<(?:\?xml|svg|!doctype|html)",
 }
 
-FORMATS = tuple(_ALLOWED)
-
 
 def identify(head: bytes) -> str | None:
     """The allowed format that a file starting with ``head`` has, if any."""
@@ -44,7 +42,7 @@ def why_not_allowed(head: bytes) -> str:
         return "the file is empty"
     other = _first_match(_OTHERS, head)
     cause = f"the file is {other}, not" if other else "the file is not"
-    return f"{cause} an image in a supported format ({', '.join(FORMATS)})"
+    return f"{cause} an image in a supported format ({', '.join(_ALLOWED)})"
 
 
 def _first_match(signatures: dict[str, bytes], head: bytes) -> str | None:
