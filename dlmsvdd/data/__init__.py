@@ -1,1 +1,1 @@
-"""Reading images, folders, manifests and archives. Nothing here imports torch."""
+"""Read sets of images from folders, manifests and ZIPs, and split them. Nothing here imports torch."""

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from dlmsvdd.data import limits
 from dlmsvdd.data.encodings import UTF8_HINT, decode_text
-from dlmsvdd.data.listing import Entry, litter, native
+from dlmsvdd.data.listing import Entry, native, reason_to_ignore
 from dlmsvdd.errors import DataError
 from dlmsvdd.images.limits import MAX_IMAGE_BYTES, MIB, format_bytes, over_limit
 
@@ -55,7 +55,7 @@ def expand(archive: Path, target: Path) -> tuple[list[Entry], list[str]]:
 
 
 def _index_bytes(archive: Path, size: int) -> int:
-    """The size of the list of entries, all of which zipfile parses into memory on opening."""
+    """Read the size of the central directory, all of which zipfile loads into memory on opening."""
     with archive.open("rb") as file:
         file.seek(max(0, size - 66_000))  # the end record, and a comment of up to 64 KiB
         tail = file.read()
@@ -81,7 +81,7 @@ def _plan(
         parts = _safe_parts(name)
         if not parts or name.endswith(("/", "\\")) or stat.S_ISDIR(member.external_attr >> 16):
             continue
-        if problem := litter(parts) or _unusable(member):
+        if problem := reason_to_ignore(parts) or _unusable(member):
             left_out.append(Entry(target, parts, problem=problem))
         elif member.flag_bits & _ENCRYPTED:
             raise DataError("the ZIP is encrypted; make it again without a password")
@@ -124,7 +124,7 @@ def _check_total(total: int, archive_size: int, target: Path) -> None:
 
 
 def _write(source: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> str | None:
-    """zipfile stops at an entry's declared size and checks its CRC, so the total that was checked is binding."""
+    """Extract one member, or return why it is skipped. zipfile writes no more than the member's declared size."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         file = path.open("xb")

@@ -71,7 +71,7 @@ def open_dataset(
 
 
 def find_images(paths: Sequence[str | os.PathLike]) -> tuple[list[Path], list[Skipped]]:
-    """The images in each folder, sorted, and every other path as it is, so that a missing one gets its own error."""
+    """Replace each folder by its images, sorted. Other paths stay, so that a missing one gets its own error."""
     images, skipped = [], []
     for path in map(Path, paths):
         if not os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises where a path is forbidden or too long
@@ -124,7 +124,7 @@ def _read_tree(
 
 
 def _refuse_unread_labels(entries: Sequence[Entry]) -> None:
-    """Images are not all taken as normal while a file that may say otherwise lies unread."""
+    """Refuse to take every image as normal if there is an unread file such as ``labels.xlsx``."""
     for entry in entries:
         is_table = entry.path.suffix.lower() in (*MANIFEST_SUFFIXES, *_WORKBOOK_SUFFIXES, ".json", ".txt")
         if is_table and not entry.problem and fold(entry.path.stem) in _MANIFEST_STEMS:
@@ -136,7 +136,7 @@ def _refuse_unread_labels(entries: Sequence[Entry]) -> None:
 
 
 def _wrapper(entries: Sequence[Entry], labelling: Labelling, zipped: bool) -> str | None:
-    """The folder that holds every image, unless its name is a label."""
+    """Name the top folder that only wraps the data: it holds every image, and its name is not a label."""
     images = [entry.parts for entry in entries if entry.is_image]
     if not images or any(len(parts) == 1 or parts[0] != images[0][0] for parts in images):
         return None
@@ -159,15 +159,15 @@ def _may_be_manifest(entry: Entry, depth: int = 0) -> bool:
 def _from_manifest_among(
     entries: list[Entry], labelling: Labelling, boundary: Path | None
 ) -> tuple[Dataset | None, list[Entry]]:
-    """What the folder's own manifest says, if it has one, and the entries with other tables marked as unused."""
+    """Read the folder's manifest, if it has one. Also returns the other entries, with other tables marked unused."""
     found, others = {}, {}
     for entry in filter(_may_be_manifest, entries):
-        meant = fold(entry.path.stem) in _MANIFEST_STEMS
+        named_as_manifest = fold(entry.path.stem) in _MANIFEST_STEMS
         try:
-            needs_labels = not (meant and labelling.all_normal)  # a table of scores has paths too
+            needs_labels = not (named_as_manifest and labelling.all_normal)  # a table of scores has paths too
             found[entry] = read_manifest(entry.path, labelling, boundary=boundary, needs_labels=needs_labels)
         except NoHeaderError as error:
-            if meant and not labelling.all_normal:  # passing over it would make defects normal
+            if named_as_manifest and not labelling.all_normal:  # passing over it would make defects normal
                 raise
             others[entry] = replace(entry, problem=f"not a manifest: {str(error).partition(': ')[2]}")
     entries = [others.get(entry, entry) for entry in entries if entry not in found]

@@ -1,4 +1,4 @@
-"""Writing a file so that a reader, or a crash, never meets half of it."""
+"""Write a file atomically: a reader sees the old file or the whole new one, even after a crash."""
 
 import os
 import secrets

@@ -21,7 +21,7 @@ def read_folders(entries: Sequence[Entry], labelling: Labelling, split: str) -> 
 
 
 def _key(parts: Sequence[str]) -> str:
-    """A relative path without its suffix or letter case, by which masks are paired with images."""
+    """Return the key that pairs a mask with its image: the relative path without suffix or letter case."""
     return fold("/".join((*parts[:-1], PurePosixPath(parts[-1]).stem)))
 
 
@@ -40,16 +40,18 @@ def _read_split(entries: Sequence[Entry], labelling: Labelling, split: str) -> D
     masks = {_key(entry.parts[1:]): entry for entry in truths if entry.is_image}
     masks |= {key.removesuffix("_mask"): entry for key, entry in masks.items()}
     other_keys = {_key(entry.parts[1:]) for entry in others if entry.is_image}
-    theirs = {masks[key] for key in other_keys & masks.keys()}
-    contested = 0
+    other_masks = {masks[key] for key in other_keys & masks.keys()}
+    name_clashes = 0
     if split == "train":  # by convention a mask is the test image's, where both splits have that name
-        contested = sum(masks.get(_key(entry.parts[1:])) in theirs for entry in own if entry.is_image)
-        masks = {key: mask for key, mask in masks.items() if mask not in theirs}
+        name_clashes = sum(masks.get(_key(entry.parts[1:])) in other_masks for entry in own if entry.is_image)
+        masks = {key: mask for key, mask in masks.items() if mask not in other_masks}
 
     dataset = _read_classes(own, labelling, depth=1, ground_truth=masks)
     used = {sample.mask for sample in dataset.samples}
-    skipped = [entry.skip("a mask with no image") for entry in truths if entry.path not in used and entry not in theirs]
-    readings = [f"{_GROUND_TRUTH}/: {contested} left to the test images of the same name"] if contested else []
+    skipped = [
+        entry.skip("a mask with no image") for entry in truths if entry.path not in used and entry not in other_masks
+    ]
+    readings = [f"{_GROUND_TRUTH}/: {name_clashes} left to the test images of the same name"] if name_clashes else []
     if other_keys:
         readings.append(f"{other}/: not read")
     for top, strays in by_top.items():
@@ -102,7 +104,7 @@ def _read_classes(
 
 
 def _without_mask_folders(images: list[Entry], labelling: Labelling, depth: int) -> tuple[list[Entry], list[Skipped]]:
-    """Masks are never taken for photographs. With labels they are refused, since the user meant them to be used."""
+    """Refuse folders that look like masks, which would be read as a class. With ``all_normal``, skip them."""
     folders = {entry.parts[: i + 1] for entry in images for i in range(depth, len(entry.parts) - 1)}
     of_siblings = {fold("/".join(folder)) + "_mask" for folder in folders}
     suspects = {

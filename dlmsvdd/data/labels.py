@@ -27,7 +27,7 @@ _NO_CLASS_NAMES = {
 
 
 def fold(name: str) -> str:
-    """The form in which names are compared."""
+    """Normalise a name for comparison: letter case, Unicode form and outer spaces."""
     return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
@@ -58,7 +58,7 @@ def looks_defective(name: str) -> bool:
 
 
 def names_no_kind(labels: Collection[str]) -> set[str]:
-    """The labels that say only that an image is defective: `anomalous`, or a word like `bad` with none beside it."""
+    """Return the labels that name no kind of defect: `anomalous`, or a word like `bad` if it is the only label."""
     alone = {label for label in labels if len(labels) == 1 and "".join(_words(label)) in _DEFECT_WORDS}
     return alone | {label for label in labels if fold(label) == "anomalous"}
 
@@ -70,14 +70,14 @@ def looks_like_masks(name: str) -> bool:
 
 
 def listed(names: Iterable[str], most: int = 8) -> str:
-    """Names for a message."""
+    """Quote and join names for a message, up to ``most`` of them."""
     quoted = [f"'{name}'" for name in names]
     return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
 
 
 @dataclass(frozen=True)
 class Labelling:
-    """The user's word on what is normal, which adds to the built-in names."""
+    """The user's options for which classes are normal. ``normal`` adds to the built-in names."""
 
     normal: tuple[str, ...] = ()
     all_normal: bool = False

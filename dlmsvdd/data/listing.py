@@ -33,7 +33,7 @@ class Entry:
         return "/".join(self.parts)
 
     def skip(self, reason: str | None = None) -> Skipped:
-        """This file as skipped. ``reason`` applies if it is a usable image."""
+        """Report this file as skipped. ``reason`` is used only if the file has no problem of its own."""
         own = self.problem or (None if self.is_image else "not an image in a supported format")
         return Skipped(self.name, own or reason or "not used")
 
@@ -42,17 +42,17 @@ class Entry:
 
 
 def printable(name: str | os.PathLike) -> str:
-    """The name with any bytes that are not UTF-8 escaped, and with accents composed as most systems store them."""
+    """Make a file name safe to show: escape bytes that are not UTF-8, and compose accents (NFC)."""
     return unicodedata.normalize("NFC", os.fsencode(name).decode("utf-8", "backslashreplace"))
 
 
 def native(name: str) -> str:
-    """The name that opens a file stored under these UTF-8 bytes, whatever the locale."""
+    """Convert a name to the form that opens its UTF-8 file name in any locale."""
     return os.fsdecode(name.encode("utf-8"))
 
 
-def litter(parts: Sequence[str]) -> str | None:
-    """Why a file with this relative path is no part of the data, if it is not."""
+def reason_to_ignore(parts: Sequence[str]) -> str | None:
+    """Say why a hidden or system file is ignored, given its relative path. Returns None for other files."""
     *folders, file = (part.lower() for part in parts)
     if file in _SYSTEM_FILES or file.startswith("._") or _SYSTEM_FOLDERS.intersection(folders):
         return "made by the operating system"
@@ -62,7 +62,7 @@ def litter(parts: Sequence[str]) -> str | None:
 
 
 def list_files(root: Path, *, confine: bool = False) -> list[Entry]:
-    """Every file under ``root``, sorted by name. Links are followed, with ``confine`` only as far as the root."""
+    """List every file under ``root``, sorted by name. Links are followed; with ``confine``, only inside the root."""
     real_root = Path(os.path.realpath(root))
     entries = []
     pending: list[tuple[Path, tuple[str, ...], tuple[Path, ...]]] = [(root, (), (real_root,))]
@@ -87,12 +87,14 @@ def list_files(root: Path, *, confine: bool = False) -> list[Entry]:
                 else:
                     pending.append((path, parts, (*ancestors, real)))
             except OSError as error:
-                entries.append(Entry(path, parts, problem=litter(parts) or f"it cannot be read: {error.strerror}"))
+                entries.append(
+                    Entry(path, parts, problem=reason_to_ignore(parts) or f"it cannot be read: {error.strerror}")
+                )
     return sorted(entries, key=lambda entry: (entry.parts, entry.path))
 
 
 def _file_entry(path: Path, parts: tuple[str, ...]) -> Entry:
-    if reason := litter(parts):
+    if reason := reason_to_ignore(parts):
         return Entry(path, parts, problem=reason)
     if not path.is_file():
         return Entry(path, parts, problem="not a regular file" if path.exists() else "a broken link")

@@ -12,7 +12,7 @@ from dlmsvdd.data.listing import native, printable
 
 
 class NotLocatedError(Exception):
-    """The message says why, as a predicate: "does not exist"."""
+    """A cell names no usable file. The message completes "the file ...", as in "does not exist"."""
 
 
 class Locator:
@@ -42,7 +42,7 @@ class Locator:
         raise NotLocatedError("does not exist" if cell.isascii() else f"does not exist; {UTF8_HINT}")
 
     def name(self, path: Path) -> str:
-        """The path relative to the root."""
+        """Return the path relative to the root."""
         try:
             return printable(Path(os.path.relpath(path, self._root)).as_posix())
         except ValueError:  # on another drive
@@ -53,7 +53,7 @@ class Locator:
             raise NotLocatedError("lies outside the data")
 
     def _ignoring_case(self, written: str) -> Path:
-        """Manifests made on Windows or macOS need not match a name's letter case or the form of its accents."""
+        """Match a path whatever its letter case or form of accents, as Windows and macOS do."""
         path = self._root
         for part in Path(written).parts:
             if not (path / part).exists() and path.is_dir():

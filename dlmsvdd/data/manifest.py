@@ -11,7 +11,7 @@ from pathlib import Path
 from dlmsvdd.data import limits
 from dlmsvdd.data.encodings import UTF8_HINT, decode_text
 from dlmsvdd.data.labels import Labelling, fold, listed
-from dlmsvdd.data.listing import litter, printable
+from dlmsvdd.data.listing import printable, reason_to_ignore
 from dlmsvdd.data.locate import Locator, NotLocatedError
 from dlmsvdd.data.samples import Dataset, Sample, Skipped, reading
 from dlmsvdd.data.tables import NoHeaderError, Row, Table, parse_table
@@ -30,7 +30,7 @@ _NUMBER = re.compile(r"'?([-+]?\d+(?:[.,]\d*)?(?:e[-+]?\d+)?)")
 
 
 def read_manifest(path: Path, labelling: Labelling, *, boundary: Path | None, needs_labels: bool) -> Dataset:
-    """Paths are relative to the manifest's folder, and may not leave ``boundary`` if it is given.
+    """Read a manifest. Paths are relative to its folder, and may not leave ``boundary`` if it is given.
 
     Raises ``NoHeaderError`` if the file is not a manifest, and ``DataError`` if it is one that cannot be used.
     """
@@ -71,13 +71,13 @@ def _value(row: Row, column: str) -> str | None:
 
 
 def _canonical(label: str) -> str:
-    """One spelling for `Crack` and `crack`, and for `1`, `1.0` and `1,0`."""
+    """Give one spelling for `Crack` and `crack`, and for `1`, `1.0` and `1,0`."""
     number = _NUMBER.fullmatch(fold(label))
     return f"{float(number[1].replace(',', '.')) + 0.0:.15g}" if number else " ".join(fold(label).split())
 
 
 def _kinds(first_lines: Mapping[str, int], labelling: Labelling) -> dict[str, str | None]:
-    """The kind of anomaly that each label stands for, or None."""
+    """Map each label to its kind of anomaly, or to None if it is normal. ``first_lines`` is for messages."""
     if labelling.all_normal:
         return dict.fromkeys(first_lines)
     named = tuple(_canonical(name) for name in labelling.normal)
@@ -124,7 +124,7 @@ def _read_rows(table: Table, title: str, locator: Locator, labelling: Labelling)
             except NotLocatedError as error:
                 skip(row, f"the file {error}")
                 continue
-            if reason := litter([path.name]):
+            if reason := reason_to_ignore([path.name]):
                 skip(row, reason)
                 continue
             label = _canonical(label or "")

@@ -1,4 +1,4 @@
-"""What reading a data set gives."""
+"""Samples, skipped files, and the dataset that holds them."""
 
 from dataclasses import dataclass, field
 
@@ -39,7 +39,7 @@ class Dataset:
 
 
 def reading(title: str, samples: list[Sample]) -> str:
-    """A line such as ``crack/: 10 anomalous, 8 with masks`` for samples of one class."""
+    """Write a summary line such as ``crack/: 10 anomalous, 8 with masks`` for samples of one class."""
     masks = sum(sample.mask is not None for sample in samples)
     line = f"{title}: {len(samples)} {'anomalous' if samples[0].anomalous else 'normal'}"
     return f"{line}, {masks} with {'a mask' if masks == 1 else 'masks'}" if masks else line

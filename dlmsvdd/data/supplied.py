@@ -1,4 +1,4 @@
-"""Images as Python callers give them: one or many, named or not, labelled or not."""
+"""Accept images as Python callers give them: one or many, with or without names and labels."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -23,11 +23,11 @@ Data = str | os.PathLike | Iterable[ImageSource] | Mapping[Any, Images] | Datase
 def name_images(
     images: Images, names: Sequence[str] | None = None, skipped: list[Skipped] | None = None
 ) -> list[tuple[str, ImageSource]]:
-    """Each image with its name: the one given, else its path, else its position.
+    """Pair each image with its name: the one given, else its path, else its position.
 
-    A folder stands for its images, and its other files are added to `skipped`. One with no image stays, as an error.
+    A folder stands for its images, and its other files are added to `skipped`. An empty one is kept, to fail later.
     """
-    sources = _listed(images)
+    sources = _as_list(images)
     if names is not None:
         if isinstance(names, str) or len(names) != len(sources):
             raise DataError(f"there are {len(sources)} images and {len(names)} names; give a list with one each")
@@ -48,7 +48,7 @@ def name_images(
 def open_data(
     data: Data, split: Literal["train", "test"], normal: Sequence[str] = (), all_normal: bool = False
 ) -> Iterator[Dataset]:
-    """A path is read as DATA, a list as good images, and a mapping as class folders are."""
+    """Open a path as ``open_dataset`` does, a list as good images, or a mapping from labels to images."""
     labelling = Labelling((normal,) if isinstance(normal, str) else tuple(normal), all_normal)
     if isinstance(data, Dataset):
         yield data
@@ -59,11 +59,11 @@ def open_data(
         yield _labelled(data, labelling)
     else:
         labelling.check_names_exist((), "label")
-        yield _all_good(_listed(data), all_normal)
+        yield _all_good(_as_list(data), all_normal)
 
 
-def _all_good(images: list[ImageSource], sure: bool) -> Dataset:
-    for folder in (Path(image) for image in images if isinstance(image, str | os.PathLike) and not sure):
+def _all_good(images: list[ImageSource], all_normal: bool) -> Dataset:
+    for folder in (Path(image) for image in images if isinstance(image, str | os.PathLike) and not all_normal):
         if any(path.parent != folder for path in find_images([folder])[0] if path != folder):
             raise DataError(
                 f"a list is taken as good images, and '{printable(folder)}' has subfolders that may be labels. "
@@ -89,7 +89,7 @@ def _labelled(classes: Mapping[Any, Images], labelling: Labelling) -> Dataset:
     return dataset
 
 
-def _listed(images: Images) -> list[ImageSource]:
+def _as_list(images: Images) -> list[ImageSource]:
     if isinstance(images, np.ndarray):
         # Grey frames stacked on a first axis cannot be mistaken for one image, unless they are as few as channels.
         stacked = images.ndim == 4 or (images.ndim == 3 and images.shape[0] > 4 and images.shape[2] > 4)

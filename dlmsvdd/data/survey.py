@@ -1,4 +1,4 @@
-"""One pass over the training images: which can be used, which belong together, and how bright they can be."""
+"""Check the training images in one pass: drop unreadable ones and duplicates, and find the intensity scale."""
 
 import hashlib
 from collections import defaultdict
@@ -31,7 +31,9 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class _Seen:
+class _Decoded:
+    """What is kept of a decoded image. Equal digests mean equal pixels."""
+
     sample: Sample
     digest: str
     size: tuple[int, int]
@@ -40,39 +42,39 @@ class _Seen:
 
 
 def survey(dataset: Dataset, progress: Progress, each: Callable[..., Iterable[Any]] = map) -> Survey:
-    """`each` maps a function over the samples, in order."""
-    copies: dict[str, list[_Seen]] = defaultdict(list)
+    """Decode every sample once, and keep the usable ones. `each` may be a parallel map that keeps order."""
+    copies: dict[str, list[_Decoded]] = defaultdict(list)
     skipped = list(dataset.skipped)
-    for seen, left_out in track(each(_look, dataset.samples), len(dataset.samples), "reading", progress):
+    for image, left_out in track(each(_inspect, dataset.samples), len(dataset.samples), "reading", progress):
         skipped += left_out
-        if seen is not None:
-            copies[seen.digest].append(seen)
+        if image is not None:
+            copies[image.digest].append(image)
 
-    used: list[_Seen] = []
-    whole = hashlib.sha256()
+    used: list[_Decoded] = []
+    data_hash = hashlib.sha256()
     for digest, same in sorted(copies.items()):
-        first, *others = sorted(same, key=lambda seen: seen.sample.mask is None)
+        first, *others = sorted(same, key=lambda image: image.sample.mask is None)
         if any(other.sample.anomalous != first.sample.anomalous for other in others):
             skipped += [
-                Skipped(seen.sample.name, "the same picture is labelled both good and defective") for seen in same
+                Skipped(image.sample.name, "the same picture is labelled both good and defective") for image in same
             ]
             continue
         skipped += [Skipped(other.sample.name, f"a copy of {first.sample.name}") for other in others]
         used.append(first)
-        whole.update(repr((digest, first.sample.kind, first.mask_digest, first.sample.group)).encode())
-        whole.update((first.sample.variant or "").encode(errors="replace"))
+        data_hash.update(repr((digest, first.sample.kind, first.mask_digest, first.sample.group)).encode())
+        data_hash.update((first.sample.variant or "").encode(errors="replace"))
 
-    samples = [seen.sample for seen in used]
-    firsts: dict[str, int] = {}
-    groups = np.array([i if s.group is None else firsts.setdefault(s.group, i) for i, s in enumerate(samples)])
+    samples = [image.sample for image in used]
+    first_of_group: dict[str, int] = {}
+    groups = np.array([i if s.group is None else first_of_group.setdefault(s.group, i) for i, s in enumerate(samples)])
     anomalous = np.array([sample.anomalous for sample in samples], dtype=bool)
     _check_enough(groups[~anomalous], skipped)
-    intensity = IntensityScale.fit(seen.values for seen in used)
-    sizes = np.array([seen.size for seen in used])
-    return Survey(samples, sizes, groups, anomalous, intensity, skipped, whole.hexdigest())
+    intensity = IntensityScale.fit(image.values for image in used)
+    sizes = np.array([image.size for image in used])
+    return Survey(samples, sizes, groups, anomalous, intensity, skipped, data_hash.hexdigest())
 
 
-def _look(sample: Sample) -> tuple[_Seen | None, list[Skipped]]:
+def _inspect(sample: Sample) -> tuple[_Decoded | None, list[Skipped]]:
     try:
         pixels = decode(sample.source)
     except ImageError as error:
@@ -84,7 +86,7 @@ def _look(sample: Sample) -> tuple[_Seen | None, list[Skipped]]:
         except ImageError as error:
             skipped.append(Skipped(f"the mask of {sample.name}", f"{error}; the image is used without it"))
             sample = replace(sample, mask=None)
-    return _Seen(sample, _digest(pixels), size, value_range(pixels), mask_digest), skipped
+    return _Decoded(sample, _digest(pixels), size, value_range(pixels), mask_digest), skipped
 
 
 def _digest(pixels: np.ndarray) -> str:

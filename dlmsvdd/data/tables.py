@@ -43,7 +43,7 @@ class Table:
 
 
 def parse_table(text: str) -> Table:
-    """Tell the two formats apart by content, since uploads and exports are often misnamed."""
+    """Parse CSV or JSON Lines. The content decides which, since uploads and exports are often misnamed."""
     # A file in mixed encodings keeps its byte-order mark, as Western letters.
     text = re.sub("^(ï»¿|ÿþ|þÿ)|[\ufeff\0]", "", text).rstrip("\x1a")
     if re.match(r"\s*\[\s*\{", text):
@@ -62,13 +62,14 @@ def _clean(cell: str) -> str:
 
 
 def _positions(headers: list[str]) -> dict[str, list[int]]:
+    """Map each known column to the positions of the headers that name it."""
     keys = [re.sub(r"[\W_]", "", fold(header)) for header in headers]
     best = {column: next((name for name in names if name in keys), None) for column, names in _COLUMNS.items()}
     return {column: [i for i, key in enumerate(keys) if key == name] for column, name in best.items() if name}
 
 
 def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """(first line, cells) of each row that is not blank."""
+    """Yield (first line, cells) for each row that is not blank."""
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
     line = 1
     for record in reader:
@@ -162,5 +163,5 @@ def _parse_json_lines(text: str) -> Table:
 
 
 def _encodable(text: str) -> str:
-    """JSON can spell half a surrogate pair, which UTF-8 cannot."""
+    """Escape half a surrogate pair, which JSON can hold and UTF-8 cannot."""
     return text.encode("utf-8", "backslashreplace").decode("utf-8")

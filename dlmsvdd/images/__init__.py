@@ -1,1 +1,1 @@
-"""One picture: decoding it, its black and white levels, its masks, geometry and statistics."""
+"""Work on one image: decoding, black and white levels, masks, geometry and statistics."""

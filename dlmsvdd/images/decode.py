@@ -1,4 +1,4 @@
-"""The one image decoder, for training and scoring alike."""
+"""Decode images and masks. Training and scoring both use this decoder."""
 
 import os
 import stat
@@ -33,8 +33,8 @@ _READERS: dict[str, Callable[[bytes], Raster]] = {
     "HEIC": heif.read_heic,
 }
 
-_CUT_BY_PILLOW = {"PNG", "TIFF", "PPM", "JPEG2000", "AVIF", "HEIF"}  # formats that can be deeper than it loads them
-_CALLERS_IMAGES = threading.Lock()  # a lazy Pillow image has one file position, and may be in a batch twice
+_DEEP_FORMATS = {"PNG", "TIFF", "PPM", "JPEG2000", "AVIF", "HEIF"}  # Pillow may cut these to 8 bits
+_PILLOW_LOCK = threading.Lock()  # a lazy Pillow image has one file position, and may be in a batch twice
 
 
 def decode(source: ImageSource) -> np.ndarray:
@@ -43,20 +43,20 @@ def decode(source: ImageSource) -> np.ndarray:
     Returns a new upright array of shape (H, W, 1) or (H, W, 3) and type uint8, uint16 or float32. Values are in the
     source's own units, and transparency is laid over black. Raises ``ImageError``, whose message names no file.
     """
-    with _refusing("the image"):
+    with _as_image_error("the image"):
         pixels = _read(source).picture()
     return pixels.copy() if isinstance(source, np.ndarray) and np.may_share_memory(pixels, source) else pixels
 
 
 def decode_mask(source: ImageSource, size: tuple[int, int]) -> np.ndarray:
     """Read the mask of an image of ``size`` (height, width) as a bool array of that shape, true on the defect."""
-    with _refusing("the mask"):
+    with _as_image_error("the mask"):
         return resize_mask(marked_pixels(_read(source)), size)
 
 
 @contextmanager
-def _refusing(subject: str) -> Iterator[None]:
-    """Codecs report bad data with every kind of exception."""
+def _as_image_error(subject: str) -> Iterator[None]:
+    """Turn any exception into an ``ImageError``. Codecs report bad data with exceptions of every kind."""
     try:
         yield
     except ImageError:
@@ -72,7 +72,7 @@ def _read(source: ImageSource) -> Raster:
     if isinstance(source, np.ndarray):
         return _from_array(source)
     if isinstance(source, Image.Image):
-        return _from_callers_image(source)
+        return _from_pillow(source)
     if isinstance(source, str | os.PathLike):
         return _from_bytes(_file_bytes(Path(os.fsdecode(source))))
     if isinstance(source, bytes | bytearray | memoryview):
@@ -82,7 +82,7 @@ def _read(source: ImageSource) -> Raster:
 
 def _from_bytes(data: bytes) -> Raster:
     name = _allowed_format(data[: signatures.HEAD_BYTES], len(data))
-    with _refusing(f"the {name} file"):
+    with _as_image_error(f"the {name} file"):
         return _READERS[name](data)
 
 
@@ -117,13 +117,14 @@ def _stream_bytes(stream: IO[bytes]) -> bytes:
     return stream.read(size)
 
 
-def _from_callers_image(image: Image.Image) -> Raster:
-    with _CALLERS_IMAGES:
+def _from_pillow(image: Image.Image) -> Raster:
+    """Read a caller's Pillow image. If it is not loaded yet, decode its file instead, to keep the full bit depth."""
+    with _PILLOW_LOCK:
         if not (isinstance(image, ImageFile.ImageFile) and image.tile):  # its pixels are in memory
             return pillow.from_pillow(image)
         if image.fp is None or getattr(image.fp, "closed", False):
             raise ImageError("the Pillow image was closed before it was loaded")
-        if image.format not in _CUT_BY_PILLOW or image.tell() != 0:
+        if image.format not in _DEEP_FORMATS or image.tell() != 0:
             return pillow.from_pillow(image)
         position = image.fp.tell()
         try:

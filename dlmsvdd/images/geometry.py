@@ -1,4 +1,4 @@
-"""Sizes of pictures, and grids of values laid over them."""
+"""Image sizes, and resizing of grids such as anomaly maps."""
 
 import numpy as np
 from numpy.typing import ArrayLike

@@ -8,7 +8,7 @@ MAX_IMAGE_BYTES = 2 * GIB  # the file, and also its decoded samples; 100 megapix
 
 
 def format_bytes(count: int) -> str:
-    """A size for a message, such as ``1.5 GiB``."""
+    """Format a size for a message, such as ``1.5 GiB``."""
     for unit, name in ((GIB, "GiB"), (MIB, "MiB")):
         if count >= unit:
             return f"{count / unit:.4g} {name}"

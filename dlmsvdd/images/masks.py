@@ -1,4 +1,4 @@
-"""Turn a drawn mask into true and false."""
+"""Convert a mask image to a boolean array of its image's size."""
 
 import numpy as np
 from PIL import Image
@@ -11,7 +11,7 @@ _JPEG_NOISE = 16  # grey levels
 
 
 def marked_pixels(raster: Raster) -> np.ndarray:
-    """(H, W) bool: where the mask is not black."""
+    """Return an (H, W) bool array that is true where the mask is not black."""
     values = raster.picture().max(axis=2)
     alpha = raster.planes()[1]
     if alpha is not None and not values.any() and alpha.min() < alpha.max():  # black strokes on a clear layer
@@ -25,7 +25,7 @@ def marked_pixels(raster: Raster) -> np.ndarray:
 
 
 def resize_mask(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """The mask at ``size`` (height, width), if it has that shape at another resolution."""
+    """Resize a mask to ``size`` (height, width). Raises ``ImageError`` if the aspect ratios differ."""
     (height, width), (mask_height, mask_width) = size, mask.shape
     if (mask_height, mask_width) == (height, width):
         return mask
@@ -34,13 +34,13 @@ def resize_mask(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
         raise ImageError(
             f"the mask is {mask_width} x {mask_height}, which is not the shape of its image, {width} x {height}"
         )
-    cover = np.asarray(Image.fromarray(mask * np.uint8(255)).resize((width, height), Image.Resampling.BOX))
-    resized = cover >= 128
-    return resized if resized.any() else cover > 0  # a hairline must not vanish
+    coverage = np.asarray(Image.fromarray(mask * np.uint8(255)).resize((width, height), Image.Resampling.BOX))
+    resized = coverage >= 128
+    return resized if resized.any() else coverage > 0  # a hairline must not vanish
 
 
 def _dim_classes(values: np.ndarray, peak: float) -> np.ndarray:
-    """Dark levels that fill areas. The shades of a soft edge or of noise seldom lie beside their equals."""
+    """Find dark levels that mark a class. They fill flat areas, which soft edges and noise seldom do."""
     dim = (values > 0) & (values <= peak / 2)
     corner = values[:-1, :-1]
     flat = dim[:-1, :-1] & (corner == values[1:, :-1]) & (corner == values[:-1, 1:]) & (corner == values[1:, 1:])

@@ -1,4 +1,4 @@
-"""The samples that a format's reader returns, and the steps from there to a plain picture."""
+"""Convert the samples that a file stores to an upright grey or RGB image."""
 
 from dataclasses import dataclass
 
@@ -20,14 +20,14 @@ class Raster:
     lossy: bool = False
 
     def planes(self) -> tuple[np.ndarray, np.ndarray | None]:
-        """Upright colour (H, W, 1 or 3) as uint8, uint16 or float32, and alpha (H, W, 1) if there is any."""
+        """Return upright colour (H, W, 1 or 3) as uint8, uint16 or float32, and alpha (H, W, 1) if there is any."""
         samples = _upright(_working_type(np.atleast_3d(self.samples)), self.orientation)
         if samples.shape[2] in (2, 4):
             return samples[..., :-1], samples[..., -1:]
         return samples, None
 
     def picture(self) -> np.ndarray:
-        """The colour planes over black, the one background that has the same value at every depth."""
+        """Return the colour planes laid over black, the only background with the same value at every bit depth."""
         colour, alpha = self.planes()
         if alpha is not None and not self.premultiplied:
             colour = _over_black(colour, alpha)

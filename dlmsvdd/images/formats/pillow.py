@@ -1,4 +1,4 @@
-"""Images that Pillow holds, and the formats that it reads without loss of depth."""
+"""Read Pillow images, and the formats that Pillow decodes at their full bit depth."""
 
 import io
 
@@ -12,7 +12,7 @@ _STORED_AS_IS = {"1", "L", "LA", "La", "RGB", "RGBA", "RGBa", "I", "F", "I;16", 
 
 
 class _StrictStream(io.BytesIO):
-    """Fails at its end once armed, so that Pillow cannot pad a cut file with grey."""
+    """A stream that raises at its end once ``armed``, so that Pillow cannot pad a truncated file with grey."""
 
     armed = False
 
@@ -37,7 +37,7 @@ def read_with(plugin: type[ImageFile.ImageFile], data: bytes) -> Raster:
 
 
 def from_pillow(image: Image.Image) -> Raster:
-    """The samples of the image's current frame."""
+    """Read the image's current frame."""
     check_size(*image.size)
     if image.format == "EPS":
         raise ImageError("PostScript (EPS) is not a supported format")

@@ -1,4 +1,4 @@
-"""PNG."""
+"""Read PNG, at its full bit depth."""
 
 import io
 import struct

@@ -32,12 +32,12 @@ _OTHERS = {
 
 
 def identify(head: bytes) -> str | None:
-    """The allowed format that a file starting with ``head`` has, if any."""
+    """Name the supported format of a file that starts with ``head``, or return None."""
     return _first_match(_ALLOWED, head)
 
 
 def why_not_allowed(head: bytes) -> str:
-    """The refusal for a file that ``identify`` does not know."""
+    """Write the error message for a file that ``identify`` does not know."""
     if not head:
         return "the file is empty"
     other = _first_match(_OTHERS, head)

@@ -1,4 +1,4 @@
-"""TIFF and BigTIFF, through tifffile, which keeps every depth and sample layout."""
+"""Read TIFF and BigTIFF with tifffile, which keeps every depth and sample layout."""
 
 import io
 from itertools import islice
