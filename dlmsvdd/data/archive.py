@@ -8,43 +8,42 @@ import stat
 import struct
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
-from dlmsvdd.data.encodings import guess_name_encoding
-from dlmsvdd.data.listing import Entry, litter, native
+from dlmsvdd.data import limits
+from dlmsvdd.data.encodings import UTF8_HINT, decode_text
+from dlmsvdd.data.listing import Entry, native, reason_to_ignore
 from dlmsvdd.errors import DataError
-from dlmsvdd.images import limits
+from dlmsvdd.images.limits import MAX_IMAGE_BYTES, MIB, format_bytes, over_limit
 
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800  # flag bits
 _INDEX_BYTES_PER_ENTRY = 512
-_UNICODE_PATH = 0x7075  # the extra field in which WinRAR and Info-ZIP repeat a legacy name in UTF-8
 
 # Bytes to read at a time. zipfile bounds the output of Deflate only: LZMA can grow 7,000-fold in one read, and bzip2,
 # which is left out, a millionfold.
-_READ_SIZES = {zipfile.ZIP_STORED: limits.MIB, zipfile.ZIP_DEFLATED: limits.MIB, zipfile.ZIP_LZMA: 4096}
+_READ_SIZES = {zipfile.ZIP_STORED: MIB, zipfile.ZIP_DEFLATED: MIB, zipfile.ZIP_LZMA: 4096}
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error, EOFError, ValueError, OverflowError)
 
 
-def expand(archive: Path, target: Path) -> list[Entry]:
-    """Write the archive's files under the empty folder ``target``, and return those that were left out."""
+def expand(archive: Path, target: Path) -> tuple[list[Entry], list[str]]:
+    """Extract a ZIP into the empty folder ``target``. Returns the files that were left out, and notes for the user."""
     size = archive.stat().st_size
     if size > limits.MAX_ARCHIVE_BYTES:
-        raise DataError(
-            f"the ZIP is too large: {limits.format_bytes(size)}, "
-            f"and the limit is {limits.format_bytes(limits.MAX_ARCHIVE_BYTES)}"
-        )
+        raise DataError(f"the ZIP is too large: {over_limit(size, limits.MAX_ARCHIVE_BYTES)}")
     try:
         if _index_bytes(archive, size) > _INDEX_BYTES_PER_ENTRY * limits.MAX_ARCHIVE_FILES:
             raise _too_many_entries()
         with zipfile.ZipFile(archive) as source:
-            wanted, left_out = _plan(source.infolist(), target)
+            names = {member: _name(member) for member in source.infolist()}
+            wanted, left_out = _plan({member: name for member, (name, _) in names.items()}, target)
             _check_total(sum(member.file_size for member, _ in wanted), size, target)
             for member, parts in wanted:
                 if problem := _write(source, member, target.joinpath(*map(native, parts))):
                     left_out.append(Entry(target, parts, problem=problem))
-            return left_out
-    except DataError:
+            all_unicode = all(is_unicode for _, is_unicode in names.values())
+            return left_out, [] if all_unicode else [f"the ZIP's names are not UTF-8; {UTF8_HINT}"]
+    except DataError:  # a ValueError, but not damage
         raise
     except NotImplementedError as error:
         raise DataError(f"the ZIP uses a feature that is not supported: {error}") from error
@@ -56,7 +55,7 @@ def expand(archive: Path, target: Path) -> list[Entry]:
 
 
 def _index_bytes(archive: Path, size: int) -> int:
-    """The size of the list of entries, all of which zipfile parses into memory on opening."""
+    """Read the size of the central directory, all of which zipfile loads into memory on opening."""
     with archive.open("rb") as file:
         file.seek(max(0, size - 66_000))  # the end record, and a comment of up to 64 KiB
         tail = file.read()
@@ -71,17 +70,18 @@ def _too_many_entries() -> DataError:
 
 
 def _plan(
-    members: Sequence[zipfile.ZipInfo], target: Path
+    names: Mapping[zipfile.ZipInfo, str], target: Path
 ) -> tuple[list[tuple[zipfile.ZipInfo, tuple[str, ...]]], list[Entry]]:
-    if len(members) > limits.MAX_ARCHIVE_FILES:
+    """Choose the members to extract, each with its path's parts, and list those that are left out."""
+    if len(names) > limits.MAX_ARCHIVE_FILES:
         raise _too_many_entries()
     folders: set[tuple[str, ...]] = set()  # a name can imply folders that have no entry
     wanted, left_out = [], []
-    for member, name in zip(members, _names(members), strict=True):
+    for member, name in names.items():
         parts = _safe_parts(name)
         if not parts or name.endswith(("/", "\\")) or stat.S_ISDIR(member.external_attr >> 16):
             continue
-        if problem := litter(parts) or _unusable(member):
+        if problem := reason_to_ignore(parts) or _unusable(member):
             left_out.append(Entry(target, parts, problem=problem))
         elif member.flag_bits & _ENCRYPTED:
             raise DataError("the ZIP is encrypted; make it again without a password")
@@ -99,8 +99,8 @@ def _plan(
 def _unusable(member: zipfile.ZipInfo) -> str | None:
     if stat.S_ISLNK(member.external_attr >> 16):
         return "a link, which is not followed in a ZIP"
-    if member.file_size > limits.MAX_IMAGE_BYTES:
-        return f"too large: over the limit of {limits.format_bytes(limits.MAX_IMAGE_BYTES)} for one file"
+    if member.file_size > MAX_IMAGE_BYTES:
+        return f"too large: over the limit of {format_bytes(MAX_IMAGE_BYTES)} for one file"
     return None
 
 
@@ -116,15 +116,15 @@ def _safe_parts(name: str) -> tuple[str, ...]:
 def _check_total(total: int, archive_size: int, target: Path) -> None:
     by_ratio = max(limits.RATIO_EXEMPT_BYTES, limits.MAX_EXPANSION_RATIO * archive_size)
     allowed = min(limits.MAX_EXPANDED_BYTES, by_ratio)
-    expands = f"the ZIP expands to {limits.format_bytes(total)}"
+    expands = f"the ZIP expands to {format_bytes(total)}"
     if total > allowed:
-        raise DataError(f"{expands}, and the limit for an archive of its size is {limits.format_bytes(allowed)}")
+        raise DataError(f"{expands}, and the limit for an archive of its size is {format_bytes(allowed)}")
     if total > (free := shutil.disk_usage(target).free):
-        raise DataError(f"{expands}, but the temporary folder has room for {limits.format_bytes(free)}; set TMPDIR")
+        raise DataError(f"{expands}, but the temporary folder has room for {format_bytes(free)}; set TMPDIR")
 
 
 def _write(source: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> str | None:
-    """zipfile stops at an entry's declared size and checks its CRC, so the total that was checked is binding."""
+    """Extract one member, or return why it is skipped. zipfile writes no more than the member's declared size."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         file = path.open("xb")
@@ -139,24 +139,8 @@ def _write(source: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> str 
     return None
 
 
-def _names(members: Sequence[zipfile.ZipInfo]) -> list[str]:
-    """Windows writes names in its own code page, macOS in UTF-8, and neither says which."""
-    names = [_certain_name(member) for member in members]
-    encoding = guess_name_encoding([name for name in names if isinstance(name, bytes)])
-    return [name.decode(encoding) if isinstance(name, bytes) else name for name in names]
-
-
-def _certain_name(member: zipfile.ZipInfo) -> str | bytes:
-    if member.flag_bits & _UTF8_NAME:
-        return member.filename
-    raw = member.orig_filename.encode("cp437").partition(b"\0")[0]  # undoes zipfile's own guess
-    extra = member.extra
-    while len(extra) >= 4:
-        kind, size = struct.unpack_from("<HH", extra)
-        if kind == _UNICODE_PATH and extra[5:9] == struct.pack("<I", zlib.crc32(raw)):
-            return extra[9 : 4 + size].decode("utf-8", "replace")
-        extra = extra[4 + size :]
-    try:
-        return raw.decode("utf-8")
-    except UnicodeDecodeError:
-        return raw
+def _name(member: zipfile.ZipInfo) -> tuple[str, bool]:
+    """Return the member's name, and whether it was Unicode. macOS writes UTF-8 without setting the flag for it."""
+    if member.flag_bits & _UTF8_NAME or member.filename.isascii() or member.filename != member.orig_filename:
+        return member.filename, True  # a changed name is the Unicode copy that zipfile reads from Python 3.12
+    return decode_text(member.filename.encode("cp437"), ["cp850"])  # zipfile has read the bytes as cp437

@@ -6,9 +6,11 @@ import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from dlmsvdd.errors import DataError
+from dlmsvdd.data.encodings import UTF8_HINT
+from dlmsvdd.errors import DataError, Option
 
 NORMAL_NAMES = ("good", "normal", "ok", "pass")
+ALL_NORMAL = Option("all_normal", True)
 
 _NORMAL_WORDS = {*NORMAL_NAMES, "goods", "normals", "okay", "passed", "passes", "nominal", "healthy", "flawless"}
 _DEFECT_WORDS = {
@@ -25,7 +27,7 @@ _NO_CLASS_NAMES = {
 
 
 def fold(name: str) -> str:
-    """The form in which names are compared."""
+    """Normalise a name for comparison: letter case, Unicode form and outer spaces."""
     return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
@@ -56,7 +58,7 @@ def looks_defective(name: str) -> bool:
 
 
 def names_no_kind(labels: Collection[str]) -> set[str]:
-    """The labels that say only that an image is defective: `anomalous`, or a word like `bad` with none beside it."""
+    """Return the labels that name no kind of defect: `anomalous`, or a word like `bad` if it is the only label."""
     alone = {label for label in labels if len(labels) == 1 and "".join(_words(label)) in _DEFECT_WORDS}
     return alone | {label for label in labels if fold(label) == "anomalous"}
 
@@ -68,14 +70,14 @@ def looks_like_masks(name: str) -> bool:
 
 
 def listed(names: Iterable[str], most: int = 8) -> str:
-    """Names for a message."""
+    """Quote and join names for a message, up to ``most`` of them."""
     quoted = [f"'{name}'" for name in names]
     return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
 
 
 @dataclass(frozen=True)
 class Labelling:
-    """The user's word on what is normal, which adds to the built-in names."""
+    """The user's options for which classes are normal. ``normal`` adds to the built-in names."""
 
     normal: tuple[str, ...] = ()
     all_normal: bool = False
@@ -83,7 +85,7 @@ class Labelling:
 
     def __post_init__(self) -> None:
         if self.normal and self.all_normal:
-            raise DataError("give either --normal or --all-normal, not both")
+            raise DataError("give either ", Option("normal"), " or ", ALL_NORMAL, ", not both")
 
     def named(self, name: str) -> bool:
         return fold(name) in {fold(given).rstrip("/\\") for given in self.normal}
@@ -96,11 +98,12 @@ class Labelling:
         return self.all_normal or self.names_normal(name)
 
     def check_names_exist(self, names: Collection[str], noun: str) -> None:
-        """Refuse a ``--normal`` that matches none of ``names``."""
+        """Refuse a name in ``normal`` that matches none of ``names``."""
         for given in self.normal:
             if not any(Labelling((given,)).named(name) for name in names):
                 there = f"the {noun}s are {listed(names)}" if names else f"the data has no class {noun}s"
-                raise DataError(f"--normal '{given}' matches no {noun}; {there}")
+                hint = "" if given.isascii() or not names else f"; {UTF8_HINT}"
+                raise DataError(Option("normal", f"'{given}'"), f" matches no {noun}; {there}{hint}")
 
     def check_classes(self, names: Collection[str], noun: str) -> None:
         """Refuse class names unless some are normal and the others can only be kinds of anomaly."""
@@ -109,11 +112,16 @@ class Labelling:
         if self.needs_normal and len(others) == len(names):
             raise DataError(
                 f"no {noun} is recognised as normal among {listed(names)}. Call the normal ones good, normal, ok or "
-                "pass, name them with --normal NAME, or take every image as normal with --all-normal"
+                "pass, name them with ",
+                Option("normal", "NAME"),
+                ", or take every image as normal with ",
+                ALL_NORMAL,
             )
         for name in others:
             if looks_normal(name) or "".join(_words(name)) in _NO_CLASS_NAMES:
                 raise DataError(
                     f"the {noun} '{name}' is ambiguous: it would be read as a kind of anomaly. If its images are "
-                    f"normal, add --normal '{name}'; otherwise rename it or leave it out"
+                    "normal, add ",
+                    Option("normal", f"'{name}'"),
+                    "; otherwise rename it or leave it out",
                 )

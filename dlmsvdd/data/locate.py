@@ -3,14 +3,16 @@
 import os
 import posixpath
 import re
+from functools import cache
 from pathlib import Path
 
+from dlmsvdd.data.encodings import UTF8_HINT
 from dlmsvdd.data.labels import fold
 from dlmsvdd.data.listing import native, printable
 
 
 class NotLocatedError(Exception):
-    """The message says why, as a predicate: "does not exist"."""
+    """A cell names no usable file. The message completes "the file ...", as in "does not exist"."""
 
 
 class Locator:
@@ -19,7 +21,7 @@ class Locator:
     def __init__(self, root: Path, boundary: Path | None) -> None:
         self._root = root
         self._boundary = Path(os.path.realpath(boundary)) if boundary else None
-        self._listings: dict[Path, dict[str, list[str]]] = {}
+        self._listing = cache(_names_by_folded_name)  # for this manifest only, since folders change
 
     def find(self, cell: str) -> Path:
         written = posixpath.normpath(native(cell).replace("\\", "/"))
@@ -35,11 +37,12 @@ class Locator:
             raise NotLocatedError(f"cannot be opened ({getattr(error, 'strerror', error)})") from error
         if path.exists():
             raise NotLocatedError("is a folder" if path.is_dir() else "is not a regular file")
-        hint = "; write paths relative to the manifest" if re.match(r"[A-Za-z]:|/", written) else ""
-        raise NotLocatedError(f"does not exist{hint}")
+        if re.match(r"[A-Za-z]:|/", written):
+            raise NotLocatedError("does not exist; write paths relative to the manifest")
+        raise NotLocatedError("does not exist" if cell.isascii() else f"does not exist; {UTF8_HINT}")
 
     def name(self, path: Path) -> str:
-        """The path relative to the root."""
+        """Return the path relative to the root."""
         try:
             return printable(Path(os.path.relpath(path, self._root)).as_posix())
         except ValueError:  # on another drive
@@ -50,7 +53,7 @@ class Locator:
             raise NotLocatedError("lies outside the data")
 
     def _ignoring_case(self, written: str) -> Path:
-        """Manifests made on Windows or macOS need not match a name's letter case or the form of its accents."""
+        """Match a path whatever its letter case or form of accents, as Windows and macOS do."""
         path = self._root
         for part in Path(written).parts:
             if not (path / part).exists() and path.is_dir():
@@ -59,9 +62,9 @@ class Locator:
             path /= part
         return path
 
-    def _listing(self, folder: Path) -> dict[str, list[str]]:
-        if folder not in self._listings:
-            names = self._listings[folder] = {}
-            for child in folder.iterdir():
-                names.setdefault(fold(printable(child.name)), []).append(child.name)
-        return self._listings[folder]
+
+def _names_by_folded_name(folder: Path) -> dict[str, list[str]]:
+    names: dict[str, list[str]] = {}
+    for child in folder.iterdir():
+        names.setdefault(fold(printable(child.name)), []).append(child.name)
+    return names

@@ -3,19 +3,20 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
-from dlmsvdd.data.encodings import possible_texts
+from dlmsvdd.data import limits
+from dlmsvdd.data.encodings import UTF8_HINT, decode_text
 from dlmsvdd.data.labels import Labelling, fold, listed
-from dlmsvdd.data.listing import litter, printable
+from dlmsvdd.data.listing import printable, reason_to_ignore
 from dlmsvdd.data.locate import Locator, NotLocatedError
 from dlmsvdd.data.samples import Dataset, Sample, Skipped, reading
 from dlmsvdd.data.tables import NoHeaderError, Row, Table, parse_table
-from dlmsvdd.errors import DataError
-from dlmsvdd.images import limits
+from dlmsvdd.errors import DataError, Option
+from dlmsvdd.images.limits import over_limit
 
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 
@@ -29,48 +30,39 @@ _NUMBER = re.compile(r"'?([-+]?\d+(?:[.,]\d*)?(?:e[-+]?\d+)?)")
 
 
 def read_manifest(path: Path, labelling: Labelling, *, boundary: Path | None, needs_labels: bool) -> Dataset:
-    """Paths are relative to the manifest's folder, and may not leave ``boundary`` if it is given.
+    """Read a manifest. Paths are relative to its folder, and may not leave ``boundary`` if it is given.
 
     Raises ``NoHeaderError`` if the file is not a manifest, and ``DataError`` if it is one that cannot be used.
     """
     title = printable(path.name)
     locator = Locator(path.parent, boundary)
     try:
-        table = _load(path, locator)
+        if (size := path.stat().st_size) > limits.MAX_MANIFEST_BYTES:
+            raise NoHeaderError(f"it is too large for a manifest: {over_limit(size, limits.MAX_MANIFEST_BYTES)}")
+        text, is_unicode = decode_text(path.read_bytes())
+        table = parse_table(text)
         if "label" not in table.columns and needs_labels:
             others = f" (its other columns are {listed(table.ignored)})" if table.ignored else ""
             raise NoHeaderError(f"it has no 'label' column{others}")
-        return _read_rows(table, title, locator, labelling)
+        notes = [] if is_unicode else _check_code_page(table, title, locator)
+        dataset = _read_rows(table, title, locator, labelling)
+        return replace(dataset, readings=dataset.readings + notes)
     except DataError as error:
-        raise type(error)(f"{title}: {error}") from error
+        raise type(error)(f"{title}: ", *error.args) from error
 
 
-def _load(path: Path, locator: Locator) -> Table:
-    if (size := path.stat().st_size) > limits.MAX_MANIFEST_BYTES:
-        raise NoHeaderError(
-            f"it is too large for a manifest: {limits.format_bytes(size)}, "
-            f"and the limit is {limits.format_bytes(limits.MAX_MANIFEST_BYTES)}"
-        )
-    # The right code page is the one in which the files exist.
-    tables = map(parse_table, possible_texts(path.read_bytes()))
-    best = next(tables)
-    for table in tables:
-        missing = _missing_files(best, locator)
-        if missing == 0:
-            break
-        if _missing_files(table, locator) < missing:
-            best = table
-    return best
-
-
-def _missing_files(table: Table, locator: Locator) -> int:
-    names = [name for row in table.rows if not (name := row.cells.get("path", "")).isascii()][:200]
-    found = 0
-    for name in names:
-        with suppress(NotLocatedError):
-            locator.find(name)
-            found += 1
-    return len(names) - found
+def _check_code_page(table: Table, title: str, locator: Locator) -> list[str]:
+    """Refuse a manifest whose file names may be misread. Returns a note if its labels may be."""
+    for row, column in product(table.rows, ("path", "mask")):
+        if not (name := _value(row, column) or "").isascii():
+            try:
+                locator.find(name)
+            except NotLocatedError:
+                raise DataError(
+                    f"it is not UTF-8, and '{name}' on line {row.line} matches no file; save it in UTF-8"
+                ) from None
+    plain = all(row.cells.get(column, "").isascii() for row in table.rows for column in ("label", "variant"))
+    return [] if plain else [f"{title} is not UTF-8; {UTF8_HINT}"]
 
 
 def _value(row: Row, column: str) -> str | None:
@@ -79,13 +71,13 @@ def _value(row: Row, column: str) -> str | None:
 
 
 def _canonical(label: str) -> str:
-    """One spelling for `Crack` and `crack`, and for `1`, `1.0` and `1,0`."""
+    """Give one spelling for `Crack` and `crack`, and for `1`, `1.0` and `1,0`."""
     number = _NUMBER.fullmatch(fold(label))
     return f"{float(number[1].replace(',', '.')) + 0.0:.15g}" if number else " ".join(fold(label).split())
 
 
 def _kinds(first_lines: Mapping[str, int], labelling: Labelling) -> dict[str, str | None]:
-    """The kind of anomaly that each label stands for, or None."""
+    """Map each label to its kind of anomaly, or to None if it is normal. ``first_lines`` is for messages."""
     if labelling.all_normal:
         return dict.fromkeys(first_lines)
     named = tuple(_canonical(name) for name in labelling.normal)
@@ -94,7 +86,8 @@ def _kinds(first_lines: Mapping[str, int], labelling: Labelling) -> dict[str, st
         if unclear and not any(map(is_code, named)):
             raise DataError(
                 f"line {first_lines[unclear[0]]} has the label '{unclear[0]}', which could be normal or anomalous. "
-                "Use 0 for normal and 1 for anomalous, or name the normal label with --normal"
+                "Use 0 for normal and 1 for anomalous, or name the normal label with ",
+                Option("normal"),
             )
     by_convention = not any(map(_NUMBER.fullmatch, named))
     for label, line in first_lines.items():
@@ -131,7 +124,7 @@ def _read_rows(table: Table, title: str, locator: Locator, labelling: Labelling)
             except NotLocatedError as error:
                 skip(row, f"the file {error}")
                 continue
-            if reason := litter([path.name]):
+            if reason := reason_to_ignore([path.name]):
                 skip(row, reason)
                 continue
             label = _canonical(label or "")
@@ -162,9 +155,7 @@ def _read_rows(table: Table, title: str, locator: Locator, labelling: Labelling)
         by_label[label].append(samples[-1])
 
     in_order = [entry for _, entry in sorted(skipped, key=lambda pair: pair[0])]
-    return Dataset(samples, in_order, _readings(title, by_label, table.ignored))
-
-
-def _readings(title: str, by_label: Mapping[str, list[Sample]], ignored: Sequence[str]) -> list[str]:
-    lines = [reading(f"{title}, label '{label}'" if label else title, by_label[label]) for label in sorted(by_label)]
-    return [*lines, f"{title}: columns not used: {listed(ignored)}"] if ignored else lines
+    readings = [reading(f"{title}, label '{name}'" if name else title, by_label[name]) for name in sorted(by_label)]
+    if table.ignored:
+        readings.append(f"{title}: columns not used: {listed(table.ignored)}")
+    return Dataset(samples, in_order, readings)

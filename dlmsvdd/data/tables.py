@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from dlmsvdd.data.labels import fold, listed
+from dlmsvdd.data.listing import IMAGE_SUFFIXES
 from dlmsvdd.errors import DataError
 
 _COLUMNS = {  # each column's own name first: it wins over the others
@@ -18,7 +19,7 @@ _COLUMNS = {  # each column's own name first: it wins over the others
     "group": ("group",),
     "variant": ("variant",),
 }
-_DELIMITERS = ",;\t|"
+_DELIMITERS = "\t|;,"  # the first is preferred: the last are likelier to be part of a column's name
 _HEADER_WITHIN = 50  # rows
 _END = "\ue000"  # a last line that only an unclosed quote can swallow
 
@@ -42,8 +43,9 @@ class Table:
 
 
 def parse_table(text: str) -> Table:
-    """Tell the two formats apart by content, since uploads and exports are often misnamed."""
-    text = text.replace("\ufeff", "").replace("\0", "").rstrip("\x1a")
+    """Parse CSV or JSON Lines. The content decides which, since uploads and exports are often misnamed."""
+    # A file in mixed encodings keeps its byte-order mark, as Western letters.
+    text = re.sub("^(ï»¿|ÿþ|þÿ)|[\ufeff\0]", "", text).rstrip("\x1a")
     if re.match(r"\s*\[\s*\{", text):
         raise NoHeaderError("it is one JSON array; a manifest has one JSON object on each line")
     if re.search(r'(?m)^[ \t]*\{\s*"[^"]', text[:10_000]):
@@ -60,13 +62,14 @@ def _clean(cell: str) -> str:
 
 
 def _positions(headers: list[str]) -> dict[str, list[int]]:
+    """Map each known column to the positions of the headers that name it."""
     keys = [re.sub(r"[\W_]", "", fold(header)) for header in headers]
     best = {column: next((name for name in names if name in keys), None) for column, names in _COLUMNS.items()}
     return {column: [i for i, key in enumerate(keys) if key == name] for column, name in best.items() if name}
 
 
 def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """(first line, cells) of each row that is not blank."""
+    """Yield (first line, cells) for each row that is not blank."""
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
     line = 1
     for record in reader:
@@ -76,39 +79,55 @@ def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
         line = reader.line_num + 1
 
 
-def _find_header(text: str) -> tuple[str, int, list[str]]:
-    """The delimiter, line and cells of the first row that names the most known columns."""
-    head = text[:100_000]
-    declared = re.match(r'\s*"?sep=(.)', head, re.IGNORECASE)
-    candidates = [
-        (delimiter, line, cells)
-        for delimiter in (declared[1].strip('"') if declared else "") + _DELIMITERS
-        for line, cells in islice(_records(head, delimiter), _HEADER_WITHIN)
-        if "path" in _positions(cells)
-    ]
-    if not candidates:
+def _header_rank(cells: list[str]) -> int:
+    """Count the known columns in a row, so that a title such as "File" loses to the header below it."""
+    positions = _positions(cells)
+    return len(positions) if "path" in positions else 0
+
+
+def _delimiter(head: str) -> str:
+    """Sniff the header line alone. Titles, decimal commas and lists in cells would mislead the sniffer."""
+    declared = re.match(r'\s*"?sep=([^"\r\n])', head, re.IGNORECASE)
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(dict.fromkeys((declared[1] if declared else "") + _DELIMITERS))
+    allowed = "".join(sniffer.preferred)
+    lines = islice((line for line in head.splitlines() if line.strip(f'{allowed} "')), _HEADER_WITHIN)
+    ranks = {line: _header_rank(re.split(f"[{re.escape(allowed)}]", line)) for line in lines}
+    if not any(ranks.values()):
         first = head.strip().partition("\n")[0].strip()[:80]
         found = f"its first line is {first!r}" if first else "it is empty"
         raise NoHeaderError(f"it has no header row with the columns 'path' and 'label'; {found}")
-    return max(candidates, key=lambda candidate: (len(_positions(candidate[2])), -candidate[1]))
+    header = re.sub(r"\s*([|;,])\s*", r"\1", max(ranks, key=ranks.__getitem__)[:1000])  # without padding
+    try:
+        return sniffer.sniff(header, allowed).delimiter
+    except csv.Error:  # a single column
+        return ","
+
+
+def _swallows_rows(cell: str, delimiter: str) -> bool:
+    """Tell a cell with a line break from rows that two stray quotes have joined: those name an image file."""
+    return "\n" in cell and delimiter in cell and any(suffix in cell.lower() for suffix in IMAGE_SUFFIXES)
 
 
 def _parse_csv(text: str) -> Table:
-    delimiter, header_line, headers = _find_header(text)
+    head = text[:100_000]
+    delimiter = _delimiter(head)
+    header_line, headers = max(islice(_records(head, delimiter), _HEADER_WITHIN), key=lambda row: _header_rank(row[1]))
+    if not _header_rank(headers):  # not NoHeaderError, after which a folder would be read without its labels
+        raise DataError(f"its header cannot be split at {delimiter!r}; put quotes round names that hold a delimiter")
     positions = _positions(headers)
     for column, places in positions.items():
         if len(places) > 1:
             raise DataError(f"line {header_line} has {len(places)} columns named '{column}'")
-    width = max(i for i, header in enumerate(headers) if header) + 1
 
     rows = []
     for line, record in _records(f"{text}\n{_END}", delimiter):
         if line <= header_line or record in (headers, [_END]):  # joined files repeat their header
             continue
         cells = {column: record[i] for column, (i,) in positions.items() if i < len(record) and record[i]}
-        if record[-1].endswith(_END) or "\n" in cells.get("path", "") + cells.get("label", "") + cells.get("mask", ""):
+        if record[-1].endswith(_END) or any(_swallows_rows(cell, delimiter) for cell in cells.values()):
             raise DataError(f"line {line} has a quote that is not closed")
-        shifted = any(record[max(width, len(headers)) :])
+        shifted = any(record[len(headers) :])
         problem = f"it has more cells than the header; put quotes round any that holds {delimiter!r}"
         rows.append(Row(line, cells, problem if shifted else None))
     known = {i for (i,) in positions.values()}
@@ -144,5 +163,5 @@ def _parse_json_lines(text: str) -> Table:
 
 
 def _encodable(text: str) -> str:
-    """JSON can spell half a surrogate pair, which UTF-8 cannot."""
+    """Escape half a surrogate pair, which JSON can hold and UTF-8 cannot."""
     return text.encode("utf-8", "backslashreplace").decode("utf-8")

@@ -1,4 +1,4 @@
-"""The samples that a format's reader returns, and the steps from there to a plain picture."""
+"""Convert the samples that a file stores to an upright grey or RGB image."""
 
 from dataclasses import dataclass
 
@@ -20,14 +20,14 @@ class Raster:
     lossy: bool = False
 
     def planes(self) -> tuple[np.ndarray, np.ndarray | None]:
-        """Upright colour (H, W, 1 or 3) as uint8, uint16 or float32, and alpha (H, W, 1) if there is any."""
+        """Return upright colour (H, W, 1 or 3) as uint8, uint16 or float32, and alpha (H, W, 1) if there is any."""
         samples = _upright(_working_type(np.atleast_3d(self.samples)), self.orientation)
         if samples.shape[2] in (2, 4):
             return samples[..., :-1], samples[..., -1:]
         return samples, None
 
     def picture(self) -> np.ndarray:
-        """The colour planes over black, the one background that has the same value at every depth."""
+        """Return the colour planes laid over black, the only background with the same value at every bit depth."""
         colour, alpha = self.planes()
         if alpha is not None and not self.premultiplied:
             colour = _over_black(colour, alpha)
@@ -41,10 +41,7 @@ def check_size(width: int, height: int, bytes_per_pixel: int = 1) -> None:
     if width * height > limits.MAX_PIXELS:
         raise ImageError(f"the image is too large: {width} x {height} is over {limits.MAX_PIXELS:,} pixels")
     if (size := width * height * bytes_per_pixel) > limits.MAX_IMAGE_BYTES:
-        raise ImageError(
-            f"the image is too large: it decodes to {limits.format_bytes(size)}, "
-            f"and the limit is {limits.format_bytes(limits.MAX_IMAGE_BYTES)}"
-        )
+        raise ImageError(f"the image is too large: it decodes to {limits.over_limit(size, limits.MAX_IMAGE_BYTES)}")
 
 
 def fill_range(samples: np.ndarray, white: int) -> np.ndarray:

@@ -1,9 +1,11 @@
+import codecs
 import unicodedata
 
 import pytest
 
+from dlmsvdd.data import limits
+from dlmsvdd.data.labels import fold
 from dlmsvdd.errors import DataError
-from dlmsvdd.images import limits
 from tests.data.trees import kinds, read, reasons, tree
 
 PLAIN = "path,label,mask,group,variant\nimg/a.png,good,,lot 1,left\nimg/Prüf b.png,crack,masks/b.png,lot 2,\n"
@@ -13,8 +15,10 @@ JSON_LINES = (
 )
 SAVED_AS = {
     "plain": PLAIN.encode(),
-    **{name: PLAIN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "mac_roman")},
+    **{name: PLAIN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")},
     "excel": PLAIN.replace(",", ";").replace("/", "\\").replace("\n", "\r\n").encode("cp1252"),
+    "mixed encodings": codecs.BOM_UTF8 + PLAIN.encode("cp1252"),
+    "utf-16 with an end mark": PLAIN.encode("utf-16") + b"\x1a",
     "unicode text": PLAIN.replace(",", "\t").encode("utf-16"),
     "old mac": PLAIN.replace("\n", "\r").encode(),
     "sep line": ("sep=;\n" + PLAIN.replace(",", ";")).encode(),
@@ -57,12 +61,42 @@ def test_every_way_of_saving_reads_the_same(variant, root):
     assert dataset.readings == ["m.csv, label 'crack': 1 anomalous, 1 with a mask", "m.csv, label 'good': 1 normal"]
 
 
+@pytest.mark.parametrize("rows", [1, 40])
 @pytest.mark.parametrize(
-    ("page", "name"), [("cp1251", "деталь"), ("cp1250", "część"), ("cp932", "表面"), ("gbk", "样品")]
+    ("page", "name"),
+    [
+        *[("utf-8", name) for name in ("傷", "деталь", "90°", "№5", "część", "样品")],
+        *[("cp1252", name) for name in ("pièce", "daño", "Größe", "éraflure", "cœur")],
+    ],
 )
-def test_the_code_page_is_the_one_in_which_the_files_exist(page, name, tmp_path):
-    path = manifest(tree(tmp_path, f"{name}.png"), f"path,label\n{name}.png,ok\n".encode(page))
-    assert kinds(read(path)) == {f"{name}.png": None}
+def test_utf8_and_western_names_are_read_exactly(page, name, rows, tmp_path):
+    files = [f"{name}_{number}.png" for number in range(rows)]
+    text = "path,label\na.png,ok\n" + "".join(f"{file},{name}\n" for file in files)
+    dataset = read(manifest(tree(tmp_path, "a.png", *files), text.encode(page)))
+    assert kinds(dataset) == {"a.png": None} | dict.fromkeys(files, fold(name))
+
+
+@pytest.mark.parametrize("row", ["{}.png,crack,", "b.png,crack,{}.png"])
+@pytest.mark.parametrize(
+    ("page", "name"),
+    [("cp1251", "деталь"), ("cp1250", "część"), ("cp932", "表面、"), ("gbk", "样品"), ("mac_roman", "Prüf")],
+)
+def test_names_in_another_code_page_are_refused_until_saved_in_utf8(page, name, row, tmp_path):
+    text = "path,label,mask\na.png,ok,\n" + row.format(name)
+    manifest(tree(tmp_path, "a.png", "b.png", f"{name}.png"), text.encode(page))
+    with pytest.raises(DataError, match="on line 3 matches no file; save it in UTF-8"):
+        read(tmp_path)
+    dataset = read(manifest(tmp_path, text))
+    assert (list(kinds(dataset).values()), dataset.skipped) == ([None, "crack"], [])
+
+
+def test_labels_in_another_code_page_ask_for_utf8(root):
+    path = manifest(root, "path,label\nimg/a.png,ok\nimg/c.png,брак\n".encode("cp1251"))
+    dataset = read(path)
+    assert [sample.anomalous for sample in dataset.samples] == [False, True]
+    assert "m.csv is not UTF-8" in dataset.readings[-1]
+    with pytest.raises(DataError, match=r"matches no label.*UTF-8"):
+        read(path, normal=["брак"])
 
 
 @pytest.mark.parametrize("labels", [("0", "1"), ("0.0", "1.0"), ("0,0", "1,00"), ("'0", "'1"), ("OK", "1")])
@@ -79,7 +113,7 @@ def test_zero_is_normal_and_one_is_anomalous(labels, root):
         (("0", "1", "0?"), "line 4 has the label '0\\?'"),
         (("TRUE", "FALSE"), "line 2 has the label 'true'"),
         (("good", "good (rework)"), "ambiguous"),
-        (("gut", "riss"), "--normal NAME"),
+        (("gut", "riss"), "normal=NAME"),
     ],
 )
 def test_labels_that_would_need_a_guess_are_refused(labels, cause, root):
@@ -121,6 +155,34 @@ def test_a_bad_row_is_skipped_with_its_line(row, reason, root):
     assert dataset.readings[-1] == "m.csv: columns not used: 'notes'"
 
 
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_a_quoted_cell_may_hold_a_line_break(line_end, root):
+    text = 'path,label,"size\n(mm)"\nimg/a.png,"good\n",1\nimg/c.png,"scratch\ndeep, long",2\nimg/gone.png,good,3\n'
+    dataset = read(manifest(root, text.replace("\n", line_end)))
+    assert kinds(dataset) == {"img/a.png": None, "img/c.png": "scratch deep, long"}
+    assert reasons(dataset) == {"img/gone.png": "line 7: the file does not exist"}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "path;label;size, mm\nimg/a.png;0;1,5\nimg/c.png;1;2,5\n",
+        "Line 4, shift 2, Monday\npath\tlabel\nimg/a.png\t0\nimg/c.png\t1\n",
+        "path,label,outline\nimg/a.png,0,1;2;3;4;5;6\nimg/c.png,1,1;2;3;4;5;6\n",
+        "path,\tlabel\nimg/a.png,\t0\nimg/c.png,\t1\n",
+        "sep=:\npath:label\nimg/a.png:0\nimg/c.png:1\n",
+    ],
+)
+def test_the_header_line_decides_the_delimiter(content, root):
+    assert kinds(read(manifest(root, content))) == {"img/a.png": None, "img/c.png": "anomalous"}
+
+
+def test_a_header_that_cannot_be_split_does_not_leave_a_folder_all_normal(tmp_path):
+    manifest(tree(tmp_path, "a.png"), "path,label,x;y\na.png,1,\n")
+    with pytest.raises(DataError, match="cannot be split at ';'"):
+        read(tmp_path)
+
+
 def test_a_file_with_opposite_labels_is_used_under_neither(root):
     dataset = read(manifest(root, "path,label\nimg/a.png,0\nimg/c.png,0\nimg/c.png,1\n"))
     assert kinds(dataset) == {"img/a.png": None}
@@ -149,6 +211,8 @@ def test_bad_json_lines_are_skipped_with_their_numbers(root):
         ("path,verdict\nimg/a.png,good\n", "no 'label' column.*'verdict'"),
         ("path,label,Label\nimg/a.png,0,1\n", "2 columns named 'label'"),
         ('path,label,notes\nimg/a.png,good,"5 mm\nimg/c.png,crack,\n', "line 2 has a quote that is not closed"),
+        ('path,label\nimg/a.png,"crack\nimg/c.png,hole"\n', "line 2 has a quote that is not closed"),
+        ('label,path\n"crack,img/a.png\nhole",img/c.png\n', "line 2 has a quote that is not closed"),
         ('[{"path": "img/a.png", "label": 0}]', "one JSON array"),
         (bytes(range(256)), "no header row"),
     ],

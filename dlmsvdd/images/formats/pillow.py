@@ -1,9 +1,9 @@
-"""Images that Pillow holds, and the formats that it reads without loss of depth."""
+"""Read Pillow images, and the formats that Pillow decodes at their full bit depth."""
 
 import io
 
 import numpy as np
-from PIL import BmpImagePlugin, ExifTags, GifImagePlugin, Image, ImageFile, JpegImagePlugin, WebPImagePlugin
+from PIL import ExifTags, Image, ImageFile
 
 from dlmsvdd.errors import ImageError
 from dlmsvdd.images.raster import Raster, check_size
@@ -12,7 +12,7 @@ _STORED_AS_IS = {"1", "L", "LA", "La", "RGB", "RGBA", "RGBa", "I", "F", "I;16", 
 
 
 class _StrictStream(io.BytesIO):
-    """Fails at its end once armed, so that Pillow cannot pad a cut file with grey."""
+    """A stream that raises at its end once ``armed``, so that Pillow cannot pad a truncated file with grey."""
 
     armed = False
 
@@ -36,24 +36,8 @@ def read_with(plugin: type[ImageFile.ImageFile], data: bytes) -> Raster:
         return from_pillow(image)
 
 
-def read_jpeg(data: bytes) -> Raster:
-    return read_with(JpegImagePlugin.JpegImageFile, data)
-
-
-def read_bmp(data: bytes) -> Raster:
-    return read_with(BmpImagePlugin.BmpImageFile, data)
-
-
-def read_gif(data: bytes) -> Raster:
-    return read_with(GifImagePlugin.GifImageFile, data)
-
-
-def read_webp(data: bytes) -> Raster:
-    return read_with(WebPImagePlugin.WebPImageFile, data)
-
-
 def from_pillow(image: Image.Image) -> Raster:
-    """The samples of the image's current frame."""
+    """Read the image's current frame."""
     check_size(*image.size)
     if image.format == "EPS":
         raise ImageError("PostScript (EPS) is not a supported format")
