@@ -2,14 +2,18 @@
 
 import json
 import logging
+import re
 from contextvars import ContextVar
 from datetime import UTC, datetime
-
-from dlmsvdd.service.cli.display import plain
 
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 
 _EXTRAS = ("job", "method", "path", "status", "seconds", "key")
+
+
+def plain(text: str) -> str:
+    """With control characters spelled out, so that a file's name cannot drive the terminal or forge a line."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
 class JsonFormatter(logging.Formatter):

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from dlmsvdd.client.replies import JobKind, Queue, ReviewSource, Scope
-from dlmsvdd.results import MAX_NEIGHBOURS
 from dlmsvdd.service.api.limits import MAX_FILES, MAX_INTEGER, MAX_NAME
+from dlmsvdd.service.serving.scoring import ScoreOptions
 
 
 def _spelled(first: str, rule: str) -> Any:
@@ -111,17 +111,6 @@ class KeyRequest(Body):
     scopes: list[Scope] = Field(min_length=1, max_length=3)
 
 
-class Rates(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    false_alarm_rate: float | None = Field(None, gt=0, lt=1, description="In place of the version's, for this request.")
-    review_rate: float | None = Field(None, gt=0, lt=1, description="In place of the version's, for this request.")
-
-
-class ScoreOptions(Rates):
-    heatmaps: bool = Field(False, description="Add each image's grid of local scores.")
-    why: int = Field(0, ge=0, le=MAX_NEIGHBOURS, description="How many of the nearest good training images to name.")
-    record: bool = Field(True, description="False keeps a trial out of the history, and so out of the drift alarm.")
-
+class ScoreQuery(ScoreOptions):
     part_id: str | None = Field(None, description="Comes back with each result.")
     metadata: str | None = Field(None, description="A JSON object, which comes back with each result.")

@@ -1,6 +1,5 @@
 """Progress and remarks on stderr, which leaves stdout to the data."""
 
-import re
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -12,6 +11,7 @@ from rich.progress import Progress as Bars
 
 from dlmsvdd.data.samples import Skipped
 from dlmsvdd.progress import Progress
+from dlmsvdd.service.logs import plain
 
 LOG_SECONDS = 10.0
 MAX_SKIPPED = 50
@@ -46,11 +46,6 @@ def _logged() -> Progress:
             remark(f"{phase}: {done}/{total}")
 
     return report
-
-
-def plain(text: str) -> str:
-    """With control characters spelled out, so that a file's name cannot drive the terminal or forge a line."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
 def say(text: str = "") -> None:

@@ -7,10 +7,10 @@ from functools import partial
 from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 import anyio
+from pydantic import BaseModel, ConfigDict, Field
 
 from dlmsvdd.client.replies import PartResult
-from dlmsvdd.results import Result
-from dlmsvdd.service.api.schemas import Rates, ScoreOptions
+from dlmsvdd.results import MAX_NEIGHBOURS, Result
 from dlmsvdd.service.serving.batching import Batcher
 from dlmsvdd.service.serving.metrics import Metrics
 from dlmsvdd.service.serving.model_cache import Loaded
@@ -27,6 +27,19 @@ CONCURRENT_CALLS = 3
 IMAGES_PER_CALL = 16
 
 Upload = IO[bytes] | Content
+
+
+class Rates(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    false_alarm_rate: float | None = Field(None, gt=0, lt=1, description="In place of the version's, for this request.")
+    review_rate: float | None = Field(None, gt=0, lt=1, description="In place of the version's, for this request.")
+
+
+class ScoreOptions(Rates):
+    heatmaps: bool = Field(False, description="Add each image's grid of local scores.")
+    why: int = Field(0, ge=0, le=MAX_NEIGHBOURS, description="How many of the nearest good training images to name.")
+    record: bool = Field(True, description="False keeps a trial out of the history, and so out of the drift alarm.")
 
 
 @dataclass(frozen=True)
@@ -47,7 +60,7 @@ class Scorer:
 
     async def score(self, loaded: Loaded, parts: Sequence[Part], options: ScoreOptions) -> list[PartResult]:
         version, detector = loaded[0], _with(loaded[1], options)
-        kind = version.model, version.version, options.model_dump_json(exclude={"part_id", "metadata", "record"})
+        kind = version.model, version.version, options.model_dump_json(include={*Rates.model_fields, "heatmaps", "why"})
 
         def work(batch: Sequence[Part]) -> list[tuple[Result, Content]]:
             names, sources = [part.name for part in batch], [_content(part.upload) for part in batch]

@@ -11,9 +11,8 @@ from dlmsvdd.service.api.bodies import BINARY, RAW_BODY, spooled
 from dlmsvdd.service.api.deps import Service
 from dlmsvdd.service.api.limits import MAX_INFER_BODY, MAX_PAGE, MAX_PART_ID
 from dlmsvdd.service.api.routes.health import readiness
-from dlmsvdd.service.api.schemas import ScoreOptions
 from dlmsvdd.service.api.tensors import JSON_LENGTH, OUTPUTS, read_request, write_reply
-from dlmsvdd.service.serving.scoring import Part
+from dlmsvdd.service.serving.scoring import Part, ScoreOptions
 
 router = APIRouter(prefix="/v2", tags=["open inference protocol"], max_body_size=MAX_INFER_BODY)
 

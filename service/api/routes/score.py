@@ -13,8 +13,8 @@ from dlmsvdd.errors import DataError
 from dlmsvdd.service.api.bodies import BINARY, RAW_BODY, is_form, spooled
 from dlmsvdd.service.api.deps import Service
 from dlmsvdd.service.api.limits import MAX_FILES, MAX_METADATA, MAX_PART_ID, MAX_SCORE_BODY
-from dlmsvdd.service.api.schemas import Rates, ScoreOptions
-from dlmsvdd.service.serving.scoring import Part, Upload
+from dlmsvdd.service.api.schemas import ScoreQuery
+from dlmsvdd.service.serving.scoring import Part, Rates, Upload
 
 router = APIRouter(prefix="/v1/models", tags=["score"], max_body_size=MAX_SCORE_BODY)
 
@@ -29,7 +29,7 @@ _BODIES = {"multipart/form-data": {"schema": _FORM}, "application/octet-stream":
 
 
 @router.post("/{ref}/score", openapi_extra={"requestBody": {"required": True, "content": _BODIES}})
-async def score(service: Service, ref: str, request: Request, options: Annotated[ScoreOptions, Query()]) -> ScoreReply:
+async def score(service: Service, ref: str, request: Request, options: Annotated[ScoreQuery, Query()]) -> ScoreReply:
     """Score one raw image or multipart `files`. `ref` is `name`, `name@3` or `name@alias`.
 
     Results keep the order of the files. One that cannot be read has `error` set, and the others are still scored.
