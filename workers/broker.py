@@ -22,12 +22,12 @@ def queue_name(queue: str) -> str:
     return f"dlmsvdd.{queue}"
 
 
-class Waker:
+class WorkerNotifier:
     def __init__(self, broker_url: str) -> None:
         options = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS, "max_retries": 0}
         self._app = celery_app(broker_url, broker_transport_options=options)
 
-    def wake(self, queue: str, count: int = 1) -> bool:
+    def notify(self, queue: str, count: int = 1) -> bool:
         """Ask `count` workers to look for work, and say whether Redis took the messages."""
         try:
             with self._app.connection_for_write() as connection:

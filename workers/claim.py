@@ -53,7 +53,7 @@ def claim_and_run(
     except LeaseLostError:
         log.info("job %s: attempt %d dropped, as the job was cancelled or taken over", job.id, job.attempt)
     if job.parent is not None:
-        store.jobs.settle(job.parent)
+        store.jobs.sync_with_shards(job.parent)
     sweep_scratch(store)
     return True
 
@@ -62,7 +62,7 @@ def reconcile(store: Store, *, expire: bool = True) -> set[str]:
     """Finish what dead processes left undone. Returns the queues in which jobs wait."""
     if expire:
         store.leases.expire()
-    store.jobs.settle()
+    store.jobs.sync_with_shards()
     return store.leases.waiting()
 
 
@@ -130,7 +130,7 @@ class _Attempt:
     def _task(self) -> Task:
         job, store = self.job, self.store
         if job.parent is not None:
-            store.jobs.settle(job.parent)
+            store.jobs.sync_with_shards(job.parent)
         holdout = store.jobs.holdout(job.id)
         model, against = (
             None if number is None else store.registry.version(job.model, number).files
@@ -146,7 +146,9 @@ class _Attempt:
             model=model,
             against=against,
             holdout=holdout,
-            queued=sorted(store.labels.queued(job.dataset, job.snapshot).intersection(holdout)) if holdout else [],
+            queued=sorted(store.labels.from_review_queue(job.dataset, job.snapshot).intersection(holdout))
+            if holdout
+            else [],
         )
 
     def _pass_on(self, message: Progressed | Logged | Checkpointed) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 from celery import signals
 
-from dlmsvdd.workers.broker import WAKE, Waker, celery_app, queue_name
+from dlmsvdd.workers.broker import WAKE, WorkerNotifier, celery_app, queue_name
 from dlmsvdd.workers.claim import claim_and_run, reconcile, sweep_scratch
 from dlmsvdd.workers.store import Store
 from dlmsvdd.workers.store.errors import StoreError
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 def run_worker(store: Store, broker_url: str, queues: Sequence[str], lease_seconds: float, alive: Path | None) -> int:
     """Until SIGTERM or Ctrl-C, which puts a running job back. `alive` is touched whenever the database answers."""
-    stop, busy, waker = threading.Event(), threading.Lock(), Waker(broker_url)
+    stop, busy, notifier = threading.Event(), threading.Lock(), WorkerNotifier(broker_url)
     app = celery_app(
         broker_url,
         # Messages are acknowledged before they are acted on, so a long job is never delivered twice over.
@@ -51,7 +51,7 @@ def run_worker(store: Store, broker_url: str, queues: Sequence[str], lease_secon
             try:
                 waiting = reconcile(store, expire=time.monotonic() > patient_until)
                 for queue in waiting.intersection(() if busy.locked() else queues):
-                    waker.wake(queue)
+                    notifier.notify(queue)
                 if alive is not None:
                     with suppress(OSError):
                         alive.touch()

@@ -11,7 +11,7 @@ from typing import IO, Self, cast
 from dlmsvdd.workers.messages import Crashed, Logged, Message, Task, from_line, to_line
 
 EXIT_SECONDS = 5
-LONGEST_LINE, MAX_LINES = 2000, 500  # of what an attempt prints
+MAX_LINE_BYTES, MAX_LINES = 2000, 500  # of what an attempt prints
 
 
 class AttemptProcess:
@@ -70,7 +70,7 @@ class AttemptProcess:
 
     def _read_log(self) -> None:
         with cast(IO[bytes], self._process.stderr) as stream:
-            for number, line in enumerate(iter(lambda: stream.readline(LONGEST_LINE), b"")):
+            for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE_BYTES), b"")):
                 if number < MAX_LINES and line.strip():
                     self._messages.put(Logged(line=line.decode(errors="replace").rstrip()))
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from dlmsvdd.benchmark.protocols import Run
-from dlmsvdd.benchmark.result_store import Ledger
+from dlmsvdd.benchmark.result_store import ResultStore
 from dlmsvdd.config import Config
 from dlmsvdd.features.backbone import fetch_backbone
 from dlmsvdd.features.cache import InMemory
@@ -12,14 +12,14 @@ from dlmsvdd.runtimes.devices import resolve_device
 from dlmsvdd.training.pipeline import train
 
 
-def run_here(ledger: Ledger, runs: Sequence[Run], progress: Progress) -> Iterator[Run]:
-    """Yields each run once it is in the ledger."""
-    data, config = ledger.data, Config.parse(ledger.settings)
+def run_here(store: ResultStore, runs: Sequence[Run], progress: Progress) -> Iterator[Run]:
+    """Yields each run once it is in the result store."""
+    data, config = store.data, Config.parse(store.settings)
     backbone = fetch_backbone(config.backbone, config.weights, resolve_device(config.device), config.precision)
     backbone.memo = InMemory(config.training.cache_mb * 2**20)
     test = [(str(index), image) for index, image in enumerate(data.test.images)]
     for run in runs:
-        model = train(run.training_set(data), Config.parse(ledger.settings_of(run)), progress, backbone=backbone)
+        model = train(run.training_set(data), Config.parse(store.settings_of(run)), progress, backbone=backbone)
         results = list(track(model.score(test, heatmaps=False, why=0), len(test), "scoring", progress))
-        ledger.add(run, run.figures(data, results), model.record.choices)
+        store.add(run, run.figures(data, results), model.record.choices)
         yield run

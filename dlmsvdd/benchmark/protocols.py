@@ -30,14 +30,14 @@ class Run:
 
     def chosen(self, data: Classified) -> np.ndarray:
         """The positions of its training images."""
-        train, luck = data.train, np.random.default_rng([self.seed, self.normal or 0])
+        train, rng = data.train, np.random.default_rng([self.seed, self.normal or 0])
         if self.normal is None:
             counts = long_tail(np.bincount(train.labels), self.level)
-            return np.concatenate([luck.permutation(train.members(k))[:count] for k, count in enumerate(counts)])
+            return np.concatenate([rng.permutation(train.members(k))[:count] for k, count in enumerate(counts)])
         good, others = train.members(self.normal), np.flatnonzero(train.labels != self.normal)
         if (count := round(self.level * len(good))) > len(others):
             raise ConfigError(f"a ratio of {self.level:g} needs {count} anomalies, and the data has {len(others)}")
-        return np.concatenate([good, luck.permutation(others)[:count]])
+        return np.concatenate([good, rng.permutation(others)[:count]])
 
     def training_set(self, data: Classified) -> Dataset:
         samples = []

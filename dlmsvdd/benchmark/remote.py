@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from dlmsvdd.benchmark.protocols import Run
-from dlmsvdd.benchmark.result_store import Ledger, write_whole
+from dlmsvdd.benchmark.result_store import ResultStore, write_whole
 from dlmsvdd.client import Client
 from dlmsvdd.client.replies import JobReply
 from dlmsvdd.data.samples import Sample
@@ -23,13 +23,13 @@ from dlmsvdd.results import Result
 MODEL = "benchmark"  # every run adds a version to it
 
 
-def run_as_jobs(ledger: Ledger, runs: Sequence[Run], client: Client, progress: Progress) -> Iterator[Run]:
-    """Yields each run once it is in the ledger. Jobs outlive a stop, and a later call takes them up."""
-    data, failures = ledger.data, list[str]()
+def run_as_jobs(store: ResultStore, runs: Sequence[Run], client: Client, progress: Progress) -> Iterator[Run]:
+    """Yields each run once it is in the result store. Jobs outlive a stop, and a later call takes them up."""
+    data, failures = store.data, list[str]()
     test = _upload(client, [Sample(image, str(index)) for index, image in enumerate(data.test.images)])
 
     def job(name: str, submit: Callable[[], JobReply]) -> JobReply:
-        note = ledger.folder / "jobs" / name
+        note = store.folder / "jobs" / name
         if (earlier := _earlier(client, note)) is not None:
             return earlier
         note.parent.mkdir(exist_ok=True)
@@ -38,9 +38,9 @@ def run_as_jobs(ledger: Ledger, runs: Sequence[Run], client: Client, progress: P
 
     def train(run: Run) -> JobReply:
         def submit() -> JobReply:
-            return client.train(MODEL, _upload(client, run.training_set(data).samples), ledger.settings_of(run))
+            return client.train(MODEL, _upload(client, run.training_set(data).samples), store.settings_of(run))
 
-        return job(ledger.key(run), submit)
+        return job(store.key(run), submit)
 
     def score(trained: JobReply) -> JobReply:
         ref = f"{MODEL}@{trained.version}"
@@ -57,9 +57,9 @@ def run_as_jobs(ledger: Ledger, runs: Sequence[Run], client: Client, progress: P
     scoring = {run: score(trained) for run, trained in succeeded(training, "waiting for training")}
     for run, scored in succeeded(scoring, "waiting for scores"):
         choices = client.version(MODEL, scored.version or 0).choices
-        ledger.add(run, run.figures(data, _results(client.results(scored.id), len(data.test.images))), choices)
-        for name in ledger.key(run), training[run].id:
-            (ledger.folder / "jobs" / name).unlink(missing_ok=True)
+        store.add(run, run.figures(data, _results(client.results(scored.id), len(data.test.images))), choices)
+        for name in store.key(run), training[run].id:
+            (store.folder / "jobs" / name).unlink(missing_ok=True)
         yield run
     if failures:
         raise ServiceError(f"{len(failures)} of {len(runs)} runs failed, and the rest are kept; {failures[0]}")

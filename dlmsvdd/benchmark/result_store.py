@@ -15,7 +15,7 @@ from dlmsvdd.config import Config, merge
 from dlmsvdd.errors import ConfigError, DataError
 
 
-class Row(BaseModel):
+class RunResult(BaseModel):
     data: str
     data_hash: str
     protocol: Protocol
@@ -27,7 +27,7 @@ class Row(BaseModel):
     config: dict[str, Any]
 
 
-class Ledger:
+class ResultStore:
     """The runs of one method on one data set, in a folder that may hold others."""
 
     def __init__(self, folder: Path, data: Classified, method: str, settings: Mapping[str, Any]) -> None:
@@ -38,7 +38,7 @@ class Ledger:
     def check(self, protocol: Protocol) -> None:
         """Refuse to put unlike things under one name."""
         config = Config.parse(self.config)
-        for row in read_rows(self.folder):
+        for row in read_results(self.folder):
             if row.data == self.data.name and row.data_hash != self.data.fingerprint:
                 raise DataError(f"'{self.folder}' has results on other images called '{row.data}'; use another --out")
             if (row.method, row.protocol) == (self.method, protocol) and Config.parse(row.config) != config:
@@ -54,7 +54,7 @@ class Ledger:
         return self.settings | {"seed": run.seed}
 
     def add(self, run: Run, figures: dict[str, float], choices: list[str]) -> None:
-        row = Row(
+        row = RunResult(
             data=self.data.name,
             data_hash=self.data.fingerprint,
             protocol=run.protocol,
@@ -71,11 +71,11 @@ class Ledger:
         return self.folder / "runs" / f"{self.key(run)}.json"
 
 
-def read_rows(folder: Path) -> list[Row]:
+def read_results(folder: Path) -> list[RunResult]:
     rows = []
     for file in sorted((folder / "runs").glob("[0-9a-f]*.json")):
         try:
-            rows.append(Row.model_validate_json(file.read_bytes()))
+            rows.append(RunResult.model_validate_json(file.read_bytes()))
         except ValidationError as error:
             raise DataError(f"'{file}' is damaged; delete it, and that run is made again") from error
     return sorted(rows, key=lambda row: (row.protocol, row.data, row.level, row.method, row.seed, list(row.figures)))

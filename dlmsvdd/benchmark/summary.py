@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from dlmsvdd.benchmark.result_store import Row, read_rows, write_whole
+from dlmsvdd.benchmark.result_store import RunResult, read_results, write_whole
 
 COLOURS = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"  # Okabe and Ito's
 MARKERS = "os^Dv<>P"
@@ -40,7 +40,7 @@ class Method:
 
 def write_summary(folder: Path) -> str:
     """Writes results.json, tables.md and a plot for each table, and returns the tables."""
-    rows, sections, summary = read_rows(folder), [], []
+    rows, sections, summary = read_results(folder), [], []
     for (protocol, data, level), members in groupby(rows, lambda row: (row.protocol, row.data, row.level)):
         methods = [_method(name, list(each)) for name, each in groupby(members, lambda row: row.method)]
         rest = protocol == "one-vs-rest"
@@ -60,7 +60,7 @@ def write_summary(folder: Path) -> str:
     return text
 
 
-def _method(name: str, rows: Sequence[Row]) -> Method:
+def _method(name: str, rows: Sequence[RunResult]) -> Method:
     by_seed: dict[int, dict[str, float]] = defaultdict(dict)
     for row in rows:
         by_seed[row.seed] |= row.figures

@@ -8,11 +8,11 @@ from importlib.metadata import version
 from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBearer
 
-from dlmsvdd.service.api.auth import Authenticate, Keyring
-from dlmsvdd.service.api.deps import Parts
+from dlmsvdd.service.api.auth import Authenticate, KeyCache
+from dlmsvdd.service.api.backpressure import LimitPending
+from dlmsvdd.service.api.deps import Components
 from dlmsvdd.service.api.guards import StateBodyLimit
 from dlmsvdd.service.api.pictures import Pictures
-from dlmsvdd.service.api.pressure import LimitPending
 from dlmsvdd.service.api.problems import OPENAPI_RESPONSES, answer_errors_with_problems
 from dlmsvdd.service.api.requests import ObserveRequests
 from dlmsvdd.service.api.routes import (
@@ -28,18 +28,18 @@ from dlmsvdd.service.api.routes import (
     score,
     thresholds,
 )
-from dlmsvdd.service.serving.circuit_breaker import Lookups
+from dlmsvdd.service.serving.circuit_breaker import CircuitBreaker
 from dlmsvdd.service.serving.metrics import Metrics
-from dlmsvdd.service.serving.model_cache import Models
+from dlmsvdd.service.serving.model_cache import ModelCache
 from dlmsvdd.service.serving.recorder import Recorder
-from dlmsvdd.service.serving.scoring import Scorer
+from dlmsvdd.service.serving.scoring import ScoringPool
 from dlmsvdd.service.settings import Settings
-from dlmsvdd.workers.broker import Waker
+from dlmsvdd.workers.broker import WorkerNotifier
 from dlmsvdd.workers.store import Store
 
 
 def create_app(settings: Settings, store: Store, stopping: threading.Event) -> FastAPI:
-    metrics, lookups = Metrics(), Lookups()
+    metrics, breaker = Metrics(), CircuitBreaker()
     recorder = Recorder(store.history, metrics)
 
     @asynccontextmanager
@@ -58,17 +58,17 @@ def create_app(settings: Settings, store: Store, stopping: threading.Event) -> F
         responses=OPENAPI_RESPONSES,
         generate_unique_id_function=lambda route: route.name,
     )
-    keyring = Keyring(store.keys, lookups, settings.key_cache_seconds)
-    app.state.parts = Parts(
+    key_cache = KeyCache(store.keys, breaker, settings.key_cache_seconds)
+    app.state.components = Components(
         settings=settings,
         store=store,
-        lookups=lookups,
-        keyring=keyring,
-        models=Models(store, lookups, settings, metrics),
-        scorer=Scorer(metrics, recorder),
+        breaker=breaker,
+        key_cache=key_cache,
+        models=ModelCache(store, breaker, settings, metrics),
+        scoring=ScoringPool(metrics, recorder),
         recorder=recorder,
         pictures=Pictures(),
-        waker=None if settings.broker_url is None else Waker(settings.broker_url.get_secret_value()),
+        notifier=None if settings.broker_url is None else WorkerNotifier(settings.broker_url.get_secret_value()),
         metrics=metrics,
         stopping=stopping,
     )
@@ -81,8 +81,8 @@ def create_app(settings: Settings, store: Store, stopping: threading.Event) -> F
     # The last one added is the first to see a request.
     app.add_middleware(StateBodyLimit)
     app.add_middleware(
-        LimitPending, most=settings.max_pending, idle_seconds=settings.upload_idle_seconds, metrics=metrics
+        LimitPending, limit=settings.max_pending, idle_seconds=settings.upload_idle_seconds, metrics=metrics
     )
-    app.add_middleware(Authenticate, keyring=keyring)
+    app.add_middleware(Authenticate, key_cache=key_cache)
     app.add_middleware(ObserveRequests, metrics=metrics)
     return app

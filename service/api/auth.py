@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from dlmsvdd.service.api.guards import foreign_host, foreign_origin
 from dlmsvdd.service.api.problems import problem
-from dlmsvdd.service.serving.circuit_breaker import Lookups
+from dlmsvdd.service.serving.circuit_breaker import CircuitBreaker
 from dlmsvdd.workers.store.errors import StoreError
 from dlmsvdd.workers.store.keys import Key, Keys, digest_of
 
@@ -35,11 +35,11 @@ _RULES: list[tuple[re.Pattern[str], set[str]]] = [
 ]
 
 
-class Keyring:
+class KeyCache:
     """Verified keys, remembered for `cache_seconds` at most."""
 
-    def __init__(self, keys: Keys, lookups: Lookups, cache_seconds: float) -> None:
-        self._keys, self._lookups, self._cache_seconds = keys, lookups, cache_seconds
+    def __init__(self, keys: Keys, breaker: CircuitBreaker, cache_seconds: float) -> None:
+        self._keys, self._breaker, self._cache_seconds = keys, breaker, cache_seconds
         self._verified: dict[str, tuple[Key, float]] = {}
         self._required, self._checked = keys.any_exist(), time.monotonic()
 
@@ -47,7 +47,7 @@ class Keyring:
         """Keys are revoked and never deleted, so once true this stays true."""
         if not self._required and time.monotonic() - self._checked >= min(RECHECK_SECONDS, self._cache_seconds):
             try:
-                found = await self._lookups.read(self._keys.any_exist)
+                found = await self._breaker.read(self._keys.any_exist)
                 self._required, self._checked = self._required or found, time.monotonic()
             except StoreError:
                 if time.monotonic() - self._checked >= self._cache_seconds:
@@ -60,7 +60,7 @@ class Keyring:
         if key is not None and asked - verified < min(RECHECK_SECONDS, self._cache_seconds):
             return key
         try:
-            key = await self._lookups.read(lambda: self._keys.find(digest))
+            key = await self._breaker.read(lambda: self._keys.find(digest))
         except StoreError:
             if key is None or time.monotonic() - verified >= self._cache_seconds:
                 raise
@@ -81,7 +81,7 @@ class Keyring:
 @dataclass(frozen=True)
 class Authenticate:
     app: ASGIApp
-    keyring: Keyring
+    key_cache: KeyCache
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -96,7 +96,7 @@ class Authenticate:
             return problem(403, cause)
         if _OPEN.fullmatch(route) and not foreign_host(headers):
             return None
-        if not await self.keyring.required():
+        if not await self.key_cache.required():
             return problem(403, cause) if (cause := foreign_host(headers)) else None
         if _OPEN.fullmatch(route):
             return None
@@ -104,7 +104,7 @@ class Authenticate:
         # A browser sends a remembered password with any request, so that is taken for the two pages alone.
         scheme = "Basic" if _PAGES.fullmatch(route) else "Bearer"
         secret = _secret(headers.get("authorization", ""), scheme == "Basic") or headers.get("x-api-key")
-        if not secret or not (key := await self.keyring.verify(secret)):
+        if not secret or not (key := await self.key_cache.verify(secret)):
             cause = "the API key is unknown or revoked" if secret else "send an API key as 'Authorization: Bearer KEY'"
             return problem(401, cause, {"WWW-Authenticate": f'{scheme} realm="dlmsvdd"'})
         scope.setdefault("state", {})["key"] = key

@@ -6,14 +6,14 @@ from pathlib import Path
 import anyio
 
 from dlmsvdd.errors import ModelError
-from dlmsvdd.service.api.deps import Parts
+from dlmsvdd.service.api.deps import Service
 from dlmsvdd.service.serving.model_cache import Loaded
 from dlmsvdd.workers.store.aliases import Gate
 from dlmsvdd.workers.store.errors import ConflictError
 from dlmsvdd.workers.store.registry import DEFAULT_ALIAS, Model, Version
 
 
-async def check_promotion(service: Parts, model: Model, alias: str, version: Version) -> None:
+async def check_promotion(service: Service, model: Model, alias: str, version: Version) -> None:
     """It must load, which also has it ready for the first request. For production it must pass the model's gate."""
     candidate, store = await service.models.load(version), service.store
     current = model.aliases.get(alias)
@@ -28,7 +28,7 @@ async def check_promotion(service: Parts, model: Model, alias: str, version: Ver
         raise ConflictError(
             f"the gate cannot compare with version {current}, which does not load; roll back, or remove the gate"
         ) from None
-    new, old = await anyio.to_thread.run_sync(_areas, service, gate, [candidate, serving])
+    new, old = await anyio.to_thread.run_sync(_aurocs, service, gate, [candidate, serving])
     if new < old - gate.tolerance:
         raise ConflictError(
             f"the gate refuses version {version.version}: its AUROC on dataset {gate.dataset} is {new:.4f}, against "
@@ -36,7 +36,7 @@ async def check_promotion(service: Parts, model: Model, alias: str, version: Ver
         )
 
 
-def _areas(service: Parts, gate: Gate, versions: list[Loaded]) -> list[float]:
+def _aurocs(service: Service, gate: Gate, versions: list[Loaded]) -> list[float]:
     store = service.store
     with tempfile.TemporaryDirectory(prefix="dlmsvdd-") as folder:
         dataset = store.datasets.listing(gate.dataset, gate.snapshot).fetch(store.blobs, Path(folder))

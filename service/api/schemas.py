@@ -10,7 +10,7 @@ from dlmsvdd.service.api.limits import MAX_FILES, MAX_INTEGER, MAX_NAME
 from dlmsvdd.service.serving.scoring import ScoreOptions
 
 
-def _spelled(first: str, rule: str) -> Any:
+def _name_check(first: str, rule: str) -> Any:
     """A check of a name that goes in URLs, with a message that states the rule in words."""
     pattern = f"^{first}[A-Za-z0-9._-]{{0,63}}$"
 
@@ -22,9 +22,9 @@ def _spelled(first: str, rule: str) -> Any:
     return AfterValidator(check)
 
 
-_MODEL_NAME = _spelled("[A-Za-z0-9]", "a letter or digit")
+_MODEL_NAME = _name_check("[A-Za-z0-9]", "a letter or digit")
 ModelName = Annotated[str, _MODEL_NAME]
-AliasName = Annotated[str, _spelled("[A-Za-z]", "a letter")]
+AliasName = Annotated[str, _name_check("[A-Za-z]", "a letter")]
 
 
 class Body(BaseModel):

@@ -30,7 +30,7 @@ class Input(BaseModel):
     data: list[Any] | None = None
 
 
-class Wanted(BaseModel):
+class RequestedOutput(BaseModel):
     name: str
     parameters: Parameters = {}
 
@@ -39,7 +39,7 @@ class InferRequest(BaseModel):
     id: str | None = Field(default=None, max_length=200)
     parameters: Parameters = {}
     inputs: tuple[Input]
-    outputs: list[Wanted] = Field(default=[], max_length=len(OUTPUTS))
+    outputs: list[RequestedOutput] = Field(default=[], max_length=len(OUTPUTS))
 
 
 def read_request(body: bytes, json_length: int | None) -> tuple[InferRequest, list[Content]]:
@@ -68,7 +68,7 @@ def read_request(body: bytes, json_length: int | None) -> tuple[InferRequest, li
 def write_reply(request: InferRequest, results: Sequence[Result], head: dict[str, str]) -> tuple[bytes, int | None]:
     """The body, and the length of its JSON if binary data follows."""
     rows, outputs, binary = [result.model_dump(mode="json") for result in results], [], []
-    for wanted in request.outputs or [Wanted(name=name) for name in OUTPUTS]:
+    for wanted in request.outputs or [RequestedOutput(name=name) for name in OUTPUTS]:
         kind, values = OUTPUTS[wanted.name], [row[wanted.name] for row in rows]
         if kind == "BYTES":
             values = [json.dumps(value) if isinstance(value, list) else value or "" for value in values]

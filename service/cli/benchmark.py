@@ -46,7 +46,7 @@ def benchmark(
 ) -> None:
     """Measure settings on a classification data set, and write JSON, tables and plots."""
     from dlmsvdd.benchmark.protocols import DEFAULTS, Run
-    from dlmsvdd.benchmark.result_store import Ledger
+    from dlmsvdd.benchmark.result_store import ResultStore
     from dlmsvdd.benchmark.sources import open_classified
     from dlmsvdd.benchmark.summary import write_summary
     from dlmsvdd.config import Config, merge
@@ -64,10 +64,10 @@ def benchmark(
     runs = [Run(protocol, level, seed, normal) for seed in range(seeds) for level in levels for normal in normals]
     for run in runs[: len(levels) * len(normals)]:
         run.chosen(found)  # which refuses a level that the data cannot give
-    ledger = Ledger(out, found, name or _describe(given), settings)
-    ledger.check(protocol)
+    store = ResultStore(out, found, name or _describe(given), settings)
+    store.check(protocol)
 
-    left = [run for run in runs if not ledger.has(run)]
+    left = [run for run in runs if not store.has(run)]
     remark(f"{found.name}: {len(runs) - len(left)} of {len(runs)} runs are done already.")
     with ExitStack() as stack:
         progress = stack.enter_context(progress_bars())
@@ -75,11 +75,11 @@ def benchmark(
             from dlmsvdd.benchmark.remote import run_as_jobs
             from dlmsvdd.client import Client
 
-            finished = run_as_jobs(ledger, left, stack.enter_context(Client()), progress)
+            finished = run_as_jobs(store, left, stack.enter_context(Client()), progress)
         elif left:
             from dlmsvdd.benchmark.local import run_here
 
-            finished = run_here(ledger, left, progress)
+            finished = run_here(store, left, progress)
         try:
             for done, _ in enumerate(finished if left else (), 1):
                 progress("runs", done, len(left))

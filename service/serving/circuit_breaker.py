@@ -10,11 +10,11 @@ from dlmsvdd.workers.store.errors import StoreError
 
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 3.0
-REST_SECONDS = 1.0
+TIMEOUT_SECONDS = 3.0
+RETRY_SECONDS = 1.0
 
 
-class Lookups:
+class CircuitBreaker:
     """After a failure, one read at a time tests the database, and the others are refused at once."""
 
     def __init__(self) -> None:
@@ -26,13 +26,13 @@ class Lookups:
         if self._failure is not None:
             if time.monotonic() < self._next_try:
                 raise StoreError(self._failure)
-            self._next_try = time.monotonic() + PATIENCE_SECONDS + REST_SECONDS
+            self._next_try = time.monotonic() + TIMEOUT_SECONDS + RETRY_SECONDS
         failure = None
         try:
-            with anyio.fail_after(PATIENCE_SECONDS):
+            with anyio.fail_after(TIMEOUT_SECONDS):
                 return await anyio.to_thread.run_sync(query, abandon_on_cancel=True, limiter=self._threads)
         except (StoreError, TimeoutError) as error:
             failure = str(error) or "the database failed: it does not answer"
             raise StoreError(failure) from None
         finally:
-            self._failure, self._next_try = failure, time.monotonic() + REST_SECONDS
+            self._failure, self._next_try = failure, time.monotonic() + RETRY_SECONDS

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from dlmsvdd.errors import ModelError
-from dlmsvdd.service.serving.circuit_breaker import Lookups
+from dlmsvdd.service.serving.circuit_breaker import CircuitBreaker
 from dlmsvdd.service.serving.metrics import Metrics
 from dlmsvdd.service.settings import Settings
 from dlmsvdd.workers.store import Store
@@ -26,11 +26,11 @@ RELOAD_SECONDS = 10.0  # before a version that failed to load is tried again
 Loaded = tuple[Version, "Detector"]
 
 
-class Models:
+class ModelCache:
     """Keeps the most recently used versions in memory. Versions never change, so none goes stale."""
 
-    def __init__(self, store: Store, lookups: Lookups, settings: Settings, metrics: Metrics) -> None:
-        self._store, self._lookups, self._settings, self._metrics = store, lookups, settings, metrics
+    def __init__(self, store: Store, breaker: CircuitBreaker, settings: Settings, metrics: Metrics) -> None:
+        self._store, self._breaker, self._settings, self._metrics = store, breaker, settings, metrics
         self._loaded: OrderedDict[str, Loaded] = OrderedDict()  # by name@number
         self._served: dict[str, str] = {}  # ref -> the name@number that last answered for it
         self._failures: dict[str, tuple[ModelError | StoreError, float]] = {}
@@ -44,10 +44,10 @@ class Models:
         known = None if meant == ref else self._loaded.get(meant)  # a number is no alias, so there is none to recheck
 
         def resolve() -> Version:
-            return known[0] if known and registry.still_means(ref, known[0]) else registry.resolve(ref)
+            return known[0] if known and registry.alias_points_at(ref, known[0]) else registry.resolve(ref)
 
         try:
-            loaded = await self.load(await self._lookups.read(resolve))
+            loaded = await self.load(await self._breaker.read(resolve))
         except NotFoundError:
             self._served.pop(ref, None)
             raise

@@ -15,7 +15,7 @@ from PIL import Image
 from dlmsvdd.client.replies import PartResult
 from dlmsvdd.service.serving.metrics import Metrics
 from dlmsvdd.workers.store.errors import StoreError
-from dlmsvdd.workers.store.history import History, Scored
+from dlmsvdd.workers.store.history import History, NewScore
 from dlmsvdd.workers.store.registry import Version
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 MAX_RESULTS, MAX_IMAGE_BYTES = 10_000, 2**27
 BATCH = 500
 WRITE_SECONDS, PRUNE_SECONDS, SWEEP_SECONDS, STOP_SECONDS = 1.5, 5, 3600, 5
-LONGEST_NAME = 500
+MAX_FILE_NAME = 500
 
 Content = bytes | np.ndarray
 
@@ -32,7 +32,7 @@ Content = bytes | np.ndarray
 class Recorder:
     def __init__(self, history: History, metrics: Metrics) -> None:
         self._history, self._lost = history, metrics.unrecorded
-        self._waiting: deque[tuple[Scored, Content | None]] = deque()
+        self._waiting: deque[tuple[NewScore, Content | None]] = deque()
         self._bytes = 0
         self._queue, self._writing = threading.Lock(), threading.Lock()  # only the second is held during I/O
         self._unpruned: set[str] = set()
@@ -41,8 +41,8 @@ class Recorder:
         """Returns at once. What there is no room for is dropped, and counted."""
         shared = ("part_id", "metadata", "score", "threshold", "p_value", "verdict", "kind", "error")
         known = {name: getattr(result, name) for name in shared}
-        scored = Scored(
-            version.model, version.version, result.file[-LONGEST_NAME:], **known, image=None, created_at=time.time()
+        scored = NewScore(
+            version.model, version.version, result.file[-MAX_FILE_NAME:], **known, image=None, created_at=time.time()
         )
         with self._queue:
             if len(self._waiting) >= MAX_RESULTS:
@@ -99,7 +99,7 @@ class Recorder:
                     log.warning("the history cannot be written for now: %s", error)
                 failing = True
 
-    def _write(self, batch: list[tuple[Scored, Content | None]]) -> None:
+    def _write(self, batch: list[tuple[NewScore, Content | None]]) -> None:
         kept = {model: self._history.retention(model) for model in {scored.model for scored, _ in batch}}
         rows, storing, lost = [], True, 0
         for scored, content in batch:

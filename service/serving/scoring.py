@@ -43,7 +43,7 @@ class ScoreOptions(Rates):
 
 
 @dataclass(frozen=True)
-class Part:
+class ScoreInput:
     """An image to score, and what its caller says of it."""
 
     name: str
@@ -52,18 +52,18 @@ class Part:
     metadata: dict[str, Any] | None = None
 
 
-class Scorer:
+class ScoringPool:
     def __init__(self, metrics: Metrics, recorder: Recorder) -> None:
         self._metrics, self._recorder = metrics, recorder
         self._threads = anyio.CapacityLimiter(CONCURRENT_CALLS)
-        self._batcher = Batcher[Part, tuple[Result, Content]](CONCURRENT_CALLS, IMAGES_PER_CALL)
+        self._batcher = Batcher[ScoreInput, tuple[Result, Content]](CONCURRENT_CALLS, IMAGES_PER_CALL)
 
-    async def score(self, loaded: Loaded, parts: Sequence[Part], options: ScoreOptions) -> list[PartResult]:
+    async def score(self, loaded: Loaded, inputs: Sequence[ScoreInput], options: ScoreOptions) -> list[PartResult]:
         version, detector = loaded[0], _with(loaded[1], options)
         kind = version.model, version.version, options.model_dump_json(include={*Rates.model_fields, "heatmaps", "why"})
 
-        def work(batch: Sequence[Part]) -> list[tuple[Result, Content]]:
-            names, sources = [part.name for part in batch], [_content(part.upload) for part in batch]
+        def work(batch: Sequence[ScoreInput]) -> list[tuple[Result, Content]]:
+            names, sources = [each.name for each in batch], [_content(each.upload) for each in batch]
             results = detector.score(sources, names=names, heatmaps=options.heatmaps, why=options.why)
             return list(zip(results, sources, strict=True))
 
@@ -74,12 +74,12 @@ class Scorer:
             else []
         )
         answers = []
-        for start in range(0, len(parts), IMAGES_PER_CALL):
-            batch = parts[start : start + IMAGES_PER_CALL]
+        for start in range(0, len(inputs), IMAGES_PER_CALL):
+            batch = inputs[start : start + IMAGES_PER_CALL]
             scored = await self._batcher.run(kind, batch, partial(self.run, work))
-            for part, (result, content) in zip(batch, scored, strict=True):
+            for each, (result, content) in zip(batch, scored, strict=True):
                 result.warnings = None if result.warnings is None else result.warnings + news
-                answers.append(PartResult(**dict(result), part_id=part.part_id, metadata=part.metadata))
+                answers.append(PartResult(**dict(result), part_id=each.part_id, metadata=each.metadata))
                 self._metrics.images.labels(result.verdict or "error").inc()
                 if options.record:
                     self._recorder.offer(version, answers[-1], content)

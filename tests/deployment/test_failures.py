@@ -8,7 +8,7 @@ import time
 import pytest
 
 from dlmsvdd import ServiceError
-from dlmsvdd.workers.broker import Waker
+from dlmsvdd.workers.broker import WorkerNotifier
 from tests.deployment.cluster import FROZEN, TUNED
 from tests.service.harness import has_ended, wait_for
 
@@ -91,7 +91,7 @@ def test_redis_restarts_empty_and_then_delivers_duplicates(cluster, submit):
     with cluster.holding("fetching images"):
         cluster.only_workers(2)
         cluster.reaches(job, "fetching images")
-        assert Waker(cluster.redis.url).wake("cpu", 5)
+        assert WorkerNotifier(cluster.redis.url).notify("cpu", 5)
         wait_for(lambda: int(subprocess.check_output(queue_length)) == 0)
     assert cluster.ends_once(job).attempt == 1
 

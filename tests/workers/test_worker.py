@@ -10,7 +10,7 @@ from dlmsvdd.workers.attempt import throttled
 from dlmsvdd.workers.claim import claim_and_run, sweep_scratch
 from dlmsvdd.workers.messages import Progressed, Task, from_line, to_line
 from dlmsvdd.workers.store import Store
-from dlmsvdd.workers.store.jobs import Order
+from dlmsvdd.workers.store.jobs import JobSpec
 from tests.service.harness import PATIENCE_SECONDS, QUICK, image
 
 
@@ -38,14 +38,14 @@ def test_an_attempt_exits_when_its_stdin_closes(store, dataset, tmp_path):
 def test_files_in_the_users_folder_cannot_shadow_the_attempts_imports(store, dataset, tmp_path, monkeypatch):
     (tmp_path / "dlmsvdd.workers.py").write_text("raise SystemExit(7)")
     monkeypatch.chdir(tmp_path)
-    job = store.jobs.submit(Order("m", dataset, {"epoks": 1}), attempts=3)
+    job = store.jobs.submit(JobSpec("m", dataset, {"epoks": 1}), attempts=3)
     assert claim_and_run(store, lease_seconds=60, stop=threading.Event())
     assert not claim_and_run(store, lease_seconds=60, stop=threading.Event())
     assert "epoks" in store.jobs.get(job.id).error
 
 
 def test_a_sweep_deletes_only_the_folders_of_dead_attempts(store, dataset):
-    store.jobs.submit(Order("m", dataset), attempts=3)
+    store.jobs.submit(JobSpec("m", dataset), attempts=3)
     store.leases.release(store.leases.claim(60))
     job = store.leases.claim(60)
     for name in (f"{job.id}-1", f"{job.id}-2", "notes"):

@@ -6,7 +6,7 @@ from sqlalchemy import Connection, delete, insert, select
 
 from dlmsvdd.errors import DataError
 from dlmsvdd.workers.store.database import Database, Now, Page, read_page, upsert
-from dlmsvdd.workers.store.datasets import pin
+from dlmsvdd.workers.store.datasets import pin_snapshot
 from dlmsvdd.workers.store.errors import ConflictError
 from dlmsvdd.workers.store.keys import Key
 from dlmsvdd.workers.store.registry import Model, Version, find_alias, find_model, find_version
@@ -85,7 +85,7 @@ class Aliases:
     def set_gate(self, name: str, dataset: str, snapshot: int | None, tolerance: float) -> Gate:
         with self._database.write() as connection:
             find_model(connection, name)
-            snapshot, total, anomalous = pin(connection, dataset, snapshot)
+            snapshot, total, anomalous = pin_snapshot(connection, dataset, snapshot)
             if not 0 < anomalous < total <= MAX_GATE_IMAGES:
                 raise DataError(
                     f"a gate needs both good and defective images, {MAX_GATE_IMAGES:,} at most; dataset {dataset} "

@@ -103,7 +103,7 @@ class Datasets:
             common = {"dataset": to, "snapshot": before.snapshot + 1, "key_name": key_name, "labelled_at": Now()}
             connection.execute(insert(samples).values(**common), rows)
             readings = before.readings + [storable(reading) for reading in dataset.readings]
-            advance(connection, replace(before, skipped=notes), readings=readings, skipped=notes)
+            publish_snapshot(connection, replace(before, skipped=notes), readings=readings, skipped=notes)
             return find_dataset(connection, to)
 
     def get(self, dataset_id: str) -> StoredDataset:
@@ -169,7 +169,9 @@ def find_dataset(connection: Connection, dataset_id: str, *, lock: bool = False)
     return StoredDataset(*row)
 
 
-def pin(connection: Connection, dataset_id: str, snapshot: int | None, *, lock: bool = True) -> tuple[int, int, int]:
+def pin_snapshot(
+    connection: Connection, dataset_id: str, snapshot: int | None, *, lock: bool = True
+) -> tuple[int, int, int]:
     """Lock a dataset. Returns the snapshot, the latest by default, and its counts of all and of anomalous samples."""
     latest = find_dataset(connection, dataset_id, lock=lock).snapshot
     if (snapshot := snapshot or latest) > latest:
@@ -190,7 +192,7 @@ def count_samples(connection: Connection, dataset_id: str, snapshot: int) -> tup
     return total, anomalous
 
 
-def advance(connection: Connection, before: StoredDataset, **changes: Any) -> None:
+def publish_snapshot(connection: Connection, before: StoredDataset, **changes: Any) -> None:
     """Make the next snapshot, whose rows are written, the latest of a locked dataset."""
     total, anomalous = count_samples(connection, before.id, before.snapshot + 1)
     counts = {"normal": total - anomalous, "anomalous": anomalous, "skipped": len(before.skipped)}

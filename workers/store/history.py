@@ -16,8 +16,8 @@ from dlmsvdd.results import Verdict
 from dlmsvdd.workers.store.blobs import Blobs
 from dlmsvdd.workers.store.database import Database, Page, read_page, storable, upsert
 from dlmsvdd.workers.store.errors import ConflictError, NotFoundError
-from dlmsvdd.workers.store.labels import confirm
-from dlmsvdd.workers.store.registry import find_model, home_dataset
+from dlmsvdd.workers.store.labels import add_labelled_image
+from dlmsvdd.workers.store.registry import default_dataset, find_model
 from dlmsvdd.workers.store.schema import aliases, models, retention, scores
 
 DAY = 86_400
@@ -32,7 +32,7 @@ class Retention:
 
 
 @dataclass(frozen=True)
-class Scored:
+class NewScore:
     model: str
     version: int
     file: str
@@ -49,7 +49,7 @@ class Scored:
 
 
 @dataclass(frozen=True)
-class Entry(Scored):
+class StoredScore(NewScore):
     id: int
     label: str | None
 
@@ -64,11 +64,11 @@ class Search:
     text: str | None = None
     version: int | None = None
     verdict: Verdict | None = None
-    review: Literal["waiting", "done"] | None = None
+    review_state: Literal["waiting", "done"] | None = None
     order: ScoreOrder = "newest"
 
 
-_ENTRIES = select(*(scores.c[field.name] for field in fields(Entry)))
+_SCORES = select(*(scores.c[field.name] for field in fields(StoredScore)))
 _ORDERS = {"newest": scores.c.id.desc(), "doubt": scores.c.certainty.asc().nulls_last(), "random": scores.c.luck.asc()}
 
 
@@ -91,7 +91,7 @@ class History:
         self.prune([model])
         return Retention(**values)
 
-    def add(self, results: Sequence[Scored]) -> None:
+    def add(self, results: Sequence[NewScore]) -> None:
         with self._database.write() as connection:
             connection.execute(insert(scores), [_row(result) for result in results])
 
@@ -104,29 +104,29 @@ class History:
             while self._prune_some(model):
                 pass
 
-    def page(self, model: str, search: Search, limit: int, offset: int) -> Page[Entry]:
-        query = _matching(_ENTRIES.where(scores.c.model == model), search).order_by(_ORDERS[search.order], scores.c.id)
+    def page(self, model: str, search: Search, limit: int, offset: int) -> Page[StoredScore]:
+        query = _matching(_SCORES.where(scores.c.model == model), search).order_by(_ORDERS[search.order], scores.c.id)
         with self._database.read() as connection:
             find_model(connection, model)
-            return read_page(connection, query, Entry, limit, offset)
+            return read_page(connection, query, StoredScore, limit, offset)
 
-    def get(self, model: str, number: int) -> Entry:
+    def get(self, model: str, number: int) -> StoredScore:
         with self._database.read() as connection:
             row = connection.execute(
-                _ENTRIES.where(scores.c.model == find_model(connection, model).name, scores.c.id == number)
+                _SCORES.where(scores.c.model == find_model(connection, model).name, scores.c.id == number)
             ).first()
         if row is None:
             raise NotFoundError(f"model {model!r} has no score {number}; its retention may have dropped it")
-        return Entry(*row)
+        return StoredScore(*row)
 
-    def image(self, entry: Entry) -> bytes:
+    def image(self, entry: StoredScore) -> bytes:
         if entry.image is None:
             raise ConflictError(f"the image of score {entry.id} was not kept; the model's retention has keep_images")
         return b"".join(self.kept.read(entry.image, entry.file))
 
-    def review(
+    def label(
         self, model: str, number: int, label: str, dataset: str | None, source: LabelSource, key_name: str | None
-    ) -> tuple[Entry, str]:
+    ) -> tuple[StoredScore, str]:
         """Label a kept image, and put it in a dataset: by default, the one that the model was trained on."""
         entry = self.get(model, number)
         digest = self._blobs.put(self.image(entry))
@@ -136,8 +136,8 @@ class History:
             "group": entry.part_id or None,
         }
         with self._database.write() as connection:
-            dataset = dataset or home_dataset(connection, find_model(connection, model))
-            label = confirm(connection, dataset, image, label, source, key_name)
+            dataset = dataset or default_dataset(connection, find_model(connection, model))
+            label = add_labelled_image(connection, dataset, image, label, source, key_name)
             connection.execute(
                 update(scores).where(scores.c.model == model, scores.c.image == digest).values(label=label)
             )
@@ -156,13 +156,13 @@ class History:
                 counts[int(index)][outcome] = count
         return counts
 
-    def p_values(self, model: str, version: int, most: int) -> list[tuple[float, float]]:
+    def p_values(self, model: str, version: int, limit: int) -> list[tuple[float, float]]:
         """The time and p-value of a version's newest results, oldest first."""
         query = select(scores.c.created_at, scores.c.p_value).where(
             scores.c.model == model, scores.c.version == version, scores.c.p_value.is_not(None)
         )
         with self._database.read() as connection:
-            return [(row[0], row[1]) for row in connection.execute(query.order_by(scores.c.id.desc()).limit(most))][
+            return [(row[0], row[1]) for row in connection.execute(query.order_by(scores.c.id.desc()).limit(limit))][
                 ::-1
             ]
 
@@ -179,11 +179,11 @@ class History:
             kept = _retention(connection, model)
             surplus = own.order_by(scores.c.id.desc()).offset(kept.max_results)
             stale = own.where(scores.c.created_at < time.time() - kept.max_days * DAY)
-            doomed = {each for query in (surplus, stale) for each in connection.scalars(query.limit(PRUNED_AT_ONCE))}
-        if not doomed:
+            expired = {each for query in (surplus, stale) for each in connection.scalars(query.limit(PRUNED_AT_ONCE))}
+        if not expired:
             return False
         with self._database.write() as connection:
-            images = set(connection.scalars(delete(scores).where(scores.c.id.in_(doomed)).returning(scores.c.image)))
+            images = set(connection.scalars(delete(scores).where(scores.c.id.in_(expired)).returning(scores.c.image)))
             images.discard(None)
             images.difference_update(connection.scalars(select(scores.c.image).where(scores.c.image.in_(images))))
         for digest in images:
@@ -196,7 +196,7 @@ def _retention(connection: Connection, model: str) -> Retention:
     return Retention(*(connection.execute(query).first() or ()))
 
 
-def _row(result: Scored) -> dict[str, Any]:
+def _row(result: NewScore) -> dict[str, Any]:
     row = {name: storable(value) if isinstance(value, str) else value for name, value in vars(result).items()}
     sure = None if result.score is None or result.threshold is None else certainty(result.score, result.threshold)
     return row | {"certainty": sure, "luck": random.random()}
@@ -211,6 +211,6 @@ def _matching(query: Select, search: Search) -> Select:
             column.icontains(storable(search.text), autoescape=True) for column in (scores.c.part_id, scores.c.file)
         ]
         query = query.where(within[0] | within[1])
-    if search.review == "waiting":
+    if search.review_state == "waiting":
         return query.where(scores.c.label.is_(None), scores.c.image.is_not(None))
-    return query.where(scores.c.label.is_not(None)) if search.review == "done" else query
+    return query.where(scores.c.label.is_not(None)) if search.review_state == "done" else query

@@ -1,6 +1,6 @@
 """Jobs as their owners see them: submitting, following and cancelling. Workers use `leases`.
 
-A score job is never claimed itself. It is cut into shards, which are, and `settle` derives its state from theirs.
+A score job is cut into shards. Workers claim only the shards, and the job's state is derived from theirs.
 """
 
 import hashlib
@@ -13,8 +13,8 @@ from sqlalchemy import ColumnElement, Connection, func, insert, select, update
 
 from dlmsvdd.client.replies import UNFINISHED, JobKind, Queue, State
 from dlmsvdd.errors import DataError
-from dlmsvdd.workers.store.database import Database, Now, Page, new_id, read_page, storable, take_turn
-from dlmsvdd.workers.store.datasets import pin
+from dlmsvdd.workers.store.database import Database, Now, Page, advisory_lock, new_id, read_page, storable
+from dlmsvdd.workers.store.datasets import pin_snapshot
 from dlmsvdd.workers.store.errors import ConflictError, NotFoundError
 from dlmsvdd.workers.store.holdouts import choose_holdout
 from dlmsvdd.workers.store.registry import resolve
@@ -24,7 +24,7 @@ EventType = Literal["state", "progress"]
 
 
 @dataclass(frozen=True)
-class Order:
+class JobSpec:
     """What was asked for. To score or compare, `model` is a ref. `holdout` is a share of the images."""
 
     model: str
@@ -90,22 +90,22 @@ class Jobs:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def submit(self, order: Order, *, attempts: int, key: str | None = None, shard_size: int = 500) -> Job:
-        """Queue a job. The same order under the same idempotency `key` returns the job that it made before."""
+    def submit(self, spec: JobSpec, *, attempts: int, key: str | None = None, shard_size: int = 500) -> Job:
+        """Queue a job. The same spec under the same idempotency `key` returns the job that it made before."""
         # Without the fields that came later, unless they are set, so that an upgrade leaves old keys working.
-        asked = {k: v for k, v in asdict(order).items() if v is not None or k not in ("against", "holdout")}
+        asked = {k: v for k, v in asdict(spec).items() if v is not None or k not in ("against", "holdout")}
         request = hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
         with self._database.write() as connection:
             if key is not None and (earlier := _earlier(connection, key, request)):
                 return earlier
-            snapshot, size, _ = pin(connection, order.dataset, order.snapshot)
-            values = asdict(order)
+            snapshot, size, _ = pin_snapshot(connection, spec.dataset, spec.snapshot)
+            values = asdict(spec)
             values |= {"snapshot": snapshot, "attempts_left": attempts, "version": None, "holdout": None}
-            if order.kind in ("score", "compare"):
-                version = resolve(connection, order.model, lock=True)
+            if spec.kind in ("score", "compare"):
+                version = resolve(connection, spec.model, lock=True)
                 values |= {"model": version.model, "version": version.version}
-            if order.kind != "score":
-                values["holdout"] = _holdout(connection, order, snapshot, values["model"], values["version"])
+            if spec.kind != "score":
+                values["holdout"] = _holdout(connection, spec, snapshot, values["model"], values["version"])
                 return _add(connection, **values, idempotency_key=key, request=request)
             job = _add(connection, **values, size=size, idempotency_key=key, request=request)
             step = math.ceil(size / math.ceil(size / shard_size))
@@ -164,7 +164,7 @@ class Jobs:
             raise ConflictError(f"job {job_id} has already {job.state}, so it cannot be cancelled")
         return job
 
-    def settle(self, job_id: str | None = None) -> None:
+    def sync_with_shards(self, job_id: str | None = None) -> None:
         """Bring a score job, or every unfinished one, up to date with its shards. Any process may, at any time."""
         query = select(jobs.c.id).where(_OPEN, jobs.c.kind == "score")
         with self._database.read() as connection:
@@ -172,7 +172,7 @@ class Jobs:
         for parent in parents:
             with self._database.write() as connection:
                 if connection.scalar(query.where(jobs.c.id == parent).with_for_update(key_share=True)):
-                    _settle(connection, _job(connection, parent))
+                    _sync_with_shards(connection, _job(connection, parent))
 
 
 def change(connection: Connection, where: ColumnElement[bool], event: EventType, **values: Any) -> list[Job]:
@@ -199,21 +199,21 @@ def _shards(connection: Connection, job_id: str) -> list[Job]:
 
 
 def _earlier(connection: Connection, key: str, request: str) -> Job | None:
-    take_turn(connection, f"job {key}")
+    advisory_lock(connection, f"job {key}")
     row = connection.execute(select(jobs.c.id, jobs.c.request).where(jobs.c.idempotency_key == key)).first()
     if row is not None and row.request != request:
         raise ConflictError(f"the idempotency key {key!r} was used for a different request, which is job {row.id}")
     return None if row is None else _job(connection, row.id)
 
 
-def _holdout(connection: Connection, order: Order, snapshot: int, model: str, version: int | None) -> list[int] | None:
-    numbers = [number for number in (version, order.against) if number is not None]
+def _holdout(connection: Connection, spec: JobSpec, snapshot: int, model: str, version: int | None) -> list[int] | None:
+    numbers = [number for number in (version, spec.against) if number is not None]
     versions = [resolve(connection, f"{model}@{number}", lock=True) for number in numbers]
-    share = 1.0 if order.kind == "compare" else order.holdout
-    positions = choose_holdout(connection, order.dataset, snapshot, share, versions) if share else None
-    if order.kind == "compare" and not positions:
+    share = 1.0 if spec.kind == "compare" else spec.holdout
+    positions = choose_holdout(connection, spec.dataset, snapshot, share, versions) if share else None
+    if spec.kind == "compare" and not positions:
         raise DataError(
-            f"version {version} or {order.against} was trained on every image of this dataset, so a comparison would "
+            f"version {version} or {spec.against} was trained on every image of this dataset, so a comparison would "
             "mislead. Use a dataset of other images"
         )
     return positions
@@ -227,12 +227,12 @@ def _add(connection: Connection, **values: Any) -> Job:
 
 
 def _end_with_shards(connection: Connection, job_id: str, state: State, error: str | None = None) -> None:
-    # The parent first, as in `settle`, so that two transactions cannot wait for each other.
+    # The parent first, as in `sync_with_shards`, so that two transactions cannot wait for each other.
     if change(connection, (jobs.c.id == job_id) & _OPEN, "state", **ended(state), error=error):
         change(connection, (jobs.c.parent == job_id) & _OPEN, "state", **ended("cancelled"))
 
 
-def _settle(connection: Connection, job: Job) -> None:
+def _sync_with_shards(connection: Connection, job: Job) -> None:
     shards, this = _shards(connection, job.id), jobs.c.id == job.id
     if job.state == "queued" and any(shard.attempt for shard in shards):
         change(connection, this, "state", state="running", attempt=1)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields
 from sqlalchemy import Connection, select, update
 
 from dlmsvdd.client.replies import Scope
-from dlmsvdd.workers.store.database import Database, Now, Page, new_id, read_page, storable, take_turn, upsert
+from dlmsvdd.workers.store.database import Database, Now, Page, advisory_lock, new_id, read_page, storable, upsert
 from dlmsvdd.workers.store.errors import ConflictError, NotFoundError
 from dlmsvdd.workers.store.schema import api_keys
 
@@ -65,7 +65,7 @@ class Keys:
     def revoke(self, key_id: str) -> Key:
         this = api_keys.c.id == storable(key_id)
         with self._database.write() as connection:
-            take_turn(connection, "keys")
+            advisory_lock(connection, "keys")
             if [row.id for row in connection.execute(_LIVE) if "admin" in row.scopes] == [key_id]:
                 raise ConflictError("this is the last admin key; create another before revoking it")
             connection.execute(update(api_keys).where(this, api_keys.c.revoked_at.is_(None)).values(revoked_at=Now()))

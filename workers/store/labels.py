@@ -10,7 +10,14 @@ from dlmsvdd.client.replies import LabelSource
 from dlmsvdd.data.labels import NORMAL_NAMES, fold, looks_normal, names_no_kind
 from dlmsvdd.errors import DataError
 from dlmsvdd.workers.store.database import Database, Now, Page, read_page, storable
-from dlmsvdd.workers.store.datasets import StoredDataset, advance, count_samples, find_dataset, in_snapshot, pin
+from dlmsvdd.workers.store.datasets import (
+    StoredDataset,
+    count_samples,
+    find_dataset,
+    in_snapshot,
+    pin_snapshot,
+    publish_snapshot,
+)
 from dlmsvdd.workers.store.errors import NotFoundError
 from dlmsvdd.workers.store.schema import samples
 
@@ -54,7 +61,7 @@ class Labels:
     ) -> Page[LabelledImage]:
         """In the order of their arrival. The label `anomalous` finds every kind of defect."""
         with self._database.read() as connection:
-            query = _IMAGES.where(in_snapshot(dataset, pin(connection, dataset, snapshot, lock=False)[0]))
+            query = _IMAGES.where(in_snapshot(dataset, pin_snapshot(connection, dataset, snapshot, lock=False)[0]))
             if label is not None:
                 query = query.where(
                     samples.c.kind.is_not(None) if label == ANOMALOUS else _LABEL.in_([storable(label)])
@@ -63,7 +70,7 @@ class Labels:
                 query = query.where(samples.c.name == storable(name))
             return read_page(connection, query, LabelledImage, limit, offset)
 
-    def queued(self, dataset: str, snapshot: int) -> set[int]:
+    def from_review_queue(self, dataset: str, snapshot: int) -> set[int]:
         """The numbers of the images that were labelled from the review queue."""
         query = select(samples.c.position).where(in_snapshot(dataset, snapshot), samples.c.source == "queue")
         with self._database.read() as connection:
@@ -83,7 +90,7 @@ class Labels:
             return find_dataset(connection, dataset)
 
 
-def confirm(
+def add_labelled_image(
     connection: Connection, dataset: str, image: dict[str, Any], label: str, source: LabelSource, key_name: str | None
 ) -> str:
     """Add a reviewed image, given by its `name`, `image` and `group`, or relabel it. Returns the label as stored."""
@@ -94,7 +101,7 @@ def confirm(
         place = {"dataset": dataset, "position": count_samples(connection, dataset, before.snapshot)[0]}
         origin = {"source": source, "key_name": key_name, "labelled_at": Now()}
         connection.execute(insert(samples).values(**image, **place, **origin, kind=kind, snapshot=before.snapshot + 1))
-        advance(connection, before)
+        publish_snapshot(connection, before)
     elif kind is not None and held.kind is not None and names_no_kind([kind]):  # the old label agrees, and may say more
         kind = held.kind
     else:
@@ -143,4 +150,4 @@ def _relabel(
     news = {"snapshot": snapshot, "until": None, "kind": kind, "source": source, "key_name": key_name}
     if replacements := [{name: value for name, value in row.items() if name != "labelled_at"} | news for row in rows]:
         connection.execute(insert(samples).values(labelled_at=Now()), replacements)
-        advance(connection, before)
+        publish_snapshot(connection, before)

@@ -78,15 +78,15 @@ class Registry:
         with self._database.read() as connection:
             return resolve(connection, ref)
 
-    def still_means(self, ref: str, version: Version) -> bool:
+    def alias_points_at(self, ref: str, version: Version) -> bool:
         """Whether `ref` is an alias of this version: one small query, where `resolve` takes three."""
         with self._database.read() as connection:
             alias = storable(ref.partition("@")[2] or DEFAULT_ALIAS)
             return bool(connection.scalar(_ALIAS, {"name": version.model, "alias": alias}) == version.version)
 
-    def home_dataset(self, name: str) -> str:
+    def default_dataset(self, name: str) -> str:
         with self._database.read() as connection:
-            return home_dataset(connection, find_model(connection, name))
+            return default_dataset(connection, find_model(connection, name))
 
     def add(self, name: str, saved: SavedModel, based_on: Version | None = None) -> Version:
         """Register a model that was trained elsewhere, or that is another version with new rates."""
@@ -140,7 +140,7 @@ def resolve(connection: Connection, ref: str, *, lock: bool = False) -> Version:
     return find_version(connection, model, find_alias(model, tag if at else DEFAULT_ALIAS))
 
 
-def home_dataset(connection: Connection, model: Model) -> str:
+def default_dataset(connection: Connection, model: Model) -> str:
     """The dataset that reviews join and retraining reads: production's, or else that of the newest version with one."""
     query = _VERSIONS.with_only_columns(jobs.c.dataset).join(datasets, datasets.c.id == jobs.c.dataset)
     query = query.where(versions.c.model == model.name, datasets.c.deleted_at.is_(None))

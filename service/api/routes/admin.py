@@ -21,7 +21,7 @@ async def get_access(key: Caller) -> AccessReply:
 def create_key(service: Service, body: KeyRequest) -> NewKeyReply:
     """Once there is a key, every route but health needs one."""
     key, secret = service.store.keys.create(body.name, body.scopes)
-    service.keyring.require()
+    service.key_cache.require()
     return NewKeyReply.model_validate(vars(key) | {"secret": secret})
 
 
@@ -33,7 +33,7 @@ def list_keys(service: Service, limit: Limit = DEFAULT_PAGE, offset: Offset = 0)
 @router.delete("/keys/{id}")
 def revoke_key(service: Service, id: str) -> KeyReply:
     key = service.store.keys.revoke(id)
-    service.keyring.forget(key.id)
+    service.key_cache.forget(key.id)
     return KeyReply.model_validate(key)
 
 

@@ -19,7 +19,7 @@ async def set_alias(service: Service, key: Caller, name: str, alias: AliasName, 
     version = await run_in_threadpool(service.store.registry.version, name, body.version)
     await check_promotion(service, model, alias, version)
     await run_in_threadpool(service.store.aliases.set, model, alias, body.version, key)
-    service.models.note(f"{name}@{alias}", version)
+    service.models.remember(f"{name}@{alias}", version)
     return AliasReply(model=name, alias=alias, version=body.version)
 
 
@@ -29,7 +29,7 @@ async def roll_back(service: Service, key: Caller, name: str, alias: str) -> Ali
     model = await run_in_threadpool(service.store.registry.get, name)
     version, _ = await service.models.load(await run_in_threadpool(service.store.aliases.rollback_target, model, alias))
     number = await run_in_threadpool(service.store.aliases.rollback, model, alias, key)
-    service.models.note(f"{name}@{alias}", version)
+    service.models.remember(f"{name}@{alias}", version)
     return AliasReply(model=name, alias=alias, version=number)
 
 

@@ -68,13 +68,13 @@ async def score_picture(
     version = await run_in_threadpool(service.store.registry.version, name, entry.version)
     _, detector = await service.models.load(version)
     content = await run_in_threadpool(history.image, entry)
-    return await service.scorer.run(lambda: as_jpeg(detector.overlay(content), size))
+    return await service.scoring.run(lambda: as_jpeg(detector.overlay(content), size))
 
 
 @router.put("/{name}/scores/{number}/label")
 def review_score(service: Service, key: Caller, name: str, number: ScoreId, body: ReviewRequest) -> ReviewReply:
     """Say what a kept image really shows. It joins the model's dataset under that label; a second label corrects it."""
-    entry, dataset = service.store.history.review(
+    entry, dataset = service.store.history.label(
         name, number, body.label, body.dataset, body.source, key.name if key else None
     )
     return ReviewReply.model_validate(vars(entry) | {"has_image": True, "dataset": dataset})

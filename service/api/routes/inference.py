@@ -12,7 +12,7 @@ from dlmsvdd.service.api.deps import Service
 from dlmsvdd.service.api.limits import MAX_INFER_BODY, MAX_PAGE, MAX_PART_ID
 from dlmsvdd.service.api.routes.health import readiness
 from dlmsvdd.service.api.tensors import JSON_LENGTH, OUTPUTS, read_request, write_reply
-from dlmsvdd.service.serving.scoring import Part, ScoreOptions
+from dlmsvdd.service.serving.scoring import ScoreInput, ScoreOptions
 
 router = APIRouter(prefix="/v2", tags=["open inference protocol"], max_body_size=MAX_INFER_BODY)
 
@@ -66,7 +66,9 @@ async def infer(service: Service, ref: str, request: Request, json_length: JsonL
     async with spooled(request, "send an inference request") as file:
         asked, images = await run_in_threadpool(lambda: read_request(file.read(), json_length))
     part_id = str(asked.parameters.get("part_id", ""))[:MAX_PART_ID] or None
-    results = await service.scorer.score(loaded, [Part("image", image, part_id) for image in images], ScoreOptions())
+    results = await service.scoring.score(
+        loaded, [ScoreInput("image", image, part_id) for image in images], ScoreOptions()
+    )
     body, length = write_reply(asked, results, {"model_name": loaded[0].model, "model_version": str(loaded[0].version)})
     if length is None:
         return Response(body, media_type="application/json")

@@ -13,12 +13,12 @@ from dlmsvdd.client.replies import UNFINISHED, JobReply, LogLineReply, PageReply
 from dlmsvdd.errors import ConfigError
 from dlmsvdd.evaluation.results_csv import COLUMNS
 from dlmsvdd.evaluation.review_queue import HOLDOUT
-from dlmsvdd.service.api.deps import DEFAULT_PAGE, Limit, Offset, Parts, Service
+from dlmsvdd.service.api.deps import DEFAULT_PAGE, Limit, Offset, Service
 from dlmsvdd.service.api.job_config import checked_config
 from dlmsvdd.service.api.limits import MAX_INTEGER, MAX_JSON_BODY
 from dlmsvdd.service.api.schemas import JobRequest
 from dlmsvdd.workers.store.errors import ConflictError, StoreError
-from dlmsvdd.workers.store.jobs import Job, Order
+from dlmsvdd.workers.store.jobs import Job, JobSpec
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"], max_body_size=MAX_JSON_BODY)
 
@@ -50,7 +50,7 @@ def submit_job(
     return JobReply.model_validate(job)
 
 
-def _order(service: Parts, body: JobRequest) -> Order:
+def _order(service: Service, body: JobRequest) -> JobSpec:
     settings, registry = service.settings, service.store.registry
     given, against, holdout = body.config or {}, None, body.holdout
     if body.kind in ("retrain", "compare"):
@@ -68,14 +68,14 @@ def _order(service: Parts, body: JobRequest) -> Order:
         raise ConfigError(f"the queue {queue} contradicts the device {device}")
     if (time_limit := body.time_limit or settings.time_limit) > settings.time_limit:
         raise ConfigError(f"time_limit may be {settings.time_limit:g} seconds at most; DLMSVDD_TIME_LIMIT sets that")
-    dataset = body.dataset or registry.home_dataset(body.model)
-    return Order(body.model, dataset, config, body.kind, body.snapshot, queue, time_limit, against, holdout)
+    dataset = body.dataset or registry.default_dataset(body.model)
+    return JobSpec(body.model, dataset, config, body.kind, body.snapshot, queue, time_limit, against, holdout)
 
 
-def _wake_workers(service: Parts, job: Job) -> None:
+def _wake_workers(service: Service, job: Job) -> None:
     """The job is stored already, and workers find it by themselves if this fails."""
     count = math.ceil((job.size or 1) / service.settings.shard_size)
-    if service.waker is not None and not service.waker.wake(job.queue, count):
+    if service.notifier is not None and not service.notifier.notify(job.queue, count):
         service.metrics.unsent.inc()
 
 

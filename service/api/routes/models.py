@@ -16,7 +16,7 @@ from dlmsvdd.data.archive import expand
 from dlmsvdd.errors import DataError, ModelError
 from dlmsvdd.model.io.folder import MANIFEST
 from dlmsvdd.service.api.bodies import BINARY, RAW_BODY, spooled
-from dlmsvdd.service.api.deps import DEFAULT_PAGE, Limit, Offset, Parts, Service
+from dlmsvdd.service.api.deps import DEFAULT_PAGE, Limit, Offset, Service
 from dlmsvdd.service.api.job_config import check_backbone
 from dlmsvdd.service.api.limits import MAX_MODEL_BODY
 from dlmsvdd.service.api.schemas import ModelName
@@ -95,7 +95,7 @@ def version_reply(version: Version) -> VersionReply:
     return VersionReply.model_validate(version.record | vars(version))
 
 
-def stored_model(service: Parts, detector: "Detector") -> SavedModel:
+def stored_model(service: Service, detector: "Detector") -> SavedModel:
     """Put its files in the blob store."""
     with tempfile.TemporaryDirectory(prefix="dlmsvdd-") as folder:
         detector.save(folder)
@@ -110,7 +110,7 @@ def _pieces(file: IO[bytes]) -> Iterator[bytes]:
         yield from iter(lambda: file.read(2**20), b"")
 
 
-def _import(service: Parts, name: str, upload: IO[bytes]) -> Version:
+def _import(service: Service, name: str, upload: IO[bytes]) -> Version:
     with tempfile.TemporaryDirectory(prefix="dlmsvdd-") as scratch:
         archive, given = Path(scratch, "model.zip"), Path(scratch, "given")
         with archive.open("wb") as file:

@@ -19,7 +19,7 @@ _POLICY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; form
 @router.get("/")
 async def console(service: Service) -> Response:
     try:
-        keyed = await service.keyring.required()
+        keyed = await service.key_cache.required()
     except StoreError:  # the page will say so
         keyed = False
     page = (_CONSOLE / "index.html").read_bytes()

@@ -14,7 +14,7 @@ from dlmsvdd.service.api.bodies import BINARY, RAW_BODY, is_form, spooled
 from dlmsvdd.service.api.deps import Service
 from dlmsvdd.service.api.limits import MAX_FILES, MAX_METADATA, MAX_PART_ID, MAX_SCORE_BODY
 from dlmsvdd.service.api.schemas import ScoreQuery
-from dlmsvdd.service.serving.scoring import Part, Rates, Upload
+from dlmsvdd.service.serving.scoring import Rates, ScoreInput, Upload
 
 router = APIRouter(prefix="/v1/models", tags=["score"], max_body_size=MAX_SCORE_BODY)
 
@@ -45,8 +45,10 @@ async def score(service: Service, ref: str, request: Request, options: Annotated
             form, images = FormData(), [(RAW_IMAGE_NAME, await stack.enter_async_context(spooled(request, _HOW)))]
         part_ids = _each("part_id", options.part_id, form, len(images), MAX_PART_ID)
         metadata = [_json_object(text) for text in _each("metadata", options.metadata, form, len(images), MAX_METADATA)]
-        parts = [Part(*image, part_id, more) for image, part_id, more in zip(images, part_ids, metadata, strict=True)]
-        results = await service.scorer.score(loaded, parts, options)
+        inputs = [
+            ScoreInput(*image, part_id, more) for image, part_id, more in zip(images, part_ids, metadata, strict=True)
+        ]
+        results = await service.scoring.score(loaded, inputs, options)
     return ScoreReply(model=loaded[0].model, version=loaded[0].version, results=results)
 
 
@@ -57,7 +59,7 @@ async def heatmap(service: Service, ref: str, request: Request, rates: Annotated
     """One raw image under its heat map and regions, as a PNG of the upright original's size."""
     loaded = await service.models.serve(ref)
     async with spooled(request, _RAW) as file:
-        result, picture = await service.scorer.draw(loaded, file, rates)
+        result, picture = await service.scoring.draw(loaded, file, rates)
     headers = {"Dlmsvdd-Version": loaded[0].version, "Dlmsvdd-Score": result.score, "Dlmsvdd-Verdict": result.verdict}
     return Response(picture, media_type="image/png", headers={name: str(value) for name, value in headers.items()})
 

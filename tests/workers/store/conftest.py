@@ -7,7 +7,7 @@ from sqlalchemy import update
 
 from dlmsvdd.data.dataset import Dataset, Sample
 from dlmsvdd.workers.store import Store
-from dlmsvdd.workers.store.jobs import Order
+from dlmsvdd.workers.store.jobs import JobSpec
 from dlmsvdd.workers.store.registry import SavedModel
 from dlmsvdd.workers.store.schema import jobs
 
@@ -50,6 +50,6 @@ def submit(store, tmp_path):
     dataset = store.datasets.add(Dataset([Sample(write(tmp_path, "a.png", png(0)), "a.png")]))
 
     def submit(model="m", config=None, attempts=3, key=None):
-        return store.jobs.submit(Order(model, dataset.id, config or {}), attempts=attempts, key=key)
+        return store.jobs.submit(JobSpec(model, dataset.id, config or {}), attempts=attempts, key=key)
 
     return submit

@@ -8,7 +8,7 @@ import pytest
 from dlmsvdd.data.dataset import Dataset, Sample
 from dlmsvdd.workers.store.cleanup import clean_up
 from dlmsvdd.workers.store.errors import ConflictError, NotFoundError
-from dlmsvdd.workers.store.jobs import Order
+from dlmsvdd.workers.store.jobs import JobSpec
 from tests.workers.store.conftest import LONG, SAVED, expire_leases, png
 from tests.workers.store.test_jobs import at_once
 
@@ -22,20 +22,20 @@ def scoring(store):
     """A score job in three shards."""
     store.registry.add("m", SAVED)
     return store.jobs.submit(
-        Order("m", store.datasets.add(images(range(8))).id, kind="score"), attempts=1, shard_size=3
+        JobSpec("m", store.datasets.add(images(range(8))).id, kind="score"), attempts=1, shard_size=3
     )
 
 
 def test_a_job_keeps_its_snapshot_while_the_dataset_grows(store):
     first = store.datasets.add(images(range(3)))
-    job = store.jobs.submit(Order("m", first.id), attempts=1, key="k")
+    job = store.jobs.submit(JobSpec("m", first.id), attempts=1, key="k")
     grown = {each.snapshot for each in at_once(lambda: store.datasets.add(images([3, 4], "crack"), to=first.id))}
     assert grown == {2}
     assert store.datasets.get(first.id).counts == {"normal": 3, "anomalous": 2, "skipped": 0}
     assert [len(store.datasets.listing(first.id, n).samples) for n in (job.snapshot, 2)] == [3, 5]
-    assert store.jobs.submit(Order("m", first.id), attempts=1, key="k") == job
+    assert store.jobs.submit(JobSpec("m", first.id), attempts=1, key="k") == job
     with pytest.raises(NotFoundError, match="no snapshot 3"):
-        store.jobs.submit(Order("m", first.id, snapshot=3), attempts=1)
+        store.jobs.submit(JobSpec("m", first.id, snapshot=3), attempts=1)
 
 
 def test_an_addition_says_what_it_left_out_even_if_nothing_is_new(store):
@@ -47,7 +47,7 @@ def test_an_addition_says_what_it_left_out_even_if_nothing_is_new(store):
 
 
 def test_a_queue_is_served_only_by_its_workers(store):
-    store.jobs.submit(Order("m", store.datasets.add(images([0])).id, queue="gpu"), attempts=2)
+    store.jobs.submit(JobSpec("m", store.datasets.add(images([0])).id, queue="gpu"), attempts=2)
     assert store.leases.claim(LONG, ["cpu"]) is None
     assert store.leases.claim(LONG, ["gpu"]) is not None
     assert store.leases.waiting() == set()
@@ -61,7 +61,7 @@ def test_shards_cover_the_dataset_once_and_end_their_job_once(store, scoring):
     for shard in shards:
         assert store.jobs.get(scoring.id).state != "succeeded"
         store.leases.deliver(shard, "digest")
-        at_once(store.jobs.settle, 3)
+        at_once(store.jobs.sync_with_shards, 3)
     states = [event.data["state"] for event in store.jobs.events(scoring.id) if event.type == "state"]
     assert states == ["queued", "running", "succeeded"]
     assert [job.id for job in store.jobs.page(10, 0).items] == [scoring.id]
@@ -69,7 +69,7 @@ def test_shards_cover_the_dataset_once_and_end_their_job_once(store, scoring):
 
 def test_a_failed_shard_fails_its_job_and_stops_the_others(store, scoring):
     store.leases.fail(store.leases.claim(LONG), "damaged")
-    store.jobs.settle()
+    store.jobs.sync_with_shards()
     assert (store.jobs.get(scoring.id).state, store.jobs.get(scoring.id).error) == ("failed", "damaged")
     assert store.leases.claim(LONG) is None
 

@@ -14,8 +14,8 @@ from dlmsvdd.service.serving import recorder as recording
 from dlmsvdd.service.serving.metrics import Metrics
 from dlmsvdd.workers.store.cleanup import clean_up
 from dlmsvdd.workers.store.errors import ConflictError, NotFoundError, StoreError
-from dlmsvdd.workers.store.history import DAY, Scored, Search
-from dlmsvdd.workers.store.jobs import Order
+from dlmsvdd.workers.store.history import DAY, NewScore, Search
+from dlmsvdd.workers.store.jobs import JobSpec
 from tests.service.harness import wait_for
 from tests.workers.store.conftest import LONG, SAVED, png
 from tests.workers.store.test_growth import images
@@ -24,7 +24,7 @@ from tests.workers.store.test_jobs import at_once
 
 def train(store, dataset, **order):
     """Runs a job to its end, and gives the names of the images that it held out."""
-    job = store.jobs.submit(Order("m", dataset, **order), attempts=1)
+    job = store.jobs.submit(JobSpec("m", dataset, **order), attempts=1)
     claimed = store.leases.claim(LONG)
     store.leases.deliver(claimed) if job.kind == "compare" else store.leases.succeed(claimed, SAVED)
     listed = store.datasets.listing(dataset, job.snapshot).samples
@@ -40,7 +40,7 @@ def dataset(store):
 
 
 def scored(store, seed, score=1.0, **changes):
-    plain = Scored("m", 1, f"{seed}.png", None, None, score, 2.0, 0.5, "normal", None, None, None, time.time())
+    plain = NewScore("m", 1, f"{seed}.png", None, None, score, 2.0, 0.5, "normal", None, None, None, time.time())
     return replace(plain, **{"image": store.history.kept.put(png(seed))} | changes)
 
 
@@ -103,12 +103,12 @@ def test_a_holdout_has_nothing_that_the_other_version_was_trained_on(store):
     store.datasets.add(images(range(40, 44)), to=dataset)
     second = train(store, dataset, kind="retrain", against=3, holdout=0.25)
     assert first < second and [name[0] for name in second - first] == ["4"]
-    job = store.jobs.submit(Order("m@4", dataset, kind="compare", against=2), attempts=1)
+    job = store.jobs.submit(JobSpec("m@4", dataset, kind="compare", against=2), attempts=1)
     assert len(store.jobs.holdout(job.id)) == len(second)
     with pytest.raises(ConflictError, match=job.id):
         store.registry.delete("m", 2)
     with pytest.raises(DataError, match="trained on every image"):
-        store.jobs.submit(Order("m@4", store.datasets.add(images([3, 4])).id, kind="compare", against=1), attempts=1)
+        store.jobs.submit(JobSpec("m@4", store.datasets.add(images([3, 4])).id, kind="compare", against=1), attempts=1)
 
 
 def test_the_history_is_searched_as_text_and_queued_by_doubt(store, dataset):
@@ -118,7 +118,7 @@ def test_the_history_is_searched_as_text_and_queued_by_doubt(store, dataset):
     assert found(store, part_id="A-1") == ["20.png"]
     assert found(store, text="a-1") == ["21.png", "20.png"]
     assert found(store, text="%") == found(store, text="_") == found(store, text="'\0") == ["22.png"]
-    assert found(store, review="waiting", order="doubt") == ["22.png", "21.png", "20.png", "23.png"]
+    assert found(store, review_state="waiting", order="doubt") == ["22.png", "21.png", "20.png", "23.png"]
     assert store.history.trend("m", time.time() - 90, 60) == {1: {"normal": 5, "unreadable": 1}}
     assert [len(store.history.p_values("m", version, 3)) for version in (1, 2)] == [3, 0]
 
@@ -127,12 +127,12 @@ def test_a_review_joins_the_dataset_once_and_outlasts_the_history(store, dataset
     store.history.add(
         [scored(store, 20, part_id="A"), scored(store, 20), scored(store, 3), scored(store, 21, image=None)]
     )
-    at_once(lambda: store.history.review("m", 1, "good", None, "queue", "Ana"))
-    assert found(store, review="waiting") == ["3.png"]
+    at_once(lambda: store.history.label("m", 1, "good", None, "queue", "Ana"))
+    assert found(store, review_state="waiting") == ["3.png"]
     for number, label in (2, "dent"), (1, "anomalous"), (3, "dent"):
-        assert store.history.review("m", number, label, None, "search", None)[0].label == "dent"
+        assert store.history.label("m", number, label, None, "search", None)[0].label == "dent"
     with pytest.raises(ConflictError, match="not kept"):
-        store.history.review("m", 4, "good", None, "queue", None)
+        store.history.label("m", 4, "good", None, "queue", None)
     assert [(each.source, each.key_name) for each in store.labels.page(dataset, 1, 8, snapshot=2).items] == [
         ("queue", "Ana")
     ]
@@ -147,7 +147,7 @@ def test_a_review_joins_the_dataset_once_and_outlasts_the_history(store, dataset
     store.history.add([scored(store, 22)])
     store.datasets.delete(dataset)
     with pytest.raises(ConflictError, match="has no dataset"):
-        store.history.review("m", 5, "good", None, "queue", None)
+        store.history.label("m", 5, "good", None, "queue", None)
 
 
 def test_retention_bounds_results_and_their_images(store, dataset):
@@ -187,7 +187,10 @@ def test_the_recorder_waits_out_a_failure_within_its_bounds(store, dataset, monk
         recorder.flush()
     rename("away", "scores")
     recorder.flush()
-    assert found(store) == ["22.png", "21.png", "20.png"] and found(store, review="waiting") == ["21.png", "20.png"]
+    assert found(store) == ["22.png", "21.png", "20.png"] and found(store, review_state="waiting") == [
+        "21.png",
+        "20.png",
+    ]
     families = {each.name: each for each in text_string_to_metric_families(metrics.render(None, None).decode())}
     assert {each.labels["what"]: each.value for each in families["dlmsvdd_history_dropped"].samples} == {
         "result": 1,

@@ -12,7 +12,7 @@ from sqlalchemy import MetaData
 
 from dlmsvdd.workers.store import Store, migrations
 from dlmsvdd.workers.store.database import Database
-from dlmsvdd.workers.store.jobs import Order
+from dlmsvdd.workers.store.jobs import JobSpec
 from dlmsvdd.workers.store.location import Location
 
 ORDER = {"model": "m", "dataset": "d", "config": {}, "kind": "train", "snapshot": 1, "queue": "cpu", "time_limit": 9}
@@ -73,7 +73,7 @@ def test_a_database_of_schema_0001_opens_whole(kind, request, tmp_path):
             assert contents(connection, old.tables) == before
         version = store.registry.resolve("m")
         assert (version.job, version.dataset, version.snapshot, version.files) == ("done", "d", 1, {"f": "x"})
-        assert store.jobs.submit(Order(**ORDER), attempts=1, key="night").id == "done"
+        assert store.jobs.submit(JobSpec(**ORDER), attempts=1, key="night").id == "done"
         assert store.leases.claim(60).id == "waiting"
         assert [(each.label, each.source) for each in store.labels.page("d", 9, 0).items] == [
             ("normal", "upload"),

@@ -8,13 +8,13 @@ from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import Connection
 
-from dlmsvdd.workers.store.database import take_turn
+from dlmsvdd.workers.store.database import advisory_lock
 from dlmsvdd.workers.store.errors import StoreError
 
 
 def upgrade(connection: Connection) -> None:
     """Bring the schema up to date inside the caller's transaction, refusing one that this release does not know."""
-    take_turn(connection, "migrations")
+    advisory_lock(connection, "migrations")
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
     known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}

@@ -10,34 +10,34 @@ from dlmsvdd.service.serving.metrics import Metrics
 
 
 class LimitPending:
-    def __init__(self, app: ASGIApp, most: int, idle_seconds: float, metrics: Metrics) -> None:
-        self._app, self._most, self._pending = app, most, 0
+    def __init__(self, app: ASGIApp, limit: int, idle_seconds: float, metrics: Metrics) -> None:
+        self._app, self._limit, self._pending = app, limit, 0
         self._idle_seconds = idle_seconds
         metrics.pending.set_function(lambda: self._pending)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or not SCORING.fullmatch(f"{scope['method']} {scope['path']}"):
             return await self._app(scope, receive, send)
-        if self._pending >= self._most:
-            return await problem(429, f"{self._most} scoring requests are in hand already; try again")(
+        if self._pending >= self._limit:
+            return await problem(429, f"{self._limit} scoring requests are in hand already; try again")(
                 scope, receive, send
             )
         self._pending += 1
         try:
-            await self._app(scope, self._impatient(receive), send)
+            await self._app(scope, self._with_idle_timeout(receive), send)
         finally:
             self._pending -= 1
 
-    def _impatient(self, receive: Receive) -> Receive:
+    def _with_idle_timeout(self, receive: Receive) -> Receive:
         """A camera that is unplugged in the middle of an upload would otherwise keep its place for ever."""
-        patience: float | None = self._idle_seconds
+        timeout: float | None = self._idle_seconds
 
         async def receive_in_time() -> Message:
-            nonlocal patience
-            with anyio.move_on_after(patience):
+            nonlocal timeout
+            with anyio.move_on_after(timeout):
                 message = await receive()
-                patience = patience if message.get("more_body") else None
+                timeout = timeout if message.get("more_body") else None
                 return message
-            raise HTTPException(408, f"no more of the body came for {patience:g} seconds", {"Connection": "close"})
+            raise HTTPException(408, f"no more of the body came for {timeout:g} seconds", {"Connection": "close"})
 
         return receive_in_time
