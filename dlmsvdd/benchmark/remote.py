@@ -12,9 +12,10 @@ import numpy as np
 from PIL import Image
 
 from dlmsvdd.benchmark.protocols import Run
-from dlmsvdd.benchmark.result_store import ResultStore, write_whole
+from dlmsvdd.benchmark.result_store import ResultStore
 from dlmsvdd.client import Client
 from dlmsvdd.client.replies import JobReply
+from dlmsvdd.data.files import atomic_write
 from dlmsvdd.data.samples import Sample
 from dlmsvdd.errors import ServiceError
 from dlmsvdd.progress import Progress, track
@@ -33,7 +34,9 @@ def run_as_jobs(store: ResultStore, runs: Sequence[Run], client: Client, progres
         if (earlier := _earlier(client, note)) is not None:
             return earlier
         note.parent.mkdir(exist_ok=True)
-        write_whole(note, (new := submit()).id.encode())
+        new = submit()
+        with atomic_write(note) as file:
+            file.write(new.id.encode())
         return new
 
     def train(run: Run) -> JobReply:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from dlmsvdd.benchmark.protocols import Protocol, Run
 from dlmsvdd.benchmark.sources import Classified
 from dlmsvdd.config import Config, merge
+from dlmsvdd.data.files import atomic_write
 from dlmsvdd.errors import ConfigError, DataError
 
 
@@ -65,7 +65,8 @@ class ResultStore:
             choices=choices,
             config=self.config,
         )
-        write_whole(self._file(run), json.dumps(row.model_dump(), indent=1).encode())
+        with atomic_write(self._file(run)) as file:
+            file.write(json.dumps(row.model_dump(), indent=1).encode())
 
     def _file(self, run: Run) -> Path:
         return self.folder / "runs" / f"{self.key(run)}.json"
@@ -79,9 +80,3 @@ def read_results(folder: Path) -> list[RunResult]:
         except ValidationError as error:
             raise DataError(f"'{file}' is damaged; delete it, and that run is made again") from error
     return sorted(rows, key=lambda row: (row.protocol, row.data, row.level, row.method, row.seed, list(row.figures)))
-
-
-def write_whole(file: Path, content: bytes) -> None:
-    partial = file.with_name(f".{file.name}.{os.getpid()}")
-    partial.write_bytes(content)
-    partial.replace(file)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dlmsvdd.data.files import atomic_write
 from dlmsvdd.data.labels import fold, listed
 from dlmsvdd.data.listing import Entry, list_files, printable
 from dlmsvdd.errors import DataError
@@ -158,6 +159,5 @@ def _unpack_debians(folder: Path) -> None:
     for packed in DEBIAN_FASHION.glob("*-ubyte.gz"):
         if not (file := folder / packed.stem).exists():
             folder.mkdir(parents=True, exist_ok=True)
-            with gzip.open(packed) as source, file.with_suffix(".partial").open("wb") as target:
+            with gzip.open(packed) as source, atomic_write(file) as target:
                 shutil.copyfileobj(source, target)
-            file.with_suffix(".partial").replace(file)

@@ -1,6 +1,5 @@
 """Tables and plots of every run in a benchmark's folder."""
 
-import io
 import json
 import re
 import textwrap
@@ -13,7 +12,8 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from dlmsvdd.benchmark.result_store import RunResult, read_results, write_whole
+from dlmsvdd.benchmark.result_store import RunResult, read_results
+from dlmsvdd.data.files import atomic_write
 
 COLOURS = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"  # Okabe and Ito's
 MARKERS = "os^Dv<>P"
@@ -47,7 +47,8 @@ def write_summary(folder: Path) -> str:
         title = f"{data}, " + (f"one-vs-rest at an anomaly ratio of {100 * level:g}%" if rest else f"rho {level:g}")
         figure = "AUROC" if rest else "Balanced accuracy"
         plot = re.sub(r"[^\w.]+", "-", f"{protocol} {data:.100} {level:g}") + ".png"
-        write_whole(folder / plot, _plot(title, "AUROC" if rest else "Recall", methods))
+        with atomic_write(folder / plot) as file:
+            _plot(title, "AUROC" if rest else "Recall", methods).savefig(file, format="png", dpi=130)
         sections.append(f"## {_text(title)}\n\n{_table(figure, methods)}\n\n![Each class]({plot})\n")
         place = {"protocol": protocol, "data": data, "level": level}
         summary += [
@@ -55,8 +56,10 @@ def write_summary(folder: Path) -> str:
             for m in methods
         ]
     results = {"summary": summary, "runs": [row.model_dump() for row in rows]}
-    write_whole(folder / "results.json", json.dumps(results, indent=1).encode())
-    write_whole(folder / "tables.md", (text := "\n".join(sections)).encode())
+    with atomic_write(folder / "results.json") as file:
+        file.write(json.dumps(results, indent=1).encode())
+    with atomic_write(folder / "tables.md") as file:
+        file.write((text := "\n".join(sections)).encode())
     return text
 
 
@@ -89,7 +92,7 @@ def _text(name: str) -> str:
     return re.sub(r"([\\`*<>\[\]|&])", r"\\\1", " ".join(name.split()))
 
 
-def _plot(title: str, figure: str, methods: Sequence[Method]) -> bytes:
+def _plot(title: str, figure: str, methods: Sequence[Method]) -> Figure:
     classes, sheet = _classes(methods), Figure((8, 4.2 + 0.2 * len(methods)), layout="constrained")
     axes, handles, few = sheet.subplots(), [], len(classes) <= MAX_NAMED
     shifts = (np.arange(len(methods)) - (len(methods) - 1) / 2) * min(0.15, 0.7 / len(methods))
@@ -106,5 +109,4 @@ def _plot(title: str, figure: str, methods: Sequence[Method]) -> bytes:
     legend = sheet.legend(handles, labels, loc="outside lower left", frameon=False)
     for text in (axes.title, *axes.get_xticklabels(), *legend.get_texts()):
         text.set_parse_math(False)  # a name with dollar signs is not a formula
-    sheet.savefig(buffer := io.BytesIO(), format="png", dpi=130)
-    return buffer.getvalue()
+    return sheet

@@ -1,10 +1,12 @@
 """Who may call what. This is middleware, because FastAPI reads a whole upload before a dependency runs."""
 
 import base64
+import math
 import re
 import time
 from dataclasses import dataclass
 
+from cachetools import TLRUCache
 from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -36,16 +38,18 @@ _RULES: list[tuple[re.Pattern[str], set[str]]] = [
 
 
 class KeyCache:
-    """Verified keys, remembered for `cache_seconds` at most."""
+    """Verifies API keys. While the database is down, a key works for `cache_seconds` after it was last verified."""
 
     def __init__(self, keys: Keys, breaker: CircuitBreaker, cache_seconds: float) -> None:
         self._keys, self._breaker, self._cache_seconds = keys, breaker, cache_seconds
-        self._verified: dict[str, tuple[Key, float]] = {}
+        self._recheck_seconds = min(RECHECK_SECONDS, cache_seconds)
+        # By digest: the key, and when it was verified.
+        self._verified = TLRUCache[str, tuple[Key, float]](math.inf, lambda _, entry, now: entry[1] + cache_seconds)
         self._required, self._checked = keys.any_exist(), time.monotonic()
 
     async def required(self) -> bool:
-        """Keys are revoked and never deleted, so once true this stays true."""
-        if not self._required and time.monotonic() - self._checked >= min(RECHECK_SECONDS, self._cache_seconds):
+        """Whether requests need a key. Keys are revoked and never deleted, so once true this stays true."""
+        if not self._required and time.monotonic() - self._checked >= self._recheck_seconds:
             try:
                 found = await self._breaker.read(self._keys.any_exist)
                 self._required, self._checked = self._required or found, time.monotonic()
@@ -57,12 +61,12 @@ class KeyCache:
     async def verify(self, secret: str) -> Key | None:
         digest, asked = digest_of(secret), time.monotonic()
         key, verified = self._verified.get(digest, (None, 0.0))
-        if key is not None and asked - verified < min(RECHECK_SECONDS, self._cache_seconds):
+        if key is not None and asked - verified < self._recheck_seconds:
             return key
         try:
             key = await self._breaker.read(lambda: self._keys.find(digest))
         except StoreError:
-            if key is None or time.monotonic() - verified >= self._cache_seconds:
+            if digest not in self._verified:
                 raise
             return key
         if key is None:
@@ -75,7 +79,10 @@ class KeyCache:
         self._required = True
 
     def forget(self, key_id: str) -> None:
-        self._verified = {digest: entry for digest, entry in self._verified.items() if entry[0].id != key_id}
+        with self._verified.timer:  # stops the clock, so that no entry expires during the loop
+            for digest, (key, _) in list(self._verified.items()):
+                if key.id == key_id:
+                    del self._verified[digest]
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
-"""Which version a ref means, and a bounded cache of loaded ones."""
+"""Resolving a ref, such as `plates@production`, to a version that is loaded in memory."""
 
 import logging
+import math
 import tempfile
-import time
-from collections import OrderedDict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import anyio
+from cachetools import LRUCache, TTLCache
 
 from dlmsvdd.errors import ModelError
 from dlmsvdd.service.serving.circuit_breaker import CircuitBreaker
@@ -23,7 +23,11 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 RELOAD_SECONDS = 10.0  # before a version that failed to load is tried again
-Loaded = tuple[Version, "Detector"]
+
+
+class Loaded(NamedTuple):
+    version: Version
+    detector: "Detector"
 
 
 class ModelCache:
@@ -31,36 +35,36 @@ class ModelCache:
 
     def __init__(self, store: Store, breaker: CircuitBreaker, settings: Settings, metrics: Metrics) -> None:
         self._store, self._breaker, self._settings, self._metrics = store, breaker, settings, metrics
-        self._loaded: OrderedDict[str, Loaded] = OrderedDict()  # by name@number
-        self._served: dict[str, str] = {}  # ref -> the name@number that last answered for it
-        self._failures: dict[str, tuple[ModelError | StoreError, float]] = {}
+        self._loaded = LRUCache[str, Loaded](settings.cached_models)  # by name@number
+        self._failures = TTLCache[str, ModelError | StoreError](math.inf, RELOAD_SECONDS)
+        self._aliases: dict[str, Version] = {}  # name@alias -> the version that last answered for it
         self._loading = anyio.Lock()
         metrics.loaded.set_function(lambda: len(self._loaded))
 
     async def serve(self, ref: str) -> Loaded:
-        """If the database is down, or the version cannot be loaded, the one that last answered for `ref` does."""
+        """Load the version that `ref` means. If the database or the load fails, use the last one that it meant."""
         ref = _canonical(ref)
-        meant, registry = self._served.get(ref, ref), self._store.registry
-        known = None if meant == ref else self._loaded.get(meant)  # a number is no alias, so there is none to recheck
+        known, registry = self._aliases.get(ref), self._store.registry
 
         def resolve() -> Version:
-            return known[0] if known and registry.alias_points_at(ref, known[0]) else registry.resolve(ref)
+            return known if known and registry.alias_points_at(ref, known) else registry.resolve(ref)
 
         try:
             loaded = await self.load(await self._breaker.read(resolve))
         except NotFoundError:
-            self._served.pop(ref, None)
+            self._aliases.pop(ref, None)
             raise
         except (StoreError, ModelError):
-            if (last := self._served.get(ref, ref)) not in self._loaded:
-                raise
-            self._loaded.move_to_end(last)
-            return self._loaded[last]
-        self.note(ref, loaded[0])
+            if last := self._loaded.get(_name(self._aliases[ref]) if ref in self._aliases else ref):
+                return last
+            raise
+        self.remember(ref, loaded.version)
         return loaded
 
-    def note(self, ref: str, version: Version) -> None:
-        self._served[ref] = _name(version)
+    def remember(self, ref: str, version: Version) -> None:
+        """Note which version an alias means, for use while the database is down."""
+        if ref != _name(version):
+            self._aliases[ref] = version
 
     async def load(self, version: Version) -> Loaded:
         name = _name(version)
@@ -68,10 +72,7 @@ class ModelCache:
             # Requests for a version that is loading wait for that one load; those for loaded versions do not wait.
             async with self._loading:
                 if name not in self._loaded:
-                    self._loaded[name] = version, await self._load_once(version)
-                    if len(self._loaded) > self._settings.cached_models:
-                        self._loaded.popitem(last=False)
-        self._loaded.move_to_end(name)
+                    self._loaded[name] = Loaded(version, await self._load_unless_failing(version))
         return self._loaded[name]
 
     def open(self, folder: Path) -> "Detector":
@@ -80,17 +81,15 @@ class ModelCache:
 
         return Detector.load(folder, device=self._settings.device)
 
-    async def _load_once(self, version: Version) -> "Detector":
-        now = time.monotonic()
-        self._failures = {name: each for name, each in self._failures.items() if now - each[1] < RELOAD_SECONDS}
+    async def _load_unless_failing(self, version: Version) -> "Detector":
         if failure := self._failures.get(_name(version)):
-            raise type(failure[0])(str(failure[0]))
+            raise type(failure)(str(failure))
         try:
             return await anyio.to_thread.run_sync(self._fetch, version)
         except (ModelError, StoreError) as error:
             log.error("%s", error)
             self._metrics.failed_loads.inc()
-            self._failures[_name(version)] = error, time.monotonic()
+            self._failures[_name(version)] = error
             raise
 
     def _fetch(self, version: Version) -> "Detector":

@@ -59,7 +59,7 @@ class ScoringPool:
         self._batcher = Batcher[ScoreInput, tuple[Result, Content]](CONCURRENT_CALLS, IMAGES_PER_CALL)
 
     async def score(self, loaded: Loaded, inputs: Sequence[ScoreInput], options: ScoreOptions) -> list[PartResult]:
-        version, detector = loaded[0], _with(loaded[1], options)
+        version, detector = loaded.version, _with(loaded.detector, options)
         kind = version.model, version.version, options.model_dump_json(include={*Rates.model_fields, "heatmaps", "why"})
 
         def work(batch: Sequence[ScoreInput]) -> list[tuple[Result, Content]]:
@@ -95,7 +95,7 @@ class ScoringPool:
             self._metrics.images.labels(result.verdict).inc()
             return result, buffer.getvalue()
 
-        return await self.run(work, _with(loaded[1], rates))
+        return await self.run(work, _with(loaded.detector, rates))
 
     async def run(self, work: Callable[..., T], *arguments: object) -> T:
         return await anyio.to_thread.run_sync(work, *arguments, limiter=self._threads)

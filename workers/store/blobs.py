@@ -4,7 +4,6 @@ import hashlib
 import io
 import os
 import re
-import secrets
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -16,9 +15,9 @@ import obstore
 from obstore.exceptions import BaseError
 from obstore.store import ObjectStore
 
+from dlmsvdd.data.files import PARTIAL, atomic_write
 from dlmsvdd.workers.store.errors import DamagedError, StoreError
 
-_PARTIAL = ".partial-"
 _KEY = re.compile(r"([0-9a-f]{2})/(\1[0-9a-f]{62})")
 
 
@@ -78,7 +77,7 @@ class Blobs:
 
     def drop_partial_writes(self, before: datetime) -> None:
         """Those of processes that were killed."""
-        for file in self._folder.glob(f"??/{_PARTIAL}*") if self._folder else ():
+        for file in self._folder.glob(f"??/{PARTIAL}*") if self._folder else ():
             with suppress(OSError):
                 if file.stat().st_mtime < before.timestamp():
                     file.unlink()
@@ -96,15 +95,8 @@ class Blobs:
 def _write_durably(source: IO[bytes], target: Path) -> None:
     """obstore does not sync, so after a power cut a committed row could name an empty file."""
     target.parent.mkdir(exist_ok=True)
-    partial = target.with_name(_PARTIAL + secrets.token_hex(8))
-    try:
-        with partial.open("wb") as file:
-            shutil.copyfileobj(source, file)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+    with atomic_write(target) as file:
+        shutil.copyfileobj(source, file)
     with suppress(OSError):  # not every file system can sync a folder
         folder = os.open(target.parent, os.O_RDONLY)
         try:

@@ -1,6 +1,7 @@
 """API keys, and cleaning up."""
 
 from fastapi import APIRouter
+from fastapi.concurrency import run_in_threadpool
 
 from dlmsvdd.client.replies import AccessReply, CleanupReply, KeyReply, NewKeyReply, PageReply
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, Caller, Limit, Offset, Service
@@ -31,9 +32,9 @@ def list_keys(service: Service, limit: Limit = DEFAULT_PAGE, offset: Offset = 0)
 
 
 @router.delete("/keys/{id}")
-def revoke_key(service: Service, id: str) -> KeyReply:
-    key = service.store.keys.revoke(id)
-    service.key_cache.forget(key.id)
+async def revoke_key(service: Service, id: str) -> KeyReply:
+    key = await run_in_threadpool(service.store.keys.revoke, id)
+    service.key_cache.forget(key.id)  # on the event loop, as the cache is not thread-safe
     return KeyReply.model_validate(key)
 
 

@@ -54,7 +54,7 @@ def model_metadata(service: Service, ref: str) -> dict[str, Any]:
 @router.get("/models/{ref}/ready")
 async def model_ready(service: Service, ref: str) -> dict[str, Any]:
     """Loads the version, so a first request need not wait."""
-    return {"name": (await service.models.serve(ref))[0].model, "ready": True}
+    return {"name": (await service.models.serve(ref)).version.model, "ready": True}
 
 
 @router.post("/models/{ref}/infer", **_INFER)
@@ -69,7 +69,9 @@ async def infer(service: Service, ref: str, request: Request, json_length: JsonL
     results = await service.scoring.score(
         loaded, [ScoreInput("image", image, part_id) for image in images], ScoreOptions()
     )
-    body, length = write_reply(asked, results, {"model_name": loaded[0].model, "model_version": str(loaded[0].version)})
+    body, length = write_reply(
+        asked, results, {"model_name": loaded.version.model, "model_version": str(loaded.version.version)}
+    )
     if length is None:
         return Response(body, media_type="application/json")
     return Response(body, media_type="application/octet-stream", headers={JSON_LENGTH: str(length)})

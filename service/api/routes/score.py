@@ -49,7 +49,7 @@ async def score(service: Service, ref: str, request: Request, options: Annotated
             ScoreInput(*image, part_id, more) for image, part_id, more in zip(images, part_ids, metadata, strict=True)
         ]
         results = await service.scoring.score(loaded, inputs, options)
-    return ScoreReply(model=loaded[0].model, version=loaded[0].version, results=results)
+    return ScoreReply(model=loaded.version.model, version=loaded.version.version, results=results)
 
 
 @router.post(
@@ -60,7 +60,11 @@ async def heatmap(service: Service, ref: str, request: Request, rates: Annotated
     loaded = await service.models.serve(ref)
     async with spooled(request, _RAW) as file:
         result, picture = await service.scoring.draw(loaded, file, rates)
-    headers = {"Dlmsvdd-Version": loaded[0].version, "Dlmsvdd-Score": result.score, "Dlmsvdd-Verdict": result.verdict}
+    headers = {
+        "Dlmsvdd-Version": loaded.version.version,
+        "Dlmsvdd-Score": result.score,
+        "Dlmsvdd-Verdict": result.verdict,
+    }
     return Response(picture, media_type="image/png", headers={name: str(value) for name, value in headers.items()})
 
 
