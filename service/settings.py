@@ -69,7 +69,7 @@ class Settings(BaseSettings):
         from dlmsvdd.workers.store import Store
 
         url = None if self.database_url is None else self.database_url.get_secret_value()
-        return Store.open(self.home, url, self.blob_url, self.feature_cache_mb)
+        return Store(self.home, url, self.blob_url, self.feature_cache_mb)
 
     @classmethod
     def load(cls, **options: Any) -> Self:

@@ -8,43 +8,23 @@ from importlib.metadata import version
 from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBearer
 
-from dlmsvdd.service.api.auth import Authenticate, KeyCache
+from dlmsvdd.service.api.auth import Authenticate
 from dlmsvdd.service.api.backpressure import LimitPending
 from dlmsvdd.service.api.deps import Components
 from dlmsvdd.service.api.guards import StateBodyLimit
-from dlmsvdd.service.api.pictures import Pictures
 from dlmsvdd.service.api.problems import OPENAPI_RESPONSES, answer_errors_with_problems
 from dlmsvdd.service.api.requests import ObserveRequests
-from dlmsvdd.service.api.routes import (
-    admin,
-    aliases,
-    datasets,
-    health,
-    history,
-    inference,
-    jobs,
-    models,
-    pages,
-    score,
-    thresholds,
-)
-from dlmsvdd.service.serving.circuit_breaker import CircuitBreaker
-from dlmsvdd.service.serving.metrics import Metrics
-from dlmsvdd.service.serving.model_cache import ModelCache
-from dlmsvdd.service.serving.recorder import Recorder
-from dlmsvdd.service.serving.scoring import ScoringPool
+from dlmsvdd.service.api.routes import admin, aliases, datasets, health, history, inference, jobs, models, pages, score
 from dlmsvdd.service.settings import Settings
-from dlmsvdd.workers.broker import WorkerNotifier
 from dlmsvdd.workers.store import Store
 
 
 def create_app(settings: Settings, store: Store, stopping: threading.Event) -> FastAPI:
-    metrics, breaker = Metrics(), CircuitBreaker()
-    recorder = Recorder(store.history, metrics)
+    service = Components(settings, store, stopping)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with recorder.running():
+        with service.recorder.running():
             yield
 
     app = FastAPI(
@@ -58,21 +38,8 @@ def create_app(settings: Settings, store: Store, stopping: threading.Event) -> F
         responses=OPENAPI_RESPONSES,
         generate_unique_id_function=lambda route: route.name,
     )
-    key_cache = KeyCache(store.keys, breaker, settings.key_cache_seconds)
-    app.state.components = Components(
-        settings=settings,
-        store=store,
-        breaker=breaker,
-        key_cache=key_cache,
-        models=ModelCache(store, breaker, settings, metrics),
-        scoring=ScoringPool(metrics, recorder),
-        recorder=recorder,
-        pictures=Pictures(),
-        notifier=None if settings.broker_url is None else WorkerNotifier(settings.broker_url.get_secret_value()),
-        metrics=metrics,
-        stopping=stopping,
-    )
-    for module in (datasets, jobs, models, thresholds, aliases, score, history, inference, admin):
+    app.state.components = service
+    for module in (datasets, jobs, models, aliases, score, history, inference, admin):
         # Declared for the schema only: the middleware checks keys.
         app.include_router(module.router, dependencies=[Depends(HTTPBearer(auto_error=False))])
     app.include_router(health.router)
@@ -80,9 +47,7 @@ def create_app(settings: Settings, store: Store, stopping: threading.Event) -> F
     answer_errors_with_problems(app)
     # The last one added is the first to see a request.
     app.add_middleware(StateBodyLimit)
-    app.add_middleware(
-        LimitPending, limit=settings.max_pending, idle_seconds=settings.upload_idle_seconds, metrics=metrics
-    )
-    app.add_middleware(Authenticate, key_cache=key_cache)
-    app.add_middleware(ObserveRequests, metrics=metrics)
+    app.add_middleware(LimitPending, settings=settings, metrics=service.metrics)
+    app.add_middleware(Authenticate, key_cache=service.key_cache)
+    app.add_middleware(ObserveRequests, metrics=service.metrics)
     return app

@@ -11,13 +11,15 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from dlmsvdd.client.replies import KeyReply
 from dlmsvdd.service.api.guards import foreign_host, foreign_origin
 from dlmsvdd.service.api.problems import problem
 from dlmsvdd.service.serving.circuit_breaker import CircuitBreaker
 from dlmsvdd.workers.store.errors import StoreError
-from dlmsvdd.workers.store.keys import Key, Keys, digest_of
+from dlmsvdd.workers.store.keys import Keys, digest_of
 
 RECHECK_SECONDS = 5.0  # while the database answers
+_Verified = tuple[KeyReply, float]  # a key, and when the database last confirmed it
 
 SCORING = re.compile(r"POST (/v1/models/[^/]+/(score|heatmap)|/v2/models/.+/infer)")
 _OPEN = re.compile(r"GET (/|/console/.*|/healthz|/readyz|/v2/health/(live|ready))")
@@ -43,8 +45,7 @@ class KeyCache:
     def __init__(self, keys: Keys, breaker: CircuitBreaker, cache_seconds: float) -> None:
         self._keys, self._breaker, self._cache_seconds = keys, breaker, cache_seconds
         self._recheck_seconds = min(RECHECK_SECONDS, cache_seconds)
-        # By digest: the key, and when it was verified.
-        self._verified = TLRUCache[str, tuple[Key, float]](math.inf, lambda _, entry, now: entry[1] + cache_seconds)
+        self._verified: TLRUCache[str, _Verified] = TLRUCache(math.inf, lambda _, entry, now: entry[1] + cache_seconds)
         self._required, self._checked = keys.any_exist(), time.monotonic()
 
     async def required(self) -> bool:
@@ -58,7 +59,7 @@ class KeyCache:
                     raise
         return self._required
 
-    async def verify(self, secret: str) -> Key | None:
+    async def verify(self, secret: str) -> KeyReply | None:
         digest, asked = digest_of(secret), time.monotonic()
         key, verified = self._verified.get(digest, (None, 0.0))
         if key is not None and asked - verified < self._recheck_seconds:

@@ -7,21 +7,21 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from dlmsvdd.service.api.auth import SCORING
 from dlmsvdd.service.api.problems import problem
 from dlmsvdd.service.serving.metrics import Metrics
+from dlmsvdd.service.settings import Settings
 
 
 class LimitPending:
-    def __init__(self, app: ASGIApp, limit: int, idle_seconds: float, metrics: Metrics) -> None:
-        self._app, self._limit, self._pending = app, limit, 0
-        self._idle_seconds = idle_seconds
+    def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
+        self._app, self._limit, self._idle_seconds = app, settings.max_pending, settings.upload_idle_seconds
+        self._pending = 0
         metrics.pending.set_function(lambda: self._pending)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or not SCORING.fullmatch(f"{scope['method']} {scope['path']}"):
             return await self._app(scope, receive, send)
         if self._pending >= self._limit:
-            return await problem(429, f"{self._limit} scoring requests are in hand already; try again")(
-                scope, receive, send
-            )
+            refusal = problem(429, f"{self._limit} scoring requests are in hand already; try again")
+            return await refusal(scope, receive, send)
         self._pending += 1
         try:
             await self._app(scope, self._with_idle_timeout(receive), send)

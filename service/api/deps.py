@@ -1,11 +1,11 @@
 """What routes ask for by type."""
 
 import threading
-from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import Depends, Query, Request
 
+from dlmsvdd.client.replies import KeyReply
 from dlmsvdd.service.api.auth import KeyCache
 from dlmsvdd.service.api.limits import MAX_INTEGER, MAX_PAGE
 from dlmsvdd.service.api.pictures import Pictures
@@ -17,26 +17,24 @@ from dlmsvdd.service.serving.scoring import ScoringPool
 from dlmsvdd.service.settings import Settings
 from dlmsvdd.workers.broker import WorkerNotifier
 from dlmsvdd.workers.store import Store
-from dlmsvdd.workers.store.keys import Key
 
 DEFAULT_PAGE = 50
 
 
-@dataclass(frozen=True)
 class Components:
-    """The components of a running service. `stopping` is set when it starts to shut down."""
+    """The objects that all requests share. `stopping` is set when the service starts to shut down."""
 
-    settings: Settings
-    store: Store
-    breaker: CircuitBreaker
-    key_cache: KeyCache
-    models: ModelCache
-    scoring: ScoringPool
-    recorder: Recorder
-    pictures: Pictures
-    notifier: WorkerNotifier | None  # None when jobs run in this process
-    metrics: Metrics
-    stopping: threading.Event
+    def __init__(self, settings: Settings, store: Store, stopping: threading.Event) -> None:
+        self.settings, self.store, self.stopping = settings, store, stopping
+        self.metrics = Metrics()
+        self.breaker = CircuitBreaker()
+        self.key_cache = KeyCache(store.keys, self.breaker, settings.key_cache_seconds)
+        self.models = ModelCache(store, self.breaker, settings, self.metrics)
+        self.recorder = Recorder(store.history, self.metrics)
+        self.scoring = ScoringPool(self.metrics, self.recorder)
+        self.pictures = Pictures()
+        # None when jobs run in this process.
+        self.notifier = None if settings.broker_url is None else WorkerNotifier(settings.broker_url.get_secret_value())
 
 
 async def _components(request: Request) -> Components:
@@ -44,11 +42,18 @@ async def _components(request: Request) -> Components:
     return components
 
 
-async def _caller(request: Request) -> Key | None:
+async def _caller(request: Request) -> KeyReply | None:
     return getattr(request.state, "key", None)
 
 
-Caller = Annotated[Key | None, Depends(_caller)]
+Caller = Annotated[KeyReply | None, Depends(_caller)]
+
+
+async def _key_name(key: Caller) -> str | None:
+    return key.name if key else None
+
+
+KeyName = Annotated[str | None, Depends(_key_name)]
 Service = Annotated[Components, Depends(_components)]
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
 Offset = Annotated[int, Query(ge=0, le=MAX_INTEGER)]

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import anyio
 
+from dlmsvdd.client.replies import GateReply, ModelSummaryReply
 from dlmsvdd.errors import ModelError
 from dlmsvdd.service.api.deps import Service
 from dlmsvdd.service.serving.model_cache import Loaded
-from dlmsvdd.workers.store.aliases import Gate
 from dlmsvdd.workers.store.errors import ConflictError
-from dlmsvdd.workers.store.registry import DEFAULT_ALIAS, Model, Version
+from dlmsvdd.workers.store.registry import DEFAULT_ALIAS, Version
 
 
-async def check_promotion(service: Service, model: Model, alias: str, version: Version) -> None:
+async def check_promotion(service: Service, model: ModelSummaryReply, alias: str, version: Version) -> None:
     """It must load, which also has it ready for the first request. For production it must pass the model's gate."""
     candidate, store = await service.models.load(version), service.store
     current = model.aliases.get(alias)
@@ -36,7 +36,7 @@ async def check_promotion(service: Service, model: Model, alias: str, version: V
         )
 
 
-def _aurocs(service: Service, gate: Gate, versions: list[Loaded]) -> list[float]:
+def _aurocs(service: Service, gate: GateReply, versions: list[Loaded]) -> list[float]:
     store = service.store
     with tempfile.TemporaryDirectory(prefix="dlmsvdd-") as folder:
         dataset = store.datasets.listing(gate.dataset, gate.snapshot).fetch(store.blobs, Path(folder))

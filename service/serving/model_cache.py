@@ -35,8 +35,8 @@ class ModelCache:
 
     def __init__(self, store: Store, breaker: CircuitBreaker, settings: Settings, metrics: Metrics) -> None:
         self._store, self._breaker, self._settings, self._metrics = store, breaker, settings, metrics
-        self._loaded = LRUCache[str, Loaded](settings.cached_models)  # by name@number
-        self._failures = TTLCache[str, ModelError | StoreError](math.inf, RELOAD_SECONDS)
+        self._loaded: LRUCache[str, Loaded] = LRUCache(settings.cached_models)  # by name@number
+        self._failures: TTLCache[str, ModelError | StoreError] = TTLCache(math.inf, RELOAD_SECONDS)
         self._aliases: dict[str, Version] = {}  # name@alias -> the version that last answered for it
         self._loading = anyio.Lock()
         metrics.loaded.set_function(lambda: len(self._loaded))

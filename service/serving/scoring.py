@@ -59,7 +59,7 @@ class ScoringPool:
         self._batcher = Batcher[ScoreInput, tuple[Result, Content]](CONCURRENT_CALLS, IMAGES_PER_CALL)
 
     async def score(self, loaded: Loaded, inputs: Sequence[ScoreInput], options: ScoreOptions) -> list[PartResult]:
-        version, detector = loaded.version, _with(loaded.detector, options)
+        version, detector = loaded.version, _with_rates(loaded.detector, options)
         kind = version.model, version.version, options.model_dump_json(include={*Rates.model_fields, "heatmaps", "why"})
 
         def work(batch: Sequence[ScoreInput]) -> list[tuple[Result, Content]]:
@@ -68,17 +68,14 @@ class ScoringPool:
             return list(zip(results, sources, strict=True))
 
         # A rate that the request names may be lower than the version can promise.
-        news = (
-            [w for w in detector.record.warnings if w not in version.record["warnings"]]
-            if options.false_alarm_rate
-            else []
-        )
+        warnings = detector.record.warnings if options.false_alarm_rate else []
+        added = [warning for warning in warnings if warning not in version.record["warnings"]]
         answers = []
         for start in range(0, len(inputs), IMAGES_PER_CALL):
             batch = inputs[start : start + IMAGES_PER_CALL]
             scored = await self._batcher.run(kind, batch, partial(self.run, work))
             for each, (result, content) in zip(batch, scored, strict=True):
-                result.warnings = None if result.warnings is None else result.warnings + news
+                result.warnings = None if result.warnings is None else result.warnings + added
                 answers.append(PartResult(**dict(result), part_id=each.part_id, metadata=each.metadata))
                 self._metrics.images.labels(result.verdict or "error").inc()
                 if options.record:
@@ -95,13 +92,13 @@ class ScoringPool:
             self._metrics.images.labels(result.verdict).inc()
             return result, buffer.getvalue()
 
-        return await self.run(work, _with(loaded.detector, rates))
+        return await self.run(work, _with_rates(loaded.detector, rates))
 
     async def run(self, work: Callable[..., T], *arguments: object) -> T:
         return await anyio.to_thread.run_sync(work, *arguments, limiter=self._threads)
 
 
-def _with(detector: "Detector", rates: Rates) -> "Detector":
+def _with_rates(detector: "Detector", rates: Rates) -> "Detector":
     changes = rates.model_dump(include=set(Rates.model_fields), exclude_none=True)
     return detector.with_rates(**changes) if changes else detector
 

@@ -16,7 +16,7 @@ from tests.service.harness import PATIENCE_SECONDS, QUICK, image
 
 @pytest.fixture
 def store(tmp_path):
-    with closing(Store.open(tmp_path / "home")) as store:
+    with closing(Store(tmp_path / "home")) as store:
         yield store
 
 

@@ -1,41 +1,18 @@
 """Moving aliases, with a history that a rollback walks back through, and the gates that guard promotions."""
 
-from dataclasses import asdict, dataclass, fields
-
 from sqlalchemy import Connection, delete, insert, select
 
+from dlmsvdd.client.replies import GateReply, KeyReply, ModelSummaryReply, MoveReply, PageReply
 from dlmsvdd.errors import DataError
-from dlmsvdd.workers.store.database import Database, Now, Page, read_page, upsert
+from dlmsvdd.workers.store.database import Database, Now, read_page, upsert
 from dlmsvdd.workers.store.datasets import pin_snapshot
 from dlmsvdd.workers.store.errors import ConflictError
-from dlmsvdd.workers.store.keys import Key
-from dlmsvdd.workers.store.registry import Model, Version, find_alias, find_model, find_version
+from dlmsvdd.workers.store.registry import Version, find_alias, find_model, find_version
 from dlmsvdd.workers.store.schema import alias_moves, aliases, gates, versions
 
 MAX_GATE_IMAGES = 2000  # a promotion waits while two versions score them
 
-
-@dataclass(frozen=True)
-class Move:
-    id: int
-    alias: str
-    action: str
-    version: int | None
-    previous: int | None
-    undo: int | None
-    key_id: str | None
-    key_name: str | None
-    created_at: float
-
-
-@dataclass(frozen=True)
-class Gate:
-    dataset: str
-    snapshot: int
-    tolerance: float
-
-
-_MOVES = select(*(alias_moves.c[field.name] for field in fields(Move))).order_by(alias_moves.c.id.desc())
+_MOVES = select(alias_moves).order_by(alias_moves.c.id.desc())
 
 
 class Aliases:
@@ -44,18 +21,18 @@ class Aliases:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def set(self, seen: Model, alias: str, number: int, key: Key | None = None) -> None:
+    def set(self, seen: ModelSummaryReply, alias: str, number: int, key: KeyReply | None = None) -> None:
         with self._database.write() as connection:
             model = find_model(connection, seen.name, lock=True)
             if model.aliases.get(alias) != find_version(connection, model, number).version:
                 _check_unmoved(model, seen, alias)
                 _move(connection, model, alias, "set", number, _in_force(connection, model, alias), key)
 
-    def rollback_target(self, seen: Model, alias: str) -> Version:
+    def rollback_target(self, seen: ModelSummaryReply, alias: str) -> Version:
         with self._database.read() as connection:
             return find_version(connection, seen, _before(connection, seen, alias)[0])
 
-    def rollback(self, seen: Model, alias: str, key: Key | None = None) -> int:
+    def rollback(self, seen: ModelSummaryReply, alias: str, key: KeyReply | None = None) -> int:
         """Return to the version before the last move, skipping deleted ones. Each call goes one step further back."""
         with self._database.write() as connection:
             model = find_model(connection, seen.name, lock=True)
@@ -64,25 +41,24 @@ class Aliases:
             _move(connection, model, alias, "rollback", number, undo, key)
         return number
 
-    def delete(self, name: str, alias: str, key: Key | None = None) -> None:
+    def delete(self, name: str, alias: str, key: KeyReply | None = None) -> None:
         with self._database.write() as connection:
             model = find_model(connection, name, lock=True)
             find_alias(model, alias)
             _move(connection, model, alias, "delete", None, _in_force(connection, model, alias), key)
 
-    def history(self, name: str, limit: int, offset: int) -> Page[Move]:
+    def history(self, name: str, limit: int, offset: int) -> PageReply[MoveReply]:
         """Newest first."""
         with self._database.read() as connection:
             find_model(connection, name)
-            return read_page(connection, _MOVES.where(alias_moves.c.model == name), Move, limit, offset)
+            return read_page(connection, _MOVES.where(alias_moves.c.model == name), MoveReply, limit, offset)
 
-    def gate(self, name: str) -> Gate | None:
-        query = select(gates.c.dataset, gates.c.snapshot, gates.c.tolerance)
+    def gate(self, name: str) -> GateReply | None:
         with self._database.read() as connection:
-            row = connection.execute(query.where(gates.c.model == find_model(connection, name).name)).first()
-        return None if row is None else Gate(*row)
+            row = connection.execute(select(gates).where(gates.c.model == find_model(connection, name).name)).first()
+        return None if row is None else GateReply.model_validate(row)
 
-    def set_gate(self, name: str, dataset: str, snapshot: int | None, tolerance: float) -> Gate:
+    def set_gate(self, name: str, dataset: str, snapshot: int | None, tolerance: float) -> GateReply:
         with self._database.write() as connection:
             find_model(connection, name)
             snapshot, total, anomalous = pin_snapshot(connection, dataset, snapshot)
@@ -91,9 +67,9 @@ class Aliases:
                     f"a gate needs both good and defective images, {MAX_GATE_IMAGES:,} at most; dataset {dataset} "
                     f"has {total - anomalous} and {anomalous}"
                 )
-            gate = Gate(dataset, snapshot, tolerance)
-            statement = upsert(connection, gates).values(model=name, **asdict(gate))
-            connection.execute(statement.on_conflict_do_update(index_elements=["model"], set_=asdict(gate)))
+            gate = GateReply(dataset=dataset, snapshot=snapshot, tolerance=tolerance)
+            statement = upsert(connection, gates).values(model=name, **dict(gate))
+            connection.execute(statement.on_conflict_do_update(index_elements=["model"], set_=dict(gate)))
         return gate
 
     def delete_gate(self, name: str) -> None:
@@ -101,22 +77,22 @@ class Aliases:
             connection.execute(delete(gates).where(gates.c.model == find_model(connection, name).name))
 
 
-def _check_unmoved(model: Model, seen: Model, alias: str) -> None:
+def _check_unmoved(model: ModelSummaryReply, seen: ModelSummaryReply, alias: str) -> None:
     if model.aliases.get(alias) != seen.aliases.get(alias):
         raise ConflictError(f"another request moved the alias {alias!r} meanwhile; look at it and try again")
 
 
-def _in_force(connection: Connection, model: Model, alias: str) -> int | None:
+def _in_force(connection: Connection, model: ModelSummaryReply, alias: str) -> int | None:
     return connection.scalar(_MOVES.where(alias_moves.c.model == model.name, alias_moves.c.alias == alias).limit(1))
 
 
-def _before(connection: Connection, model: Model, alias: str) -> tuple[int, int | None]:
+def _before(connection: Connection, model: ModelSummaryReply, alias: str) -> tuple[int, int | None]:
     """The version to roll back to, and the move that a further rollback would return to."""
     current = find_alias(model, alias)
     existing = set(connection.scalars(select(versions.c.version).where(versions.c.model == model.name)))
     place = _in_force(connection, model, alias)
     while place is not None:
-        move = Move(*connection.execute(_MOVES.where(alias_moves.c.id == place)).one())
+        move = connection.execute(_MOVES.where(alias_moves.c.id == place)).one()
         if move.version is not None and move.version != current and move.version in existing:
             return move.version, move.undo
         place = move.undo
@@ -124,15 +100,18 @@ def _before(connection: Connection, model: Model, alias: str) -> tuple[int, int 
 
 
 def _move(
-    connection: Connection, model: Model, alias: str, action: str, number: int | None, undo: int | None, key: Key | None
+    connection: Connection,
+    model: ModelSummaryReply,
+    alias: str,
+    action: str,
+    number: int | None,
+    undo: int | None,
+    key: KeyReply | None,
 ) -> None:
     connection.execute(delete(aliases).where(aliases.c.model == model.name, aliases.c.alias == alias))
     row = {"model": model.name, "alias": alias, "version": number}
     if number is not None:
         connection.execute(insert(aliases).values(row))
     who = {"key_id": key.id, "key_name": key.name} if key else {}
-    connection.execute(
-        insert(alias_moves).values(
-            **row, **who, action=action, previous=model.aliases.get(alias), undo=undo, created_at=Now()
-        )
-    )
+    move = {"action": action, "previous": model.aliases.get(alias), "undo": undo, "created_at": Now()}
+    connection.execute(insert(alias_moves).values(row | who | move))

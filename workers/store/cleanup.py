@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import select
 
+from dlmsvdd.workers.store import Store
 from dlmsvdd.workers.store.schema import jobs, samples, scores, versions
-from dlmsvdd.workers.store.store import Store
 
 
 def clean_up(store: Store, grace_seconds: float) -> tuple[int, int]:

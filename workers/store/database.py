@@ -4,18 +4,18 @@ import math
 import secrets
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, Double, Select, Table, create_engine, event, func, select
+from sqlalchemy import URL, Connection, Double, Executable, Row, Select, Table, create_engine, event, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DBAPIError, IntegrityError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
+from dlmsvdd.client.replies import PageReply
 from dlmsvdd.workers.store.errors import StoreError
 
 T = TypeVar("T")
@@ -67,19 +67,11 @@ def new_id() -> str:
     return f"{time.time_ns():016x}{secrets.token_hex(8)}"
 
 
-@dataclass(frozen=True)
-class Page(Generic[T]):
-    items: list[T]
-    total: int
-    limit: int
-    offset: int
-
-
-def read_page(connection: Connection, query: Select, build: Callable[..., T], limit: int, offset: int) -> Page[T]:
+def read_page(connection: Connection, query: Select, build: Callable[..., T], limit: int, offset: int) -> PageReply[T]:
     """Run an ordered query, and build an item from the columns of each row on the page."""
     total = connection.execute(select(func.count()).select_from(query.order_by(None).subquery())).scalar_one()
     rows = connection.execute(query.limit(limit).offset(offset)).mappings()
-    return Page([build(**row) for row in rows], total, limit, offset)
+    return PageReply(items=[build(**row) for row in rows], total=total, limit=limit, offset=offset)
 
 
 class Database:
@@ -97,6 +89,11 @@ class Database:
     def write(self) -> AbstractContextManager[Connection]:
         """A transaction that commits when its block ends, and rolls back if the block raises."""
         return self._transaction(writes=True)
+
+    def rows(self, query: Executable) -> Sequence[Row]:
+        """Run one query in a transaction of its own."""
+        with self.read() as connection:
+            return connection.execute(query).all()
 
     def close(self) -> None:
         self._engine.dispose()

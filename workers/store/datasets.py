@@ -7,28 +7,28 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, case, delete, func, insert, null, select, update
 
-from dlmsvdd.client.replies import UNFINISHED
+from dlmsvdd.client.replies import (
+    UNFINISHED,
+    DatasetSummaryReply,
+    PageReply,
+)
 from dlmsvdd.data.dataset import Dataset, Sample, Skipped
 from dlmsvdd.errors import DataError, ImageError
 from dlmsvdd.images.decode import ImageSource, decode
 from dlmsvdd.progress import Progress, silent, track
 from dlmsvdd.workers.store.blobs import Blobs
-from dlmsvdd.workers.store.database import Database, Now, Page, new_id, read_page, storable
+from dlmsvdd.workers.store.database import Database, Now, new_id, read_page, storable
 from dlmsvdd.workers.store.errors import ConflictError, NotFoundError
 from dlmsvdd.workers.store.schema import datasets, gates, jobs, samples
 
 
 @dataclass(frozen=True)
-class DatasetSummary:
+class StoredDataset:
     id: str
     name: str | None
     counts: dict[str, int]
     snapshot: int
     created_at: float
-
-
-@dataclass(frozen=True)
-class StoredDataset(DatasetSummary):
     readings: list[str]
     skipped: list[dict[str, str]]
 
@@ -69,6 +69,7 @@ class Listing:
         return Dataset(fetched, self.skipped, self.readings)
 
 
+_EXISTS = datasets.c.deleted_at.is_(None)
 # An image keeps its mask through corrections, and has no use for it while it is called good.
 _MASK = case((samples.c.kind.is_(None) & (samples.c.source != "upload"), null()), else_=samples.c.mask)
 _SAMPLES = select(
@@ -110,14 +111,12 @@ class Datasets:
         with self._database.read() as connection:
             return find_dataset(connection, dataset_id)
 
-    def page(self, limit: int, offset: int) -> Page[DatasetSummary]:
+    def page(self, limit: int, offset: int) -> PageReply[DatasetSummaryReply]:
         """Newest first."""
-        query = select(*(datasets.c[field.name] for field in fields(DatasetSummary))).where(
-            datasets.c.deleted_at.is_(None)
-        )
+        query = select(*(datasets.c[name] for name in DatasetSummaryReply.model_fields))
+        query = query.order_by(datasets.c.created_at.desc(), datasets.c.id.desc())
         with self._database.read() as connection:
-            query = query.order_by(datasets.c.created_at.desc(), datasets.c.id.desc())
-            return read_page(connection, query, DatasetSummary, limit, offset)
+            return read_page(connection, query.where(_EXISTS), DatasetSummaryReply, limit, offset)
 
     def listing(self, dataset_id: str, snapshot: int, first: int | None = None, size: int | None = None) -> Listing:
         """The snapshot's samples, or `size` of them from position `first`."""
@@ -146,13 +145,10 @@ class Datasets:
             except ImageError as error:
                 skipped.append(Skipped(sample.name, str(error)))
                 continue
-            image, mask = self._blobs.put(_file(sample.source)), sample.mask
+            image = self._blobs.put(_file(sample.source))
+            mask = None if sample.mask is None else self._blobs.put(_file(sample.mask))
             labels = (text and storable(text) for text in (sample.kind, sample.group, sample.variant))
-            stored.append(
-                StoredSample(
-                    storable(sample.name), image, None if mask is None else self._blobs.put(_file(mask)), *labels
-                )
-            )
+            stored.append(StoredSample(storable(sample.name), image, mask, *labels))
         if not stored:
             reasons = "".join(f"; {storable(skip.file)!r}: {skip.reason}" for skip in skipped[:3])
             raise DataError(f"the dataset has no readable image ({len(skipped)} skipped{reasons})")
@@ -162,7 +158,7 @@ class Datasets:
 def find_dataset(connection: Connection, dataset_id: str, *, lock: bool = False) -> StoredDataset:
     """With `lock`, it can neither grow nor be deleted until the transaction ends."""
     query = select(*(datasets.c[field.name] for field in fields(StoredDataset)))
-    query = query.where(datasets.c.id == storable(dataset_id), datasets.c.deleted_at.is_(None))
+    query = query.where(datasets.c.id == storable(dataset_id), _EXISTS)
     row = connection.execute(query.with_for_update(key_share=True) if lock else query).first()
     if row is None:
         raise NotFoundError(f"there is no dataset {dataset_id!r}")
@@ -203,10 +199,8 @@ def publish_snapshot(connection: Connection, before: StoredDataset, **changes: A
 def _samples(
     connection: Connection, dataset_id: str, snapshot: int, first: int | None = None, size: int | None = None
 ) -> list[StoredSample]:
-    query = _SAMPLES.where(in_snapshot(dataset_id, snapshot))
-    return [
-        StoredSample(*row) for row in connection.execute(query.where(samples.c.position >= (first or 0)).limit(size))
-    ]
+    query = _SAMPLES.where(in_snapshot(dataset_id, snapshot), samples.c.position >= (first or 0)).limit(size)
+    return [StoredSample(*row) for row in connection.execute(query)]
 
 
 def _not_held(given: list[StoredSample], held: list[StoredSample]) -> tuple[list[StoredSample], list[Skipped]]:

@@ -4,17 +4,22 @@ import random
 import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 from sqlalchemy import Connection, Select, case, delete, func, insert, select, update
 
-from dlmsvdd.client.replies import LabelSource, ScoreOrder
+from dlmsvdd.client.replies import (
+    LabelSource,
+    PageReply,
+    RetentionReply,
+    ScoreOrder,
+)
 from dlmsvdd.evaluation.review_queue import certainty
 from dlmsvdd.results import Verdict
 from dlmsvdd.workers.store.blobs import Blobs
-from dlmsvdd.workers.store.database import Database, Page, read_page, storable, upsert
+from dlmsvdd.workers.store.database import Database, read_page, storable, upsert
 from dlmsvdd.workers.store.errors import ConflictError, NotFoundError
 from dlmsvdd.workers.store.labels import add_labelled_image
 from dlmsvdd.workers.store.registry import default_dataset, find_model
@@ -22,13 +27,7 @@ from dlmsvdd.workers.store.schema import aliases, models, retention, scores
 
 DAY = 86_400
 PRUNED_AT_ONCE = 2000  # rows, so that no transaction is long
-
-
-@dataclass(frozen=True)
-class Retention:
-    keep_images: bool = False
-    max_results: int = 10_000
-    max_days: float = 30
+DEFAULT_RETENTION = RetentionReply(keep_images=False, max_results=10_000, max_days=30)
 
 
 @dataclass(frozen=True)
@@ -78,18 +77,18 @@ class History:
     def __init__(self, database: Database, blobs: Blobs, kept: Blobs) -> None:
         self._database, self._blobs, self.kept = database, blobs, kept
 
-    def retention(self, model: str) -> Retention:
+    def retention(self, model: str) -> RetentionReply:
         with self._database.read() as connection:
             return _retention(connection, find_model(connection, model).name)
 
-    def set_retention(self, model: str, **changes: Any) -> Retention:
+    def set_retention(self, model: str, **changes: Any) -> RetentionReply:
         """Applies at once to what is stored. Images that are kept already stay until their results go."""
         with self._database.write() as connection:
-            values = asdict(_retention(connection, find_model(connection, model, lock=True).name)) | changes
+            values = dict(_retention(connection, find_model(connection, model, lock=True).name)) | changes
             statement = upsert(connection, retention).values(model=model, **values)
             connection.execute(statement.on_conflict_do_update(index_elements=["model"], set_=values))
         self.prune([model])
-        return Retention(**values)
+        return RetentionReply(**values)
 
     def add(self, results: Sequence[NewScore]) -> None:
         with self._database.write() as connection:
@@ -97,14 +96,11 @@ class History:
 
     def prune(self, names: Collection[str] | None = None) -> None:
         """Delete what these models, or all, keep no longer."""
-        if names is None:
-            with self._database.read() as connection:
-                names = connection.scalars(select(models.c.name)).all()
-        for model in names:
+        for model in [row.name for row in self._database.rows(select(models))] if names is None else names:
             while self._prune_some(model):
                 pass
 
-    def page(self, model: str, search: Search, limit: int, offset: int) -> Page[StoredScore]:
+    def page(self, model: str, search: Search, limit: int, offset: int) -> PageReply[StoredScore]:
         query = _matching(_SCORES.where(scores.c.model == model), search).order_by(_ORDERS[search.order], scores.c.id)
         with self._database.read() as connection:
             find_model(connection, model)
@@ -130,11 +126,8 @@ class History:
         """Label a kept image, and put it in a dataset: by default, the one that the model was trained on."""
         entry = self.get(model, number)
         digest = self._blobs.put(self.image(entry))
-        image = {
-            "name": f"review/{number}/{entry.file.rpartition('/')[2]}",
-            "image": digest,
-            "group": entry.part_id or None,
-        }
+        name = f"review/{number}/{entry.file.rpartition('/')[2]}"
+        image = {"name": name, "image": digest, "group": entry.part_id or None}
         with self._database.write() as connection:
             dataset = dataset or default_dataset(connection, find_model(connection, model))
             label = add_labelled_image(connection, dataset, image, label, source, key_name)
@@ -161,17 +154,14 @@ class History:
         query = select(scores.c.created_at, scores.c.p_value).where(
             scores.c.model == model, scores.c.version == version, scores.c.p_value.is_not(None)
         )
-        with self._database.read() as connection:
-            return [(row[0], row[1]) for row in connection.execute(query.order_by(scores.c.id.desc()).limit(limit))][
-                ::-1
-            ]
+        newest = self._database.rows(query.order_by(scores.c.id.desc()).limit(limit))
+        return [(row.created_at, row.p_value) for row in reversed(newest)]
 
     def watched(self) -> set[tuple[str, int]]:
         """Each version that has an alias, or gave its model's newest result."""
         newest = select(scores.c.version).where(scores.c.model == models.c.name).order_by(scores.c.id.desc()).limit(1)
         query = select(models.c.name, newest.scalar_subquery()).union(select(aliases.c.model, aliases.c.version))
-        with self._database.read() as connection:
-            return {(model, version) for model, version in connection.execute(query) if version is not None}
+        return {(model, version) for model, version in self._database.rows(query) if version is not None}
 
     def _prune_some(self, model: str) -> bool:
         started, own = datetime.now(UTC), select(scores.c.id).where(scores.c.model == model)
@@ -191,9 +181,9 @@ class History:
         return True
 
 
-def _retention(connection: Connection, model: str) -> Retention:
-    query = select(*(retention.c[field.name] for field in fields(Retention))).where(retention.c.model == model)
-    return Retention(*(connection.execute(query).first() or ()))
+def _retention(connection: Connection, model: str) -> RetentionReply:
+    row = connection.execute(select(retention).where(retention.c.model == model)).first()
+    return RetentionReply.model_validate(row or DEFAULT_RETENTION)
 
 
 def _row(result: NewScore) -> dict[str, Any]:
@@ -207,10 +197,9 @@ def _matching(query: Select, search: Search) -> Select:
         if (value := getattr(search, name)) is not None:
             query = query.where(scores.c[name] == (storable(value) if isinstance(value, str) else value))
     if search.text:
-        within = [
-            column.icontains(storable(search.text), autoescape=True) for column in (scores.c.part_id, scores.c.file)
-        ]
-        query = query.where(within[0] | within[1])
+        text = storable(search.text)
+        in_part_id, in_file = (column.icontains(text, autoescape=True) for column in (scores.c.part_id, scores.c.file))
+        query = query.where(in_part_id | in_file)
     if search.review_state == "waiting":
         return query.where(scores.c.label.is_(None), scores.c.image.is_not(None))
     return query.where(scores.c.label.is_not(None)) if search.review_state == "done" else query

@@ -11,9 +11,16 @@ from typing import Any, Literal, get_args
 
 from sqlalchemy import ColumnElement, Connection, func, insert, select, update
 
-from dlmsvdd.client.replies import UNFINISHED, JobKind, Queue, State
+from dlmsvdd.client.replies import (
+    UNFINISHED,
+    JobKind,
+    LogLineReply,
+    PageReply,
+    Queue,
+    State,
+)
 from dlmsvdd.errors import DataError
-from dlmsvdd.workers.store.database import Database, Now, Page, advisory_lock, new_id, read_page, storable
+from dlmsvdd.workers.store.database import Database, Now, advisory_lock, new_id, read_page, storable
 from dlmsvdd.workers.store.datasets import pin_snapshot
 from dlmsvdd.workers.store.errors import ConflictError, NotFoundError
 from dlmsvdd.workers.store.holdouts import choose_holdout
@@ -75,13 +82,6 @@ class Event:
     data: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class LogLine:
-    attempt: int
-    line: str
-    created_at: float
-
-
 _COLUMNS = [jobs.c[field.name] for field in fields(Job)]
 _OPEN = jobs.c.state.in_(UNFINISHED)
 
@@ -122,7 +122,7 @@ class Jobs:
         with self._database.read() as connection:
             return connection.scalar(select(jobs.c.holdout).where(jobs.c.id == job_id)) or []
 
-    def page(self, limit: int, offset: int, state: State | None = None, model: str | None = None) -> Page[Job]:
+    def page(self, limit: int, offset: int, state: State | None = None, model: str | None = None) -> PageReply[Job]:
         """Newest first."""
         query = select(*_COLUMNS).where(jobs.c.parent.is_(None)).order_by(jobs.c.created_at.desc(), jobs.c.id.desc())
         query = query if model is None else query.where(jobs.c.model == storable(model))
@@ -135,25 +135,19 @@ class Jobs:
 
     def count_by_state(self) -> dict[str, int]:
         query = select(jobs.c.state, func.count()).where(jobs.c.parent.is_(None)).group_by(jobs.c.state)
-        with self._database.read() as connection:
-            return dict.fromkeys(get_args(State), 0) | dict(connection.execute(query).all())
+        return dict.fromkeys(get_args(State), 0) | dict(self._database.rows(query))
 
     def events(self, job_id: str, after: int = 0, limit: int = 500) -> list[Event]:
-        query = (
-            select(job_events.c.number, job_events.c.type, job_events.c.data)
-            .where(job_events.c.job == job_id, job_events.c.number > after)
-            .order_by(job_events.c.number)
-            .limit(limit)
-        )
-        with self._database.read() as connection:
-            return [Event(*row) for row in connection.execute(query)]
+        query = select(job_events).where(job_events.c.job == job_id, job_events.c.number > after)
+        rows = self._database.rows(query.order_by(job_events.c.number).limit(limit))
+        return [Event(row.number, row.type, row.data) for row in rows]
 
-    def logs(self, job_id: str, limit: int, offset: int) -> Page[LogLine]:
+    def logs(self, job_id: str, limit: int, offset: int) -> PageReply[LogLineReply]:
         """Oldest first, with those of its shards."""
         family = select(jobs.c.id).where((jobs.c.id == job_id) | (jobs.c.parent == job_id))
-        query = select(job_logs.c.attempt, job_logs.c.line, job_logs.c.created_at).where(job_logs.c.job.in_(family))
+        query = select(job_logs).where(job_logs.c.job.in_(family))
         with self._database.read() as connection:
-            return read_page(connection, query.order_by(job_logs.c.id), LogLine, limit, offset)
+            return read_page(connection, query.order_by(job_logs.c.id), LogLineReply, limit, offset)
 
     def cancel(self, job_id: str) -> Job:
         """End a job now. Its attempts can write nothing more, and stop at their next heartbeat."""
@@ -167,9 +161,7 @@ class Jobs:
     def sync_with_shards(self, job_id: str | None = None) -> None:
         """Bring a score job, or every unfinished one, up to date with its shards. Any process may, at any time."""
         query = select(jobs.c.id).where(_OPEN, jobs.c.kind == "score")
-        with self._database.read() as connection:
-            parents = [job_id] if job_id else connection.scalars(query).all()
-        for parent in parents:
+        for parent in [job_id] if job_id else [row.id for row in self._database.rows(query)]:
             with self._database.write() as connection:
                 if connection.scalar(query.where(jobs.c.id == parent).with_for_update(key_share=True)):
                     _sync_with_shards(connection, _job(connection, parent))
@@ -193,9 +185,8 @@ def _job(connection: Connection, job_id: str) -> Job:
 
 
 def _shards(connection: Connection, job_id: str) -> list[Job]:
-    return [
-        Job(*row) for row in connection.execute(select(*_COLUMNS).where(jobs.c.parent == job_id).order_by(jobs.c.first))
-    ]
+    rows = connection.execute(select(*_COLUMNS).where(jobs.c.parent == job_id).order_by(jobs.c.first))
+    return [Job(*row) for row in rows]
 
 
 def _earlier(connection: Connection, key: str, request: str) -> Job | None:
@@ -221,9 +212,8 @@ def _holdout(connection: Connection, spec: JobSpec, snapshot: int, model: str, v
 
 def _add(connection: Connection, **values: Any) -> Job:
     fresh = {"id": new_id(), "state": "queued", "attempt": 0, "last_event": 1, "created_at": Now()}
-    return _log(
-        connection, Job(*connection.execute(insert(jobs).values(**values, **fresh).returning(*_COLUMNS)).one()), "state"
-    )
+    row = connection.execute(insert(jobs).values(**values, **fresh).returning(*_COLUMNS)).one()
+    return _log(connection, Job(*row), "state")
 
 
 def _end_with_shards(connection: Connection, job_id: str, state: State, error: str | None = None) -> None:

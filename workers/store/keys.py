@@ -3,26 +3,19 @@
 import hashlib
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
 
 from sqlalchemy import Connection, select, update
 
-from dlmsvdd.client.replies import Scope
-from dlmsvdd.workers.store.database import Database, Now, Page, advisory_lock, new_id, read_page, storable, upsert
+from dlmsvdd.client.replies import (
+    KeyReply,
+    PageReply,
+    Scope,
+)
+from dlmsvdd.workers.store.database import Database, Now, advisory_lock, new_id, read_page, storable, upsert
 from dlmsvdd.workers.store.errors import ConflictError, NotFoundError
 from dlmsvdd.workers.store.schema import api_keys
 
-
-@dataclass(frozen=True)
-class Key:
-    id: str
-    name: str
-    scopes: list[Scope]
-    created_at: float
-    revoked_at: float | None
-
-
-_KEYS = select(*(api_keys.c[field.name] for field in fields(Key)))
+_KEYS = select(api_keys)
 _LIVE = _KEYS.where(api_keys.c.revoked_at.is_(None))
 
 
@@ -34,7 +27,7 @@ class Keys:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def create(self, name: str, scopes: Sequence[Scope]) -> tuple[Key, str]:
+    def create(self, name: str, scopes: Sequence[Scope]) -> tuple[KeyReply, str]:
         """The key and its secret, which cannot be read again."""
         secret = f"dlm_{secrets.token_urlsafe(32)}"
         with self._database.write() as connection:
@@ -48,21 +41,19 @@ class Keys:
             _add(connection, "deployment", ["admin"], secret)
 
     def any_exist(self) -> bool:
-        with self._database.read() as connection:
-            return connection.scalar(_KEYS.limit(1)) is not None
+        return bool(self._database.rows(_KEYS.limit(1)))
 
-    def find(self, digest: str) -> Key | None:
+    def find(self, digest: str) -> KeyReply | None:
         """None if it is unknown or revoked."""
-        with self._database.read() as connection:
-            row = connection.execute(_LIVE.where(api_keys.c.digest == digest)).first()
-        return None if row is None else Key(*row)
+        rows = self._database.rows(_LIVE.where(api_keys.c.digest == digest))
+        return KeyReply.model_validate(rows[0]) if rows else None
 
-    def page(self, limit: int, offset: int) -> Page[Key]:
+    def page(self, limit: int, offset: int) -> PageReply[KeyReply]:
         """Oldest first."""
         with self._database.read() as connection:
-            return read_page(connection, _KEYS.order_by(api_keys.c.id), Key, limit, offset)
+            return read_page(connection, _KEYS.order_by(api_keys.c.id), KeyReply, limit, offset)
 
-    def revoke(self, key_id: str) -> Key:
+    def revoke(self, key_id: str) -> KeyReply:
         this = api_keys.c.id == storable(key_id)
         with self._database.write() as connection:
             advisory_lock(connection, "keys")
@@ -72,11 +63,11 @@ class Keys:
             row = connection.execute(_KEYS.where(this)).first()
         if row is None:
             raise NotFoundError(f"there is no key {key_id!r}")
-        return Key(*row)
+        return KeyReply.model_validate(row)
 
 
-def _add(connection: Connection, name: str, scopes: Sequence[Scope], secret: str) -> Key:
+def _add(connection: Connection, name: str, scopes: Sequence[Scope], secret: str) -> KeyReply:
     values = {"id": new_id(), "name": storable(name), "scopes": sorted(set(scopes)), "digest": digest_of(secret)}
     statement = upsert(connection, api_keys).values(**values, created_at=Now())
     connection.execute(statement.on_conflict_do_nothing(index_elements=["digest"]))
-    return Key(*connection.execute(_KEYS.where(api_keys.c.digest == values["digest"])).one())
+    return KeyReply.model_validate(connection.execute(_KEYS.where(api_keys.c.digest == values["digest"])).one())

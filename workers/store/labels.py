@@ -1,15 +1,18 @@
 """The labels of a dataset's images. A new label is a new row and a new snapshot, so earlier ones stay as they were."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, func, insert, select, update
 
-from dlmsvdd.client.replies import LabelSource
+from dlmsvdd.client.replies import (
+    ImageReply,
+    LabelSource,
+    PageReply,
+)
 from dlmsvdd.data.labels import NORMAL_NAMES, fold, looks_normal, names_no_kind
 from dlmsvdd.errors import DataError
-from dlmsvdd.workers.store.database import Database, Now, Page, read_page, storable
+from dlmsvdd.workers.store.database import Database, Now, read_page, storable
 from dlmsvdd.workers.store.datasets import (
     StoredDataset,
     count_samples,
@@ -23,26 +26,8 @@ from dlmsvdd.workers.store.schema import samples
 
 NORMAL, ANOMALOUS = "normal", "anomalous"
 
-
-@dataclass(frozen=True)
-class LabelledImage:
-    number: int
-    name: str
-    label: str
-    source: LabelSource
-    key_name: str | None
-    labelled_at: float | None
-
-
 _LABEL = func.coalesce(samples.c.kind, NORMAL)
-_IMAGES = select(
-    samples.c.position.label("number"),
-    samples.c.name,
-    _LABEL.label("label"),
-    samples.c.source,
-    samples.c.key_name,
-    samples.c.labelled_at,
-).order_by(samples.c.position)
+_IMAGES = select(samples, samples.c.position.label("number"), _LABEL.label("label")).order_by(samples.c.position)
 
 
 class Labels:
@@ -58,23 +43,21 @@ class Labels:
         snapshot: int | None = None,
         label: str | None = None,
         name: str | None = None,
-    ) -> Page[LabelledImage]:
+    ) -> PageReply[ImageReply]:
         """In the order of their arrival. The label `anomalous` finds every kind of defect."""
         with self._database.read() as connection:
             query = _IMAGES.where(in_snapshot(dataset, pin_snapshot(connection, dataset, snapshot, lock=False)[0]))
             if label is not None:
-                query = query.where(
-                    samples.c.kind.is_not(None) if label == ANOMALOUS else _LABEL.in_([storable(label)])
-                )
+                matches = samples.c.kind.is_not(None) if label == ANOMALOUS else _LABEL.in_([storable(label)])
+                query = query.where(matches)
             if name is not None:
                 query = query.where(samples.c.name == storable(name))
-            return read_page(connection, query, LabelledImage, limit, offset)
+            return read_page(connection, query, ImageReply, limit, offset)
 
     def from_review_queue(self, dataset: str, snapshot: int) -> set[int]:
         """The numbers of the images that were labelled from the review queue."""
         query = select(samples.c.position).where(in_snapshot(dataset, snapshot), samples.c.source == "queue")
-        with self._database.read() as connection:
-            return set(connection.scalars(query))
+        return {row.position for row in self._database.rows(query)}
 
     def image(self, dataset: str, number: int) -> str:
         """The digest of its blob."""

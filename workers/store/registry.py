@@ -7,8 +7,12 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, exists, insert, select
 
-from dlmsvdd.client.replies import UNFINISHED
-from dlmsvdd.workers.store.database import Database, Now, Page, read_page, storable, upsert
+from dlmsvdd.client.replies import (
+    UNFINISHED,
+    ModelSummaryReply,
+    PageReply,
+)
+from dlmsvdd.workers.store.database import Database, Now, read_page, storable, upsert
 from dlmsvdd.workers.store.errors import ConflictError, NotFoundError
 from dlmsvdd.workers.store.schema import alias_moves, aliases, datasets, jobs, models, versions
 
@@ -37,14 +41,6 @@ class Version(SavedModel):
     created_at: float
 
 
-@dataclass(frozen=True)
-class Model:
-    name: str
-    latest_version: int
-    aliases: dict[str, int]
-    created_at: float
-
-
 _VERSIONS = select(versions, jobs.c.dataset, jobs.c.snapshot).outerjoin(jobs, jobs.c.id == versions.c.trained_by)
 _ALIAS = select(aliases.c.version).where(aliases.c.model == bindparam("name"), aliases.c.alias == bindparam("alias"))
 
@@ -53,17 +49,17 @@ class Registry:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def page(self, limit: int, offset: int) -> Page[Model]:
+    def page(self, limit: int, offset: int) -> PageReply[ModelSummaryReply]:
         """Those that have a version, in order of name."""
         with self._database.read() as connection:
             query = select(models).where(exists().where(versions.c.model == models.c.name)).order_by(models.c.name)
             return read_page(connection, query, partial(_with_aliases, connection), limit, offset)
 
-    def get(self, name: str) -> Model:
+    def get(self, name: str) -> ModelSummaryReply:
         with self._database.read() as connection:
             return find_model(connection, name)
 
-    def versions(self, name: str, limit: int, offset: int) -> Page[Version]:
+    def versions(self, name: str, limit: int, offset: int) -> PageReply[Version]:
         """Newest first."""
         with self._database.read() as connection:
             find_model(connection, name)
@@ -140,7 +136,7 @@ def resolve(connection: Connection, ref: str, *, lock: bool = False) -> Version:
     return find_version(connection, model, find_alias(model, tag if at else DEFAULT_ALIAS))
 
 
-def default_dataset(connection: Connection, model: Model) -> str:
+def default_dataset(connection: Connection, model: ModelSummaryReply) -> str:
     """The dataset that reviews join and retraining reads: production's, or else that of the newest version with one."""
     query = _VERSIONS.with_only_columns(jobs.c.dataset).join(datasets, datasets.c.id == jobs.c.dataset)
     query = query.where(versions.c.model == model.name, datasets.c.deleted_at.is_(None))
@@ -154,7 +150,7 @@ def default_dataset(connection: Connection, model: Model) -> str:
     return found
 
 
-def find_model(connection: Connection, name: str, *, lock: bool = False) -> Model:
+def find_model(connection: Connection, name: str, *, lock: bool = False) -> ModelSummaryReply:
     """With `lock`, its versions and aliases stay as they are until the transaction ends."""
     query = select(models).where(models.c.name == storable(name))
     row = connection.execute(query.with_for_update(key_share=True) if lock else query).mappings().first()
@@ -163,13 +159,13 @@ def find_model(connection: Connection, name: str, *, lock: bool = False) -> Mode
     return _with_aliases(connection, **row)
 
 
-def find_alias(model: Model, alias: str) -> int:
+def find_alias(model: ModelSummaryReply, alias: str) -> int:
     if alias not in model.aliases:
         raise NotFoundError(f"model {model.name!r} has no alias {alias!r}; it has {', '.join(model.aliases) or 'none'}")
     return model.aliases[alias]
 
 
-def find_version(connection: Connection, model: Model, number: int) -> Version:
+def find_version(connection: Connection, model: ModelSummaryReply, number: int) -> Version:
     query = _VERSIONS.where(versions.c.model == model.name, versions.c.version == number)
     # The range check keeps a number too large for an SQL integer out of the query.
     row = connection.execute(query).mappings().first() if 0 < number < 2**31 else None
@@ -178,6 +174,6 @@ def find_version(connection: Connection, model: Model, number: int) -> Version:
     return Version(**row)
 
 
-def _with_aliases(connection: Connection, name: str, latest_version: int, created_at: float) -> Model:
+def _with_aliases(connection: Connection, name: str, **columns: Any) -> ModelSummaryReply:
     query = select(aliases.c.alias, aliases.c.version).where(aliases.c.model == name).order_by(aliases.c.alias)
-    return Model(name, latest_version, dict(connection.execute(query).all()), created_at)
+    return ModelSummaryReply(name=name, aliases=dict(connection.execute(query).all()), **columns)

@@ -28,14 +28,14 @@ def create_key(service: Service, body: KeyRequest) -> NewKeyReply:
 
 @router.get("/keys")
 def list_keys(service: Service, limit: Limit = DEFAULT_PAGE, offset: Offset = 0) -> PageReply[KeyReply]:
-    return PageReply[KeyReply].model_validate(service.store.keys.page(limit, offset))
+    return service.store.keys.page(limit, offset)
 
 
 @router.delete("/keys/{id}")
 async def revoke_key(service: Service, id: str) -> KeyReply:
     key = await run_in_threadpool(service.store.keys.revoke, id)
     service.key_cache.forget(key.id)  # on the event loop, as the cache is not thread-safe
-    return KeyReply.model_validate(key)
+    return key
 
 
 @router.post("/cleanup")

@@ -41,13 +41,13 @@ def delete_alias(service: Service, key: Caller, name: str, alias: str) -> None:
 @router.get("/history")
 def alias_history(service: Service, name: str, limit: Limit = DEFAULT_PAGE, offset: Offset = 0) -> PageReply[MoveReply]:
     """Each move of an alias and the key that made it, newest first."""
-    return PageReply[MoveReply].model_validate(service.store.aliases.history(name, limit, offset))
+    return service.store.aliases.history(name, limit, offset)
 
 
 @router.put("/gate")
 def set_gate(service: Service, name: str, body: GateRequest) -> GateReply:
     """From now on, refuse to move `production` to a version whose AUROC on this snapshot is lower."""
-    return GateReply.model_validate(service.store.aliases.set_gate(name, body.dataset, body.snapshot, body.tolerance))
+    return service.store.aliases.set_gate(name, body.dataset, body.snapshot, body.tolerance)
 
 
 @router.delete("/gate", status_code=204)

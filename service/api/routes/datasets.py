@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, File, Path, Query, Response
 
 from dlmsvdd.client.replies import DatasetReply, DatasetSummaryReply, ImageReply, PageReply
-from dlmsvdd.service.api.deps import DEFAULT_PAGE, Caller, Limit, Offset, Service
+from dlmsvdd.service.api.deps import DEFAULT_PAGE, KeyName, Limit, Offset, Service
 from dlmsvdd.service.api.limits import MAX_DATASET_BODY, MAX_FILES, MAX_INTEGER, MAX_JSON_BODY
 from dlmsvdd.service.api.pictures import PICTURE, Size
 from dlmsvdd.service.api.schemas import LabelsRequest
@@ -21,11 +21,11 @@ router = APIRouter(
 
 @router.post("", status_code=201)
 def upload_dataset(
-    service: Service, key: Caller, form: Annotated[DatasetForm, File()], response: Response
+    service: Service, key_name: KeyName, form: Annotated[DatasetForm, File()], response: Response
 ) -> DatasetReply:
     """Store a ZIP, or images with labels. A file that cannot be used is listed in `skipped` with its reason."""
     with open_upload(form) as dataset:
-        stored = service.store.datasets.add(dataset, name=form.name or None, key_name=key.name if key else None)
+        stored = service.store.datasets.add(dataset, name=form.name or None, key_name=key_name)
     response.headers["Location"] = f"{router.prefix}/{stored.id}"
     return DatasetReply.model_validate(stored)
 
@@ -33,7 +33,7 @@ def upload_dataset(
 @router.get("")
 def list_datasets(service: Service, limit: Limit = DEFAULT_PAGE, offset: Offset = 0) -> PageReply[DatasetSummaryReply]:
     """Newest first."""
-    return PageReply[DatasetSummaryReply].model_validate(service.store.datasets.page(limit, offset))
+    return service.store.datasets.page(limit, offset)
 
 
 @router.get("/{id}")
@@ -42,12 +42,10 @@ def get_dataset(service: Service, id: str) -> DatasetReply:
 
 
 @router.post("/{id}/images")
-def add_images(service: Service, key: Caller, id: str, form: Annotated[DatasetForm, File()]) -> DatasetReply:
+def add_images(service: Service, key_name: KeyName, id: str, form: Annotated[DatasetForm, File()]) -> DatasetReply:
     """Add to a dataset, as its next snapshot. An image that it holds under the same name and label is not repeated."""
     with open_upload(form, adding=True) as dataset:
-        return DatasetReply.model_validate(
-            service.store.datasets.add(dataset, to=id, key_name=key.name if key else None)
-        )
+        return DatasetReply.model_validate(service.store.datasets.add(dataset, to=id, key_name=key_name))
 
 
 @router.get("/{id}/images")
@@ -61,8 +59,7 @@ def list_images(
     offset: Offset = 0,
 ) -> PageReply[ImageReply]:
     """Each image's label and where that came from, in the order of their arrival."""
-    page = service.store.labels.page(id, limit, offset, snapshot=snapshot, label=label, name=name)
-    return PageReply[ImageReply].model_validate(page)
+    return service.store.labels.page(id, limit, offset, snapshot=snapshot, label=label, name=name)
 
 
 @router.get("/{id}/images/{number}/picture", **PICTURE)
@@ -77,9 +74,9 @@ async def image_picture(
 
 
 @router.post("/{id}/labels", max_body_size=MAX_JSON_BODY)
-def correct_labels(service: Service, key: Caller, id: str, body: LabelsRequest) -> DatasetReply:
+def correct_labels(service: Service, key_name: KeyName, id: str, body: LabelsRequest) -> DatasetReply:
     """Give these images another label, in the dataset's next snapshot."""
-    stored = service.store.labels.correct(id, body.images, body.label, key.name if key else None)
+    stored = service.store.labels.correct(id, body.images, body.label, key_name)
     return DatasetReply.model_validate(stored)
 
 

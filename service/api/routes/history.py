@@ -17,11 +17,11 @@ from dlmsvdd.client.replies import (
     TrendReply,
 )
 from dlmsvdd.results import Verdict
-from dlmsvdd.service.api.deps import DEFAULT_PAGE, Caller, Limit, Offset, Service
+from dlmsvdd.service.api.deps import DEFAULT_PAGE, KeyName, Limit, Offset, Service
 from dlmsvdd.service.api.limits import MAX_INTEGER, MAX_JSON_BODY, MAX_PAGE, MAX_PART_ID
 from dlmsvdd.service.api.pictures import PICTURE, Size, as_jpeg
 from dlmsvdd.service.api.schemas import RetentionRequest, ReviewRequest
-from dlmsvdd.service.serving.drift import read_stream
+from dlmsvdd.service.serving.drift import measure_drift
 from dlmsvdd.workers.store.history import Search
 
 router = APIRouter(prefix="/v1/models", tags=["history"], max_body_size=MAX_JSON_BODY)
@@ -72,19 +72,16 @@ async def score_picture(
 
 
 @router.put("/{name}/scores/{number}/label")
-def review_score(service: Service, key: Caller, name: str, number: ScoreId, body: ReviewRequest) -> ReviewReply:
+def review_score(service: Service, key_name: KeyName, name: str, number: ScoreId, body: ReviewRequest) -> ReviewReply:
     """Say what a kept image really shows. It joins the model's dataset under that label; a second label corrects it."""
-    entry, dataset = service.store.history.label(
-        name, number, body.label, body.dataset, body.source, key.name if key else None
-    )
+    entry, dataset = service.store.history.label(name, number, body.label, body.dataset, body.source, key_name)
     return ReviewReply.model_validate(vars(entry) | {"has_image": True, "dataset": dataset})
 
 
 @router.patch("/{name}/retention", dependencies=_FRESH)
 def set_retention(service: Service, name: str, body: RetentionRequest) -> RetentionReply:
     """Change what the history keeps. Results beyond the new bounds are deleted at once, with their images."""
-    changes = body.model_dump(exclude_none=True)
-    return RetentionReply.model_validate(service.store.history.set_retention(name, **changes))
+    return service.store.history.set_retention(name, **body.model_dump(exclude_none=True))
 
 
 @router.get("/{name}/trend", dependencies=_FRESH)
@@ -105,4 +102,4 @@ def get_trend(
 @router.get("/{ref}/drift", dependencies=_FRESH)
 def get_drift(service: Service, ref: str) -> DriftReply:
     """Whether a version's newest scores are distributed as those of its good training images were."""
-    return read_stream(service.store, service.store.registry.resolve(ref)).drift()
+    return measure_drift(service.store, service.store.registry.resolve(ref))

@@ -66,12 +66,9 @@ async def infer(service: Service, ref: str, request: Request, json_length: JsonL
     async with spooled(request, "send an inference request") as file:
         asked, images = await run_in_threadpool(lambda: read_request(file.read(), json_length))
     part_id = str(asked.parameters.get("part_id", ""))[:MAX_PART_ID] or None
-    results = await service.scoring.score(
-        loaded, [ScoreInput("image", image, part_id) for image in images], ScoreOptions()
-    )
-    body, length = write_reply(
-        asked, results, {"model_name": loaded.version.model, "model_version": str(loaded.version.version)}
-    )
+    inputs, version = [ScoreInput("image", image, part_id) for image in images], loaded.version
+    results = await service.scoring.score(loaded, inputs, ScoreOptions())
+    body, length = write_reply(asked, results, {"model_name": version.model, "model_version": str(version.version)})
     if length is None:
         return Response(body, media_type="application/json")
     return Response(body, media_type="application/octet-stream", headers={JSON_LENGTH: str(length)})

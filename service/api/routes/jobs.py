@@ -122,7 +122,7 @@ def job_logs(
     service: Service, job: KnownJob, limit: Limit = DEFAULT_PAGE, offset: Offset = 0
 ) -> PageReply[LogLineReply]:
     """What its attempts said and printed, oldest first."""
-    return PageReply[LogLineReply].model_validate(service.store.jobs.logs(job.id, limit, offset))
+    return service.store.jobs.logs(job.id, limit, offset)
 
 
 @router.get("/{id}/results", response_class=Response, responses={200: {"content": {"text/csv": {}}}})

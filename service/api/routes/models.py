@@ -1,4 +1,4 @@
-"""Models and their versions: reading, import, export and deletion."""
+"""Models and their versions: reading, import, export, new rates and deletion."""
 
 import shutil
 import tempfile
@@ -10,16 +10,24 @@ from typing import IO, TYPE_CHECKING
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
+from safetensors import safe_open
 
-from dlmsvdd.client.replies import ModelReply, ModelSummaryReply, PageReply, VersionReply, VersionSummaryReply
+from dlmsvdd.client.replies import (
+    CalibrationReply,
+    ModelReply,
+    ModelSummaryReply,
+    PageReply,
+    VersionReply,
+    VersionSummaryReply,
+)
 from dlmsvdd.data.archive import expand
 from dlmsvdd.errors import DataError, ModelError
 from dlmsvdd.model.io.folder import MANIFEST
 from dlmsvdd.service.api.bodies import BINARY, RAW_BODY, spooled
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, Limit, Offset, Service
 from dlmsvdd.service.api.job_config import check_backbone
-from dlmsvdd.service.api.limits import MAX_MODEL_BODY
-from dlmsvdd.service.api.schemas import ModelName
+from dlmsvdd.service.api.limits import MAX_JSON_BODY, MAX_MODEL_BODY
+from dlmsvdd.service.api.schemas import ModelName, RatesRequest
 from dlmsvdd.workers.store.registry import SavedModel, Version
 
 if TYPE_CHECKING:
@@ -33,7 +41,7 @@ ZIP = "application/zip"
 @router.get("")
 def list_models(service: Service, limit: Limit = DEFAULT_PAGE, offset: Offset = 0) -> PageReply[ModelSummaryReply]:
     """In order of name."""
-    return PageReply[ModelSummaryReply].model_validate(service.store.registry.page(limit, offset))
+    return service.store.registry.page(limit, offset)
 
 
 @router.get("/{name}")
@@ -55,7 +63,7 @@ def list_versions(
 
 @router.get("/{name}/versions/{version}")
 def get_version(service: Service, name: str, version: int) -> VersionReply:
-    return version_reply(service.store.registry.version(name, version))
+    return _version_reply(service.store.registry.version(name, version))
 
 
 @router.delete("/{name}/versions/{version}", status_code=204)
@@ -68,7 +76,7 @@ def delete_version(service: Service, name: str, version: int) -> None:
 async def import_version(service: Service, name: ModelName, request: Request) -> VersionReply:
     """Register a ZIP of a model folder as the next version."""
     async with spooled(request, "send a ZIP of a model folder (curl --data-binary @model.zip)") as file:
-        return version_reply(await run_in_threadpool(_import, service, name, file))
+        return await run_in_threadpool(_import, service, name, file)
 
 
 @router.get(
@@ -91,17 +99,39 @@ def export_version(service: Service, name: str, version: int) -> Response:
     return StreamingResponse(_pieces(file), media_type=ZIP, headers=headers)
 
 
-def version_reply(version: Version) -> VersionReply:
+@router.get("/{name}/versions/{version}/calibration")
+def get_calibration(service: Service, name: str, version: int) -> CalibrationReply:
+    """At a false-alarm rate r, the threshold is the k-th highest of the n normal scores: k = floor(r (n + 1)), or 1."""
+    files = service.store.registry.version(name, version).files
+    weights = next(file for file in files if file.endswith(".safetensors"))
+    # Read without loading the version, which could push a serving one out of memory.
+    with tempfile.TemporaryDirectory(prefix="dlmsvdd-") as folder:
+        service.store.blobs.fetch(files[weights], Path(folder, weights), weights)
+        with safe_open(Path(folder, weights), framework="numpy") as tensors:
+            normal, anomalous = (sorted(tensors.get_tensor(f"scores.{part}").tolist()) for part in ("good", "defects"))
+    return CalibrationReply(normal=normal, anomalous=anomalous)
+
+
+@router.post("/{name}/versions/{version}/rates", status_code=201, max_body_size=MAX_JSON_BODY)
+async def change_rates(service: Service, name: str, version: int, body: RatesRequest) -> VersionReply:
+    """Add a version that gives the same scores, with another threshold and review band. It waits to be promoted."""
+    base, detector = await service.models.load(await run_in_threadpool(service.store.registry.version, name, version))
+    changed = detector.with_rates(**body.model_dump())
+    return await run_in_threadpool(_register, service, name, changed, base)
+
+
+def _version_reply(version: Version) -> VersionReply:
     return VersionReply.model_validate(version.record | vars(version))
 
 
-def stored_model(service: Service, detector: "Detector") -> SavedModel:
-    """Put its files in the blob store."""
+def _register(service: Service, name: str, detector: "Detector", based_on: Version | None = None) -> VersionReply:
+    """Save a detector in the blob store, as the model's next version."""
     with tempfile.TemporaryDirectory(prefix="dlmsvdd-") as folder:
         detector.save(folder)
         files = service.store.blobs.put_folder(Path(folder))
     config, record = (part.model_dump(mode="json") for part in (detector.config, detector.record))
-    return SavedModel(files, config, detector.threshold, record)
+    saved = SavedModel(files, config, detector.threshold, record)
+    return _version_reply(service.store.registry.add(name, saved, based_on))
 
 
 def _pieces(file: IO[bytes]) -> Iterator[bytes]:
@@ -110,7 +140,7 @@ def _pieces(file: IO[bytes]) -> Iterator[bytes]:
         yield from iter(lambda: file.read(2**20), b"")
 
 
-def _import(service: Service, name: str, upload: IO[bytes]) -> Version:
+def _import(service: Service, name: str, upload: IO[bytes]) -> VersionReply:
     with tempfile.TemporaryDirectory(prefix="dlmsvdd-") as scratch:
         archive, given = Path(scratch, "model.zip"), Path(scratch, "given")
         with archive.open("wb") as file:
@@ -125,4 +155,4 @@ def _import(service: Service, name: str, upload: IO[bytes]) -> Version:
             raise DataError(str(error)) from None
     check_backbone(detector.config.backbone, service.settings)
     # Saved anew, and so without whatever else the ZIP held.
-    return service.store.registry.add(name, stored_model(service, detector))
+    return _register(service, name, detector)

@@ -45,9 +45,7 @@ async def score(service: Service, ref: str, request: Request, options: Annotated
             form, images = FormData(), [(RAW_IMAGE_NAME, await stack.enter_async_context(spooled(request, _HOW)))]
         part_ids = _each("part_id", options.part_id, form, len(images), MAX_PART_ID)
         metadata = [_json_object(text) for text in _each("metadata", options.metadata, form, len(images), MAX_METADATA)]
-        inputs = [
-            ScoreInput(*image, part_id, more) for image, part_id, more in zip(images, part_ids, metadata, strict=True)
-        ]
+        inputs = [ScoreInput(*image, part, more) for image, part, more in zip(images, part_ids, metadata, strict=True)]
         results = await service.scoring.score(loaded, inputs, options)
     return ScoreReply(model=loaded.version.model, version=loaded.version.version, results=results)
 
@@ -60,11 +58,8 @@ async def heatmap(service: Service, ref: str, request: Request, rates: Annotated
     loaded = await service.models.serve(ref)
     async with spooled(request, _RAW) as file:
         result, picture = await service.scoring.draw(loaded, file, rates)
-    headers = {
-        "Dlmsvdd-Version": loaded.version.version,
-        "Dlmsvdd-Score": result.score,
-        "Dlmsvdd-Verdict": result.verdict,
-    }
+    version = loaded.version.version
+    headers = {"Dlmsvdd-Version": version, "Dlmsvdd-Score": result.score, "Dlmsvdd-Verdict": result.verdict}
     return Response(picture, media_type="image/png", headers={name: str(value) for name, value in headers.items()})
 
 

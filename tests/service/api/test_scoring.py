@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("trained")
 
 @pytest.fixture
 def store(server):
-    with closing(Store.open(server.home)) as store:
+    with closing(Store(server.home)) as store:
         yield store
 
 

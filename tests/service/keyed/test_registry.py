@@ -47,7 +47,7 @@ def test_a_version_that_fails_to_load_leaves_the_old_one_serving(server, saved, 
         client.promote("fragile", 2)
     assert client.model("fragile").aliases == {"production": 1}
 
-    with closing(Store.open(server.home, server.settings["database_url"])) as store:  # as another replica might
+    with closing(Store(server.home, server.settings["database_url"])) as store:  # as another replica might
         store.aliases.set(store.registry.get("fragile"), "production", 2)
     assert client.score("fragile", PICTURE) == served
     assert client.rollback("fragile").version == 1

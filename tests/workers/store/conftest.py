@@ -40,7 +40,7 @@ def expire_leases(store):
 @pytest.fixture(params=["sqlite", "postgresql"])
 def store(request, tmp_path):
     url = request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else None
-    store = Store.open(tmp_path / "home", url)
+    store = Store(tmp_path / "home", url)
     yield store
     store.close()
 

@@ -21,7 +21,7 @@ def test_migrations_build_the_tables_that_the_code_reads(store):
 def test_opening_again_keeps_what_was_stored(store, submit):
     job = submit(config={"epochs": 2})
     store.close()
-    with closing(Store.open(store.home)) as again:
+    with closing(Store(store.home)) as again:
         assert again.jobs.get(job.id) == job
 
 
@@ -30,25 +30,25 @@ def test_a_database_from_a_newer_release_is_refused(store):
     with closing(sqlite3.connect(store.home / "dlmsvdd.db")) as connection, connection:
         connection.execute("UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(StoreError, match=r"newer release.*'9999'"):
-        Store.open(store.home)
+        Store(store.home)
 
 
 def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path):
     (tmp_path / "dlmsvdd.db").write_text("notes " * 100)
     with pytest.raises(StoreError, match=r"dlmsvdd\.db.*not a database"):
-        Store.open(tmp_path)
+        Store(tmp_path)
     assert (tmp_path / "dlmsvdd.db").read_text() == "notes " * 100
 
 
 def test_a_home_that_cannot_be_written_is_refused(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(StoreError, match="cannot write to the home folder"):
-        Store.open(tmp_path / "file" / "home")
+        Store(tmp_path / "file" / "home")
 
 
 def test_a_home_may_have_url_characters_in_its_name(tmp_path):
     home = tmp_path / "50% é?a=b#c"
-    with closing(Store.open(home)) as store:
+    with closing(Store(home)) as store:
         store.blobs.fetch(store.blobs.put(b"content"), tmp_path / "copy", "copy")
     assert (tmp_path / "copy").read_bytes() == b"content"
     assert (home / "dlmsvdd.db").exists()

@@ -68,7 +68,7 @@ def test_a_database_of_schema_0001_opens_whole(kind, request, tmp_path):
             connection.execute(old.tables[table].insert().values(row))
         before = contents(connection, old.tables)
 
-    with closing(Store.open(tmp_path, url)) as store:
+    with closing(Store(tmp_path, url)) as store:
         with store.database.read() as connection:
             assert contents(connection, old.tables) == before
         version = store.registry.resolve("m")
