@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint gpu-check
+.PHONY: install demo test lint lock gpu-check
 
 install: .venv/.installed
 
@@ -17,6 +17,12 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The versions in the Docker images, which run Python 3.11 on Debian 12.
+lock: .venv/.installed-dev
+	$(BIN)/uv pip compile pyproject.toml docker/torch.in --extra transformers --extra faiss-gpu --upgrade --quiet \
+		--python-version 3.11 --python-platform x86_64-manylinux_2_36 \
+		--custom-compile-command 'make lock' --output-file docker/constraints.txt
 
 gpu-check: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.gpu

@@ -25,6 +25,7 @@ x-environment: &environment
   DLMSVDD_BROKER_URL: redis://:${REDIS_PASSWORD:?set it in .env}@redis:6379/0
   DLMSVDD_LOG_FORMAT: ${DLMSVDD_LOG_FORMAT:-json}
   HF_HOME: /weights
+  XDG_CACHE_HOME: /weights/cache  # so that containers share the backbones' ONNX graphs
 
 x-after-migrating: &after-migrating
   migrate:

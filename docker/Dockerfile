@@ -3,19 +3,20 @@ FROM python:3.11-slim-bookworm AS builder
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PATH=/opt/venv/bin:$PATH
 RUN python -m venv /opt/venv
 WORKDIR /source
+# The lock. As constraints it fixes versions and installs nothing, so both targets can use it.
+COPY docker/constraints.txt docker/
 
 FROM builder AS build-gpu
-RUN pip install torch==2.14.1 torchvision==0.29.1
+RUN pip install --constraint docker/constraints.txt torch torchvision
 COPY . .
-# hadolint ignore=DL3013
-RUN pip install ".[transformers,faiss-gpu]"
+RUN pip install --constraint docker/constraints.txt ".[transformers,faiss-gpu]"
 
 FROM builder AS build-cpu
-# PyPI's torch brings several GB of CUDA libraries.
-RUN pip install --index-url https://download.pytorch.org/whl/cpu torch==2.14.1 torchvision==0.29.1
+# PyPI's torch brings several GB of CUDA libraries. This index may lack the locked versions of torch's
+# dependencies, so the next install takes those from PyPI.
+RUN pip install --constraint docker/constraints.txt --no-deps --index-url https://download.pytorch.org/whl/cpu torch torchvision
 COPY . .
-# hadolint ignore=DL3013
-RUN pip install ".[transformers]"
+RUN pip install --constraint docker/constraints.txt ".[transformers]"
 
 FROM python:3.11-slim-bookworm AS runtime
 ENV PATH=/opt/venv/bin:$PATH PYTHONUNBUFFERED=1

@@ -73,7 +73,8 @@ def test_the_services_commands_train_and_score(resolve, postgres, redis, root, t
     services = json.loads(text)["services"]
 
     def start(name):
-        environment = {key: value for key, value in services[name]["environment"].items() if key != "HF_HOME"}
+        environment = dict(services[name]["environment"])
+        assert (environment.pop("HF_HOME"), environment.pop("XDG_CACHE_HOME")) == ("/weights", "/weights/cache")
         return Command(services[name]["command"], tmp_path / name, environment)
 
     def healthy(name):

@@ -1,3 +1,5 @@
+"""The package as users get it: built from a copy of the working tree, and installed away from the checkout."""
+
 import json
 import os
 import shutil
@@ -7,40 +9,110 @@ from pathlib import Path
 
 import pytest
 
+from tests.service.harness import Server
+
 CHECKOUT = Path(__file__).parents[2]
-SHIPPED = "dlmsvdd", "workers", "service"
+LINKED = "service", "workers"
+PIP = sys.executable, "-m", "pip", "-q"
+OFFLINE = "--no-deps", "--no-build-isolation", "--no-cache-dir"
+# An editable install would supply, from the checkout, any subpackage that the installed copy lacks.
+HIDE_CHECKOUT = "import sys; sys.meta_path[:] = [each for each in sys.meta_path if 'editable' not in each.__module__]"
 
 
-@pytest.fixture(scope="module")
-def source(tmp_path_factory):
-    """A repository of the working tree as it is now, so that no build leaves anything in the checkout."""
-    folder = tmp_path_factory.mktemp("source")
-    for name in SHIPPED:
-        shutil.copytree(CHECKOUT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+def copy_checkout(folder, *, links):
+    """Without `links`, each symlink is a text file that holds its target, as git checks it out on Windows."""
+    for name in "dlmsvdd", *LINKED:
+        left_out = shutil.ignore_patterns("__pycache__", *(LINKED if name == "dlmsvdd" else ()))
+        shutil.copytree(CHECKOUT / name, folder / name, ignore=left_out)
+    for name in LINKED:
+        link = folder / "dlmsvdd" / name
+        (link.symlink_to if links else link.write_text)(f"../{name}")
     for name in "pyproject.toml", "README.md", ".gitignore":
         shutil.copy(CHECKOUT / name, folder)
-    identity = "-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"
-    for step in ["init"], ["add", "."], [*identity, "commit", "-m", "Snapshot"]:
-        subprocess.run(["git", *step], cwd=folder, check=True, capture_output=True)
     return folder
 
 
-@pytest.mark.parametrize("route", ["wheel", "git"])
-def test_an_installed_copy_trains_scores_and_reports(source, root, tmp_path, route):
-    pip, site, package = [sys.executable, "-m", "pip", "-q"], tmp_path / "site", f"git+{source.as_uri()}"
-    if route == "wheel":
-        subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, source], check=True)
-        (package,) = tmp_path.glob("*.whl")
-    subprocess.run([*pip, "install", "--no-deps", "--no-build-isolation", "--target", site, package], check=True)
+def wheel(folder):
+    subprocess.run([*PIP, "wheel", *OFFLINE, "-w", folder, copy_checkout(folder / "source", links=False)], check=True)
+    return next(folder.glob("*.whl"))
+
+
+def git(folder):
+    source = copy_checkout(folder / "source", links=True)
+    identity = "-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"
+    for step in ["init"], ["add", "."], [*identity, "commit", "-m", "Snapshot"]:
+        subprocess.run(["git", *step], cwd=source, check=True, capture_output=True)
+    return f"git+{source.as_uri()}"
+
+
+def sdist(folder):
+    build = [sys.executable, "-c", "from setuptools.build_meta import build_sdist; build_sdist('..')"]
+    subprocess.run(build, cwd=copy_checkout(folder / "source", links=True), check=True, capture_output=True)
+    return next(folder.glob("*.tar.gz"))
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """Gives the folder into which a route has installed the package."""
+    sites = {}
+
+    def install(route):
+        if route not in sites:
+            folder = tmp_path_factory.mktemp(route.__name__)
+            command = [*PIP, "install", *OFFLINE, "--no-compile", "--target", folder / "site", route(folder)]
+            subprocess.run(command, check=True)
+            sites[route] = folder / "site"
+        return sites[route]
+
+    return install
+
+
+def files_under(folder):
+    return {file.relative_to(folder) for file in folder.rglob("*") if file.is_file() and file.suffix != ".pyc"}
+
+
+@pytest.mark.parametrize("route", [wheel, git, sdist])
+def test_every_file_is_installed_under_one_top_level_name(installed, route):
+    site = installed(route)
+    assert {each.name for each in site.iterdir() if each.suffix != ".dist-info"} == {"dlmsvdd", "bin"}
+    assert [each.name for each in (site / "bin").iterdir()] == ["dlmsvdd"]
+    shipped = {file for file in files_under(CHECKOUT / "dlmsvdd") if file.parts[0] not in LINKED}
+    shipped |= {name / file for name in LINKED for file in files_under(CHECKOUT / name)}
+    assert files_under(site / "dlmsvdd") == shipped
+
+
+@pytest.mark.parametrize("route", [wheel, git])
+def test_an_installed_copy_trains_scores_and_serves_beside_the_users_modules(
+    installed, route, root, tmp_path, monkeypatch
+):
+    site = installed(route)
+    for name in LINKED:
+        (tmp_path / f"{name}.py").write_text(f"raise ImportError('the {name}.py of the user was imported')")
+    (tmp_path / "sitecustomize.py").write_text(HIDE_CHECKOUT)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}{os.pathsep}{site}")
 
     def output(*command):
-        environment = os.environ | {"PYTHONPATH": str(site)}
-        return subprocess.check_output([sys.executable, *command], cwd=tmp_path, env=environment, text=True)
+        return subprocess.check_output([sys.executable, *command], text=True)
 
-    for name in SHIPPED:
-        files = {file.relative_to(source) for file in (source / name).rglob("*.*") if file.is_file()}
-        assert {file for file in files if not (site / file).exists()} == set()
-    assert output("-c", "import dlmsvdd; print(dlmsvdd.__file__)").startswith(str(site))
+    places = output(
+        "-c", "import dlmsvdd.service as s, dlmsvdd.workers as w; print(*s.__path__, *w.__path__, sep='\\n')"
+    )
+    assert places.splitlines() == [str(site / "dlmsvdd" / name) for name in LINKED]
     command = site / "bin" / "dlmsvdd"
     output(command, "train", root / "train" / "good", "--out", "model", "--set", "image_size=64")
     assert json.loads(output(command, "score", "model", root / "test/spot/600.png", "--json"))["verdict"] == "anomalous"
+
+    (site / "dlmsvdd/service/console/only-here.js").write_text("export {};")
+    try:
+        with Server(tmp_path / "home") as server:
+            assert server.http.get("/console/only-here.js").text == "export {};"
+            assert "/console/app.js" in server.http.get("/").text
+            for module in CHECKOUT / "service/console/app.js", next(CHECKOUT.glob("service/console/pages/*.js")):
+                assert (
+                    server.http.get(module.relative_to(CHECKOUT / "service").as_posix()).content == module.read_bytes()
+                )
+            job = server.finish(server.submit("plates", server.new_dataset()))
+            assert (job["state"], job["version"]) == ("succeeded", 1), job["error"]
+    finally:
+        (site / "dlmsvdd/service/console/only-here.js").unlink()
