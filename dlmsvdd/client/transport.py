@@ -1,12 +1,12 @@
 """Requests, with retries where they are safe, and errors that name their cause."""
 
-import time
 from collections.abc import Iterator
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 import httpx2
 from pydantic import BaseModel, ValidationError
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_fixed
 
 from dlmsvdd.client.replies import PageReply
 from dlmsvdd.errors import ServiceError
@@ -28,7 +28,8 @@ class Transport:
             raise ServiceError(f"the service's URL must start with http:// or https://, and is {url!r}")
         if key is not None and not (key.isascii() and key.isprintable()):
             raise ServiceError("the API key holds characters that no key has")
-        self._url, self._retries = url, retries
+        self._url = url
+        self._retrying = Retrying(stop=stop_after_attempt(retries + 1), wait=wait_fixed(PAUSE_SECONDS), reraise=True)
         try:
             self.http = httpx2.Client(
                 base_url=url,
@@ -41,17 +42,11 @@ class Transport:
             raise ServiceError(f"{url!r} is not a URL: {error}") from None
 
     def send(self, method: str, path: str, *, repeatable: bool = False, **options: Any) -> httpx2.Response:
-        """A 429 was not acted on, so it is always tried again. A 503 or a lost connection is if `repeatable`."""
-        left = self._retries
-        while True:
-            try:
-                return self._once(method, path, **options)
-            except ServiceError as error:
-                unsure = error.status in (None, 503) and (repeatable or method == "GET")
-                if not left or not (error.status == 429 or unsure):
-                    raise
-            left -= 1
-            time.sleep(PAUSE_SECONDS)
+        """Send a request. Set `repeatable` if it is harmless for the service to act on it twice."""
+        # A 429 was not acted on. After a 503 or a lost connection (None), the request may have been.
+        statuses = (429, 503, None) if repeatable or method == "GET" else (429,)
+        transient = retry_if_exception(lambda error: isinstance(error, ServiceError) and error.status in statuses)
+        return self._retrying.copy(retry=transient)(self._once, method, path, **options)
 
     def ask(self, reply: type[R], method: str, path: str, **options: Any) -> R:
         try:
