@@ -31,7 +31,7 @@ def run_as_jobs(store: ResultStore, runs: Sequence[Run], client: Client, progres
 
     def job(name: str, submit: Callable[[], JobReply]) -> JobReply:
         note = store.folder / "jobs" / name
-        if (earlier := _earlier(client, note)) is not None:
+        if (earlier := _resumable_job(client, note)) is not None:
             return earlier
         note.parent.mkdir(exist_ok=True)
         new = submit()
@@ -68,7 +68,7 @@ def run_as_jobs(store: ResultStore, runs: Sequence[Run], client: Client, progres
         raise ServiceError(f"{len(failures)} of {len(runs)} runs failed, and the rest are kept; {failures[0]}")
 
 
-def _earlier(client: Client, note: Path) -> JobReply | None:
+def _resumable_job(client: Client, note: Path) -> JobReply | None:
     """The job that the note names, unless it came to nothing or is another service's."""
     try:
         job = client.job(note.read_text())

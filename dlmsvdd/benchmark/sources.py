@@ -64,7 +64,7 @@ class Classified:
 
 
 def open_classified(
-    data: str, root: Path, *, download: bool = False, most_train: int | None = None, most_test: int | None = None
+    data: str, root: Path, *, download: bool = False, max_train: int | None = None, max_test: int | None = None
 ) -> Classified:
     """`data` is a path, or else one of TORCHVISION, which is kept under `root`."""
     path = Path(data)
@@ -81,9 +81,9 @@ def open_classified(
     for name, split in ("training", found.train), ("test", found.test):
         if empty := [each for label, each in enumerate(found.classes) if label not in split.labels]:
             raise DataError(f"there are no {name} images of {listed(empty)}")
-    limits = [f"{most} {name}" for most, name in ((most_train, "training"), (most_test, "test")) if most]
+    limits = [f"{limit} {name}" for limit, name in ((max_train, "training"), (max_test, "test")) if limit]
     name = f"{found.name} ({' and '.join(limits)} images a class)" if limits else found.name
-    return replace(found, name=name, train=found.train.at_most(most_train), test=found.test.at_most(most_test))
+    return replace(found, name=name, train=found.train.at_most(max_train), test=found.test.at_most(max_test))
 
 
 def _read_tree(root: Path) -> Classified:
@@ -145,7 +145,7 @@ def _from_torchvision(name: str, root: Path, download: bool) -> Classified:
     from torchvision import datasets
 
     if name == "fashion-mnist":
-        _unpack_debians(root / "FashionMNIST" / "raw")
+        _unpack_debian_copy(root / "FashionMNIST" / "raw")
     try:
         train, test = (getattr(datasets, TORCHVISION[name])(root, each, download=download) for each in (True, False))
     except (RuntimeError, OSError) as error:
@@ -157,7 +157,7 @@ def _from_torchvision(name: str, root: Path, download: bool) -> Classified:
     return Classified(name, list(train.classes), *splits)
 
 
-def _unpack_debians(folder: Path) -> None:
+def _unpack_debian_copy(folder: Path) -> None:
     for packed in DEBIAN_FASHION.glob("*-ubyte.gz"):
         if not (file := folder / packed.stem).exists():
             folder.mkdir(parents=True, exist_ok=True)

@@ -40,7 +40,7 @@ class Client:
         self, url: str | None = None, key: str | None = None, *, timeout: float = 600, retries: int = 3
     ) -> None:
         url, key = url or os.environ.get("DLMSVDD_URL") or DEFAULT_URL, key or os.environ.get("DLMSVDD_API_KEY")
-        self._to = Transport(url, key.strip() if key else None, timeout, retries)
+        self._api = Transport(url, key.strip() if key else None, timeout, retries)
 
     def __enter__(self) -> Self:
         return self
@@ -49,7 +49,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._to.http.close()
+        self._api.http.close()
 
     def score(
         self,
@@ -72,7 +72,7 @@ class Client:
             metadata=None if metadata is None else json.dumps(metadata),
         )
         options = {"files": files, "data": form, "params": {"heatmaps": heatmaps, "why": why, "record": record}}
-        return self._to.ask(replies.ScoreReply, "POST", route("models", ref, "score"), repeatable=True, **options)
+        return self._api.call(replies.ScoreReply, "POST", route("models", ref, "score"), repeatable=True, **options)
 
     def upload(
         self,
@@ -91,36 +91,37 @@ class Client:
             ) as dataset:
                 unsent = pack_dataset(dataset, file)
             path = route("datasets") if to is None else route("datasets", to, "images")
-            reply = self._to.ask(DatasetReply, "POST", path, files={"file": ("data.zip", file)}, data=_given(name=name))
+            reply = self._api.call(
+                DatasetReply, "POST", path, files={"file": ("data.zip", file)}, data=_given(name=name)
+            )
         reply.skipped += map(replies.SkippedReply.model_validate, unsent)
         return reply
 
     def dataset(self, id: str) -> DatasetReply:
-        return self._to.ask(DatasetReply, "GET", route("datasets", id))
+        return self._api.call(DatasetReply, "GET", route("datasets", id))
 
     def datasets(self) -> Iterator[replies.DatasetSummaryReply]:
-        return self._to.each(replies.DatasetSummaryReply, route("datasets"))
+        return self._api.paginate(replies.DatasetSummaryReply, route("datasets"))
 
     def images(
         self, dataset: str, *, snapshot: int | None = None, label: str | None = None, name: str | None = None
     ) -> Iterator[replies.ImageReply]:
         """Each image's number, its label, and where that came from."""
         query = _given(snapshot=snapshot, label=label, name=name)
-        return self._to.each(replies.ImageReply, route("datasets", dataset, "images"), **query)
+        return self._api.paginate(replies.ImageReply, route("datasets", dataset, "images"), **query)
 
     def image_picture(self, dataset: str, number: int, *, size: int = 1024) -> bytes:
         """A JPEG whose longer side is `size` at most."""
-        return self._to.send(
-            "GET", route("datasets", dataset, "images", number, "picture"), params={"size": size}
-        ).content
+        path = route("datasets", dataset, "images", number, "picture")
+        return self._api.send("GET", path, params={"size": size}).content
 
     def relabel(self, dataset: str, numbers: Iterable[int], label: str) -> DatasetReply:
         """Correct the labels of up to 1,000 images, in the dataset's next snapshot."""
         body = {"images": list(numbers), "label": label}
-        return self._to.ask(DatasetReply, "POST", route("datasets", dataset, "labels"), repeatable=True, json=body)
+        return self._api.call(DatasetReply, "POST", route("datasets", dataset, "labels"), repeatable=True, json=body)
 
     def delete_dataset(self, id: str) -> None:
-        self._to.send("DELETE", route("datasets", id))
+        self._api.send("DELETE", route("datasets", id))
 
     def train(
         self,
@@ -151,14 +152,8 @@ class Client:
         idempotency_key: str | None = None,
     ) -> JobReply:
         """Queue a job that trains again as `against` was, by default production, and ends with a `comparison`."""
-        options = {
-            "against": against,
-            "holdout": holdout,
-            "snapshot": snapshot,
-            "queue": queue,
-            "time_limit": time_limit,
-        }
-        return self._submit(idempotency_key, kind="retrain", model=model, dataset=dataset, **options)
+        options = {"holdout": holdout, "snapshot": snapshot, "queue": queue, "time_limit": time_limit}
+        return self._submit(idempotency_key, kind="retrain", model=model, dataset=dataset, against=against, **options)
 
     def compare(
         self,
@@ -190,10 +185,10 @@ class Client:
         return self._submit(idempotency_key, kind="score", model=ref, dataset=dataset, **options)
 
     def job(self, id: str) -> JobReply:
-        return self._to.ask(JobReply, "GET", route("jobs", id))
+        return self._api.call(JobReply, "GET", route("jobs", id))
 
     def jobs(self, state: State | None = None, *, model: str | None = None) -> Iterator[JobReply]:
-        return self._to.each(JobReply, route("jobs"), **_given(state=state, model=model))
+        return self._api.paginate(JobReply, route("jobs"), **_given(state=state, model=model))
 
     def wait(self, id: str, *, timeout: float | None = None, progress: Progress = silent) -> JobReply:
         """The job once it has ended in any state, or a TimeoutError. It outlasts a restart of the service."""
@@ -212,59 +207,59 @@ class Client:
         return job
 
     def cancel(self, id: str) -> JobReply:
-        return self._to.ask(JobReply, "POST", route("jobs", id, "cancel"), repeatable=True)
+        return self._api.call(JobReply, "POST", route("jobs", id, "cancel"), repeatable=True)
 
     def logs(self, id: str) -> Iterator[replies.LogLineReply]:
-        return self._to.each(replies.LogLineReply, route("jobs", id, "logs"))
+        return self._api.paginate(replies.LogLineReply, route("jobs", id, "logs"))
 
     def results(self, id: str) -> str:
-        return self._to.send("GET", route("jobs", id, "results")).text
+        return self._api.send("GET", route("jobs", id, "results")).text
 
     def model(self, name: str) -> replies.ModelReply:
-        return self._to.ask(replies.ModelReply, "GET", route("models", name))
+        return self._api.call(replies.ModelReply, "GET", route("models", name))
 
     def models(self) -> Iterator[replies.ModelSummaryReply]:
-        return self._to.each(replies.ModelSummaryReply, route("models"))
+        return self._api.paginate(replies.ModelSummaryReply, route("models"))
 
     def version(self, name: str, version: int) -> VersionReply:
-        return self._to.ask(VersionReply, "GET", route("models", name, "versions", version))
+        return self._api.call(VersionReply, "GET", route("models", name, "versions", version))
 
     def calibration(self, name: str, version: int) -> replies.CalibrationReply:
         """The held-out scores that its threshold rests on."""
-        return self._to.ask(replies.CalibrationReply, "GET", route("models", name, "versions", version, "calibration"))
+        path = route("models", name, "versions", version, "calibration")
+        return self._api.call(replies.CalibrationReply, "GET", path)
 
     def change_rates(
         self, name: str, version: int, *, false_alarm_rate: float, review_rate: float | None = None
     ) -> VersionReply:
         """Add a version that scores as this one does, with another threshold and review band."""
         body = {"false_alarm_rate": false_alarm_rate, "review_rate": review_rate}
-        return self._to.ask(VersionReply, "POST", route("models", name, "versions", version, "rates"), json=body)
+        return self._api.call(VersionReply, "POST", route("models", name, "versions", version, "rates"), json=body)
 
     def delete_version(self, name: str, version: int) -> None:
-        self._to.send("DELETE", route("models", name, "versions", version))
+        self._api.send("DELETE", route("models", name, "versions", version))
 
     def promote(self, name: str, version: int, alias: str = "production") -> replies.AliasReply:
-        return self._to.ask(
-            replies.AliasReply, "PUT", route("models", name, "aliases", alias), json={"version": version}
-        )
+        path = route("models", name, "aliases", alias)
+        return self._api.call(replies.AliasReply, "PUT", path, json={"version": version})
 
     def rollback(self, name: str, alias: str = "production") -> replies.AliasReply:
-        return self._to.ask(replies.AliasReply, "POST", route("models", name, "aliases", alias, "rollback"))
+        return self._api.call(replies.AliasReply, "POST", route("models", name, "aliases", alias, "rollback"))
 
     def delete_alias(self, name: str, alias: str) -> None:
-        self._to.send("DELETE", route("models", name, "aliases", alias))
+        self._api.send("DELETE", route("models", name, "aliases", alias))
 
     def history(self, name: str) -> Iterator[replies.MoveReply]:
-        return self._to.each(replies.MoveReply, route("models", name, "history"))
+        return self._api.paginate(replies.MoveReply, route("models", name, "history"))
 
     def set_gate(
         self, name: str, dataset: str, *, snapshot: int | None = None, tolerance: float = 0
     ) -> replies.GateReply:
         body = {"dataset": dataset, "snapshot": snapshot, "tolerance": tolerance}
-        return self._to.ask(replies.GateReply, "PUT", route("models", name, "gate"), json=body)
+        return self._api.call(replies.GateReply, "PUT", route("models", name, "gate"), json=body)
 
     def delete_gate(self, name: str) -> None:
-        self._to.send("DELETE", route("models", name, "gate"))
+        self._api.send("DELETE", route("models", name, "gate"))
 
     def set_retention(
         self,
@@ -276,7 +271,7 @@ class Client:
     ) -> replies.RetentionReply:
         """Change what the model's history keeps. What is not given stays as it is."""
         body = _given(keep_images=keep_images, max_results=max_results, max_days=max_days)
-        return self._to.ask(replies.RetentionReply, "PATCH", route("models", name, "retention"), json=body)
+        return self._api.call(replies.RetentionReply, "PATCH", route("models", name, "retention"), json=body)
 
     def scores(
         self,
@@ -290,38 +285,36 @@ class Client:
     ) -> Iterator[replies.PastScoreReply]:
         """The scoring history, newest first. `search` is text within a part id or a file name."""
         query = _given(part_id=part_id, search=search, version=version, verdict=verdict, review=review)
-        return self._to.each(replies.PastScoreReply, route("models", name, "scores"), **query)
+        return self._api.paginate(replies.PastScoreReply, route("models", name, "scores"), **query)
 
     def review_queue(self, name: str, count: int = 20, *, random: bool = False) -> list[replies.PastScoreReply]:
         """Up to 200 kept images that have no label: the most doubtful, or a spot check."""
         query = {"review": "waiting", "order": "random" if random else "doubt", "limit": count}
         page = replies.PageReply[replies.PastScoreReply]
-        return self._to.ask(page, "GET", route("models", name, "scores"), params=query).items
+        return self._api.call(page, "GET", route("models", name, "scores"), params=query).items
 
     def score_picture(self, name: str, id: int, *, size: int = 1024, heatmap: bool = False) -> bytes:
         """A kept image as a JPEG whose longer side is `size` at most."""
         query = {"size": size, "heatmap": heatmap}
-        return self._to.send("GET", route("models", name, "scores", id, "picture"), params=query).content
+        return self._api.send("GET", route("models", name, "scores", id, "picture"), params=query).content
 
     def review(
         self, name: str, id: int, label: str, *, source: replies.ReviewSource = "queue", dataset: str | None = None
     ) -> replies.ReviewReply:
         """Label a kept image, which joins the model's dataset. `source` says how it was chosen."""
-        body, path = (
-            {"label": label, "source": source, "dataset": dataset},
-            route("models", name, "scores", id, "label"),
-        )
-        return self._to.ask(replies.ReviewReply, "PUT", path, repeatable=True, json=body)
+        path = route("models", name, "scores", id, "label")
+        body = {"label": label, "source": source, "dataset": dataset}
+        return self._api.call(replies.ReviewReply, "PUT", path, repeatable=True, json=body)
 
     def trend(
         self, name: str, period: Literal["minute", "hour", "day"] = "hour", count: int = 48
     ) -> replies.TrendReply:
         """The history's verdicts in each of the last `count` periods."""
         query = {"period": period, "count": count}
-        return self._to.ask(replies.TrendReply, "GET", route("models", name, "trend"), params=query)
+        return self._api.call(replies.TrendReply, "GET", route("models", name, "trend"), params=query)
 
     def drift(self, ref: str) -> replies.DriftReply:
-        return self._to.ask(replies.DriftReply, "GET", route("models", ref, "drift"))
+        return self._api.call(replies.DriftReply, "GET", route("models", ref, "drift"))
 
     def import_model(self, name: str, folder: FilePath) -> VersionReply:
         """Register a model folder as the next version of `name`."""
@@ -330,37 +323,37 @@ class Client:
         with tempfile.TemporaryFile() as file:
             pack_model(Path(folder), file)
             file.seek(0)
-            return self._to.ask(VersionReply, "POST", route("models", name, "versions"), content=file)
+            return self._api.call(VersionReply, "POST", route("models", name, "versions"), content=file)
 
     def export_model(self, name: str, version: int, folder: FilePath) -> None:
         """Write a version as a model folder, which `Detector.load` opens."""
         check_destination(Path(folder))
-        content = self._to.send("GET", route("models", name, "versions", version, "export")).content
+        content = self._api.send("GET", route("models", name, "versions", version, "export")).content
         with tempfile.TemporaryDirectory(prefix="dlmsvdd-") as scratch, zipfile.ZipFile(io.BytesIO(content)) as archive:
             archive.extractall(scratch)
             write_folder(Path(folder), *read_folder(Path(scratch)))
 
     def clean_up(self) -> replies.CleanupReply:
-        return self._to.ask(replies.CleanupReply, "POST", route("cleanup"))
+        return self._api.call(replies.CleanupReply, "POST", route("cleanup"))
 
     def access(self) -> replies.AccessReply:
         """What this client's key may do."""
-        return self._to.ask(replies.AccessReply, "GET", route("access"))
+        return self._api.call(replies.AccessReply, "GET", route("access"))
 
     def create_key(self, name: str, scopes: Sequence[Scope]) -> replies.NewKeyReply:
-        return self._to.ask(replies.NewKeyReply, "POST", route("keys"), json={"name": name, "scopes": scopes})
+        return self._api.call(replies.NewKeyReply, "POST", route("keys"), json={"name": name, "scopes": scopes})
 
     def keys(self) -> Iterator[replies.KeyReply]:
-        return self._to.each(replies.KeyReply, route("keys"))
+        return self._api.paginate(replies.KeyReply, route("keys"))
 
     def revoke_key(self, id: str) -> replies.KeyReply:
-        return self._to.ask(replies.KeyReply, "DELETE", route("keys", id))
+        return self._api.call(replies.KeyReply, "DELETE", route("keys", id))
 
     def _submit(self, key: str | None, **body: Any) -> JobReply:
         if key is not None and not (key.isascii() and key.isprintable() and key == key.strip()):
             raise DataError("an idempotency key must be printable ASCII, with no space at either end")
         headers = {"Idempotency-Key": key or secrets.token_hex(16)}  # which makes trying again safe
-        return self._to.ask(JobReply, "POST", route("jobs"), repeatable=True, json=_given(**body), headers=headers)
+        return self._api.call(JobReply, "POST", route("jobs"), repeatable=True, json=_given(**body), headers=headers)
 
 
 def _given(**values: Any) -> dict[str, Any]:

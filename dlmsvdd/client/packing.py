@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
 from dlmsvdd.data.dataset import Dataset, Skipped
+from dlmsvdd.model.io.folder import MANIFEST
 
 
 def pack_dataset(dataset: Dataset, target: IO[bytes]) -> list[Skipped]:
@@ -43,5 +44,5 @@ def _label(kind: str | None) -> str:
 
 def pack_model(folder: Path, target: IO[bytes]) -> None:
     with zipfile.ZipFile(target, "w", strict_timestamps=False) as archive:
-        for file in [folder / "manifest.json", *folder.glob("*.safetensors")]:
+        for file in [folder / MANIFEST, *folder.glob("*.safetensors")]:
             archive.write(file, file.name)

@@ -13,7 +13,7 @@ from dlmsvdd.errors import ServiceError
 
 R = TypeVar("R", bound=BaseModel)
 
-PAGE = 200
+PAGE_SIZE = 200
 PAUSE_SECONDS = 1.0
 
 
@@ -46,23 +46,23 @@ class Transport:
         # A 429 was not acted on. After a 503 or a lost connection (None), the request may have been.
         statuses = (429, 503, None) if repeatable or method == "GET" else (429,)
         transient = retry_if_exception(lambda error: isinstance(error, ServiceError) and error.status in statuses)
-        return self._retrying.copy(retry=transient)(self._once, method, path, **options)
+        return self._retrying.copy(retry=transient)(self._send_once, method, path, **options)
 
-    def ask(self, reply: type[R], method: str, path: str, **options: Any) -> R:
+    def call(self, reply: type[R], method: str, path: str, **options: Any) -> R:
         try:
             return reply.model_validate_json(self.send(method, path, **options).content)
         except ValidationError as error:
             raise ServiceError(f"{self._url} did not answer as dlmsvdd does: {error.errors()[0]['msg']}") from None
 
-    def each(self, item: type[R], path: str, **query: Any) -> Iterator[R]:
+    def paginate(self, item: type[R], path: str, **query: Any) -> Iterator[R]:
         offset = 0
         while True:
-            page = self.ask(PageReply[Any], "GET", path, params={"limit": PAGE, "offset": offset, **query})
+            page = self.call(PageReply[Any], "GET", path, params={"limit": PAGE_SIZE, "offset": offset, **query})
             yield from map(item.model_validate, page.items)
-            if (offset := offset + PAGE) >= page.total:
+            if (offset := offset + PAGE_SIZE) >= page.total:
                 return
 
-    def _once(self, method: str, path: str, **options: Any) -> httpx2.Response:
+    def _send_once(self, method: str, path: str, **options: Any) -> httpx2.Response:
         try:
             response = self.http.request(method, path, **options)
         except httpx2.TransportError as error:

@@ -3,12 +3,12 @@
 import threading
 from typing import Annotated
 
+import anyio
 from fastapi import Depends, Query, Request
 
 from dlmsvdd.client.replies import KeyReply
 from dlmsvdd.service.api.auth import KeyCache
 from dlmsvdd.service.api.limits import MAX_INTEGER, MAX_PAGE
-from dlmsvdd.service.api.pictures import Pictures
 from dlmsvdd.service.serving.circuit_breaker import CircuitBreaker
 from dlmsvdd.service.serving.metrics import Metrics
 from dlmsvdd.service.serving.model_cache import ModelCache
@@ -32,7 +32,7 @@ class Components:
         self.models = ModelCache(store, self.breaker, settings, self.metrics)
         self.recorder = Recorder(store.history, self.metrics)
         self.scoring = ScoringPool(self.metrics, self.recorder)
-        self.pictures = Pictures()
+        self.picture_threads = anyio.CapacityLimiter(2)  # a page of thumbnails must not take every core from scoring
         # None when jobs run in this process.
         self.notifier = None if settings.broker_url is None else WorkerNotifier(settings.broker_url.get_secret_value())
 

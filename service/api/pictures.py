@@ -11,6 +11,7 @@ from PIL import Image
 from dlmsvdd.images.decode import decode
 from dlmsvdd.images.intensity import IntensityScale, value_range
 from dlmsvdd.service.api.bodies import BINARY
+from dlmsvdd.service.api.deps import Service
 
 JPEG = "image/jpeg"
 # For a route's decorator.
@@ -18,12 +19,9 @@ PICTURE: dict[str, Any] = {"response_class": Response, "responses": {200: {"cont
 Size = Annotated[int, Query(ge=16, le=4096, description="The longer side in pixels, at most.")]
 
 
-class Pictures:
-    def __init__(self) -> None:
-        self._threads = anyio.CapacityLimiter(2)  # a page of thumbnails must not take every core from scoring
-
-    async def plain(self, read: Callable[[], bytes], size: int) -> Response:
-        return await anyio.to_thread.run_sync(lambda: as_jpeg(_upright(read()), size), limiter=self._threads)
+async def stored_picture(service: Service, read: Callable[[], bytes], size: int) -> Response:
+    """Answer with the image that `read` gives, upright and as a JPEG."""
+    return await anyio.to_thread.run_sync(lambda: as_jpeg(_upright(read()), size), limiter=service.picture_threads)
 
 
 def as_jpeg(picture: Image.Image, size: int) -> Response:

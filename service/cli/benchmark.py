@@ -59,7 +59,7 @@ def benchmark(
     if not Config.parse(settings).recognition.enabled and protocol == "long-tailed":
         raise ConfigError("long-tailed measures recognition, so recognition.enabled cannot be false")
     levels = _levels(protocol, ratio, rho, classes)
-    found = open_classified(data, root, download=download, most_train=train_per_class, most_test=test_per_class)
+    found = open_classified(data, root, download=download, max_train=train_per_class, max_test=test_per_class)
     normals = _normal_classes(found.classes, classes) if protocol == "one-vs-rest" else [None]
     runs = [Run(protocol, level, seed, normal) for seed in range(seeds) for level in levels for normal in normals]
     for run in runs[: len(levels) * len(normals)]:

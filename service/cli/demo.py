@@ -18,7 +18,7 @@ def demo(
     """Train on real solar-cell images through the service, score held-out cells over HTTP, and keep serving."""
     from dlmsvdd.service.cli.display import progress_bars
     from dlmsvdd.service.demo.cells import CREDIT, choose_cells
-    from dlmsvdd.service.demo.tour import MODEL, connect, describe, score_cells, serving_anywhere, train_on
+    from dlmsvdd.service.demo.tour import MODEL, connect, score_cells, serving_anywhere, summary, train_on
     from dlmsvdd.service.settings import Settings
 
     settings = Settings.load(home=home, port=port)
@@ -29,7 +29,7 @@ def demo(
         with progress_bars() as progress:
             version = train_on(client, training, progress)
             results = score_cells(client, version, held_out, progress)
-        typer.echo(describe(service.url, version, held_out, results, keyed=client.access().key_name is not None))
+        typer.echo(summary(service.url, version, held_out, results, keyed=client.access().key_name is not None))
         if exit_when_done:
             typer.echo(
                 f"\nStopped. `dlmsvdd serve` on the home folder {service.home} serves the model again.", err=True

@@ -98,7 +98,7 @@ def score_cells(client: Client, version: VersionReply, cells: Cells, progress: P
     return [results[path] for path in cells.good + cells.defective]
 
 
-def describe(url: str, version: VersionReply, cells: Cells, results: list[Result], keyed: bool = False) -> str:
+def summary(url: str, version: VersionReply, cells: Cells, results: list[Result], keyed: bool = False) -> str:
     from sklearn.metrics import roc_auc_score
 
     good, defective = results[: len(cells.good)], results[len(cells.good) :]

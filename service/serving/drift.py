@@ -33,7 +33,7 @@ def measure_drift(store: Store, version: Version, count: int = STREAM) -> DriftR
 def current_drifts(store: Store) -> dict[tuple[str, int], DriftReply]:
     """Compute the latest drift of each version in use, by model and version number."""
     drifts = {}
-    for model, number in store.history.watched():
+    for model, number in store.history.versions_in_use():
         with suppress(NotFoundError):  # deleted since it scored
             drifts[model, number] = measure_drift(store, store.registry.version(model, number), count=1)
     return drifts

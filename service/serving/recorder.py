@@ -34,7 +34,7 @@ class Recorder:
         self._history, self._lost = history, metrics.unrecorded
         self._waiting: deque[tuple[NewScore, Content | None]] = deque()
         self._bytes = 0
-        self._queue, self._writing = threading.Lock(), threading.Lock()  # only the second is held during I/O
+        self._queue_lock, self._write_lock = threading.Lock(), threading.Lock()  # only the second is held during I/O
         self._unpruned: set[str] = set()
 
     def offer(self, version: Version, result: PartResult, image: Content) -> None:
@@ -44,7 +44,7 @@ class Recorder:
         scored = NewScore(
             version.model, version.version, result.file[-MAX_FILE_NAME:], **known, image=None, created_at=time.time()
         )
-        with self._queue:
+        with self._queue_lock:
             if len(self._waiting) >= MAX_RESULTS:
                 self._lost.labels("result").inc()
                 return
@@ -54,10 +54,10 @@ class Recorder:
 
     def flush(self) -> None:
         """Write what waits now. A StoreError leaves it waiting."""
-        with self._writing:
+        with self._write_lock:
             left = len(self._waiting)
             while count := min(left, BATCH):
-                with self._queue:
+                with self._queue_lock:
                     batch = [self._waiting[index] for index in range(count)]
                 try:
                     self._write(batch)
@@ -66,7 +66,7 @@ class Recorder:
                 except Exception:  # trying again would block all later results
                     log.exception("%d results could not be recorded", count)
                     self._lost.labels("result").inc(count)
-                with self._queue:
+                with self._queue_lock:
                     self._bytes -= sum(_size(self._waiting.popleft()[1]) for _ in batch)
                 left -= count
 
@@ -88,7 +88,7 @@ class Recorder:
             try:
                 self.flush()
                 if not stopping and (now := time.monotonic()) >= prune_due:
-                    with self._writing:
+                    with self._write_lock:
                         names, self._unpruned = self._unpruned, set()
                     prune_due = now + PRUNE_SECONDS
                     self._history.prune(None if now >= sweep_due else names)
@@ -108,7 +108,7 @@ class Recorder:
             if kept[scored.model].keep_images and scored.error is None:
                 try:
                     if storing and content is not None:
-                        scored = replace(scored, image=self._history.kept.put(_file(content)))
+                        scored = replace(scored, image=self._history.kept.put(_encoded(content)))
                 except StoreError as error:  # the results are worth having without
                     log.warning("scored images cannot be kept for now: %s", error)
                     storing = False
@@ -124,7 +124,7 @@ def _size(content: Content | None) -> int:
     return 0 if content is None else len(content) if isinstance(content, bytes) else content.nbytes
 
 
-def _file(content: Content) -> bytes:
+def _encoded(content: Content) -> bytes:
     """An array is the 8-bit pixels of a /v2 request."""
     if isinstance(content, bytes):
         return content

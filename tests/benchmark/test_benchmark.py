@@ -123,7 +123,7 @@ def test_a_tree_is_read_with_or_without_splits(tmp_path):
         assert (data.classes, len(data.train.images), len(data.test.images)) == (list("abc"), *sizes)
         assert [image.parent.name for image in data.test.images] == ["abc"[label] for label in data.test.labels]
         assert not set(data.train.images) & set(data.test.images)
-    assert np.bincount(open_classified(str(tmp_path), tmp_path, most_train=4).train.labels).tolist() == [4] * 3
+    assert np.bincount(open_classified(str(tmp_path), tmp_path, max_train=4).train.labels).tolist() == [4] * 3
 
 
 def test_an_npz_reads_alike_however_it_was_saved(npz, tmp_path):

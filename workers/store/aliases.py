@@ -26,18 +26,18 @@ class Aliases:
             model = find_model(connection, seen.name, lock=True)
             if model.aliases.get(alias) != find_version(connection, model, number).version:
                 _check_unmoved(model, seen, alias)
-                _move(connection, model, alias, "set", number, _in_force(connection, model, alias), key)
+                _move(connection, model, alias, "set", number, _latest_move(connection, model, alias), key)
 
     def rollback_target(self, seen: ModelSummaryReply, alias: str) -> Version:
         with self._database.read() as connection:
-            return find_version(connection, seen, _before(connection, seen, alias)[0])
+            return find_version(connection, seen, _previous_version(connection, seen, alias)[0])
 
     def rollback(self, seen: ModelSummaryReply, alias: str, key: KeyReply | None = None) -> int:
         """Return to the version before the last move, skipping deleted ones. Each call goes one step further back."""
         with self._database.write() as connection:
             model = find_model(connection, seen.name, lock=True)
             _check_unmoved(model, seen, alias)
-            number, undo = _before(connection, model, alias)
+            number, undo = _previous_version(connection, model, alias)
             _move(connection, model, alias, "rollback", number, undo, key)
         return number
 
@@ -45,7 +45,7 @@ class Aliases:
         with self._database.write() as connection:
             model = find_model(connection, name, lock=True)
             find_alias(model, alias)
-            _move(connection, model, alias, "delete", None, _in_force(connection, model, alias), key)
+            _move(connection, model, alias, "delete", None, _latest_move(connection, model, alias), key)
 
     def history(self, name: str, limit: int, offset: int) -> PageReply[MoveReply]:
         """Newest first."""
@@ -82,15 +82,15 @@ def _check_unmoved(model: ModelSummaryReply, seen: ModelSummaryReply, alias: str
         raise ConflictError(f"another request moved the alias {alias!r} meanwhile; look at it and try again")
 
 
-def _in_force(connection: Connection, model: ModelSummaryReply, alias: str) -> int | None:
+def _latest_move(connection: Connection, model: ModelSummaryReply, alias: str) -> int | None:
     return connection.scalar(_MOVES.where(alias_moves.c.model == model.name, alias_moves.c.alias == alias).limit(1))
 
 
-def _before(connection: Connection, model: ModelSummaryReply, alias: str) -> tuple[int, int | None]:
+def _previous_version(connection: Connection, model: ModelSummaryReply, alias: str) -> tuple[int, int | None]:
     """The version to roll back to, and the move that a further rollback would return to."""
     current = find_alias(model, alias)
     existing = set(connection.scalars(select(versions.c.version).where(versions.c.model == model.name)))
-    place = _in_force(connection, model, alias)
+    place = _latest_move(connection, model, alias)
     while place is not None:
         move = connection.execute(_MOVES.where(alias_moves.c.id == place)).one()
         if move.version is not None and move.version != current and move.version in existing:

@@ -29,7 +29,7 @@ class Blobs:
     def put(self, source: Path | bytes) -> str:
         """Store a file and return its digest. The write is atomic, mends a damaged copy, and renews the blob's age."""
         with (
-            _failing("a file could not be stored"),
+            _as_store_error("a file could not be stored"),
             io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file,
         ):
             digest = hashlib.file_digest(file, "sha256").hexdigest()
@@ -47,7 +47,7 @@ class Blobs:
     def read(self, digest: str, name: str) -> Iterator[bytes]:
         """A blob in pieces, checked after the last. `name` is what an error calls it."""
         seen = hashlib.sha256()
-        with _failing(f"the stored file {name!r} could not be read"):
+        with _as_store_error(f"the stored file {name!r} could not be read"):
             try:
                 chunks = obstore.get(self._objects, _key(digest))
             except FileNotFoundError:
@@ -59,7 +59,7 @@ class Blobs:
             raise DamagedError(f"the stored file {name!r} is damaged: its checksum has changed")
 
     def fetch(self, digest: str, target: Path, name: str) -> None:
-        with _failing(f"the stored file {name!r} could not be copied"), target.open("wb") as file:
+        with _as_store_error(f"the stored file {name!r} could not be copied"), target.open("wb") as file:
             file.writelines(self.read(digest, name))
 
     def fetch_folder(self, files: Mapping[str, str], folder: Path) -> None:
@@ -70,7 +70,7 @@ class Blobs:
 
     def written_before(self, moment: datetime) -> set[str]:
         """Digests. Other files in the same folder or bucket are never listed."""
-        with _failing("the stored files could not be listed"):
+        with _as_store_error("the stored files could not be listed"):
             entries = (entry for batch in obstore.list(self._objects) for entry in batch)
             matches = (_KEY.fullmatch(entry["path"]) for entry in entries if entry["last_modified"] < moment)
             return {match[2] for match in matches if match}
@@ -84,7 +84,7 @@ class Blobs:
 
     def delete(self, digest: str, unless_written_since: datetime | None = None) -> int:
         """Returns the bytes freed."""
-        with _failing("a stored file could not be deleted"), suppress(FileNotFoundError):
+        with _as_store_error("a stored file could not be deleted"), suppress(FileNotFoundError):
             entry = obstore.head(self._objects, _key(digest))
             if unless_written_since is None or entry["last_modified"] < unless_written_since:
                 obstore.delete(self._objects, _key(digest))
@@ -110,7 +110,7 @@ def _key(digest: str) -> str:
 
 
 @contextmanager
-def _failing(what: str) -> Iterator[None]:
+def _as_store_error(what: str) -> Iterator[None]:
     try:
         yield
     except (BaseError, OSError) as error:

@@ -4,11 +4,12 @@ from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import select
 
+from dlmsvdd.client.replies import CleanupReply
 from dlmsvdd.workers.store import Store
 from dlmsvdd.workers.store.schema import jobs, samples, scores, versions
 
 
-def clean_up(store: Store, grace_seconds: float) -> tuple[int, int]:
+def clean_up(store: Store, grace_seconds: float) -> CleanupReply:
     """Returns how many blobs went, and their bytes.
 
     A blob is written before the row that names it, so one younger than `grace_seconds` is spared.
@@ -25,4 +26,4 @@ def clean_up(store: Store, grace_seconds: float) -> tuple[int, int]:
     for blobs, digests in (store.blobs, unused), (store.history.kept, unkept):
         blobs.drop_partial_writes(moment)
         freed += [blobs.delete(digest, unless_written_since=moment) for digest in digests]
-    return sum(size > 0 for size in freed), sum(freed)
+    return CleanupReply(blobs=sum(size > 0 for size in freed), bytes=sum(freed))

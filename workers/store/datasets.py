@@ -1,17 +1,13 @@
 """Labelled images, stored by content. A snapshot never changes, so an id and its number pin what a job reads."""
 
 import os
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, case, delete, func, insert, null, select, update
 
-from dlmsvdd.client.replies import (
-    UNFINISHED,
-    DatasetSummaryReply,
-    PageReply,
-)
+from dlmsvdd.client.replies import UNFINISHED, DatasetReply, DatasetSummaryReply, PageReply, SkippedReply
 from dlmsvdd.data.dataset import Dataset, Sample, Skipped
 from dlmsvdd.errors import DataError, ImageError
 from dlmsvdd.images.decode import ImageSource, decode
@@ -20,17 +16,6 @@ from dlmsvdd.workers.store.blobs import Blobs
 from dlmsvdd.workers.store.database import Database, Now, new_id, read_page, storable
 from dlmsvdd.workers.store.errors import ConflictError, NotFoundError
 from dlmsvdd.workers.store.schema import datasets, gates, jobs, samples
-
-
-@dataclass(frozen=True)
-class StoredDataset:
-    id: str
-    name: str | None
-    counts: dict[str, int]
-    snapshot: int
-    created_at: float
-    readings: list[str]
-    skipped: list[dict[str, str]]
 
 
 @dataclass(frozen=True)
@@ -69,6 +54,7 @@ class Listing:
         return Dataset(fetched, self.skipped, self.readings)
 
 
+_EMPTY = {"counts": {"normal": 0, "anomalous": 0, "skipped": 0}, "readings": [], "skipped": [], "snapshot": 0}
 _EXISTS = datasets.c.deleted_at.is_(None)
 # An image keeps its mask through corrections, and has no use for it while it is called good.
 _MASK = case((samples.c.kind.is_(None) & (samples.c.source != "upload"), null()), else_=samples.c.mask)
@@ -84,30 +70,30 @@ class Datasets:
 
     def add(
         self, dataset: Dataset, to: str | None = None, *, name: str | None = None, key_name: str | None = None
-    ) -> StoredDataset:
+    ) -> DatasetReply:
         """Store each image that decodes, as it came, in a new dataset or as the next snapshot of `to`."""
         if to is not None:
             self.get(to)
         stored, skipped = self._put_all(dataset)
         with self._database.write() as connection:
             if to is None:
-                empty = {"counts": {}, "readings": [], "skipped": [], "snapshot": 0, "name": name and storable(name)}
-                connection.execute(insert(datasets).values(id=(to := new_id()), created_at=Now(), **empty))
+                row = {"id": (to := new_id()), "name": name and storable(name), "created_at": Now()}
+                connection.execute(insert(datasets).values(row | _EMPTY))
             before = find_dataset(connection, to, lock=True)
             held = _samples(connection, to, before.snapshot)
-            new, clashing = _not_held(stored, held)
-            notes = [{"file": storable(s.file), "reason": storable(s.reason)} for s in skipped + clashing]
-            notes = before.skipped + [note for note in notes if note not in before.skipped]
+            new, clashing = _new_samples(stored, held)
+            notes = [SkippedReply(file=storable(s.file), reason=storable(s.reason)) for s in skipped + clashing]
+            before.skipped += [note for note in notes if note not in before.skipped]
             if not new:
-                return replace(before, skipped=notes)
+                return before
             rows = [{"position": position, **asdict(sample)} for position, sample in enumerate(new, len(held))]
             common = {"dataset": to, "snapshot": before.snapshot + 1, "key_name": key_name, "labelled_at": Now()}
             connection.execute(insert(samples).values(**common), rows)
-            readings = before.readings + [storable(reading) for reading in dataset.readings]
-            publish_snapshot(connection, replace(before, skipped=notes), readings=readings, skipped=notes)
+            before.readings += map(storable, dataset.readings)
+            publish_snapshot(connection, before, **before.model_dump(include={"readings", "skipped"}))
             return find_dataset(connection, to)
 
-    def get(self, dataset_id: str) -> StoredDataset:
+    def get(self, dataset_id: str) -> DatasetReply:
         with self._database.read() as connection:
             return find_dataset(connection, dataset_id)
 
@@ -123,7 +109,7 @@ class Datasets:
         with self._database.read() as connection:
             stored = find_dataset(connection, dataset_id)
             chosen = _samples(connection, dataset_id, snapshot, first, size)
-        return Listing(chosen, [Skipped(**skip) for skip in stored.skipped], stored.readings)
+        return Listing(chosen, [Skipped(skip.file, skip.reason) for skip in stored.skipped], stored.readings)
 
     def delete(self, dataset_id: str) -> None:
         """Models trained on it stay. Its images go at the next clean-up, unless another dataset holds them."""
@@ -155,14 +141,13 @@ class Datasets:
         return stored, skipped
 
 
-def find_dataset(connection: Connection, dataset_id: str, *, lock: bool = False) -> StoredDataset:
+def find_dataset(connection: Connection, dataset_id: str, *, lock: bool = False) -> DatasetReply:
     """With `lock`, it can neither grow nor be deleted until the transaction ends."""
-    query = select(*(datasets.c[field.name] for field in fields(StoredDataset)))
-    query = query.where(datasets.c.id == storable(dataset_id), _EXISTS)
+    query = select(datasets).where(datasets.c.id == storable(dataset_id), _EXISTS)
     row = connection.execute(query.with_for_update(key_share=True) if lock else query).first()
     if row is None:
         raise NotFoundError(f"there is no dataset {dataset_id!r}")
-    return StoredDataset(*row)
+    return DatasetReply.model_validate(row)
 
 
 def pin_snapshot(
@@ -188,7 +173,7 @@ def count_samples(connection: Connection, dataset_id: str, snapshot: int) -> tup
     return total, anomalous
 
 
-def publish_snapshot(connection: Connection, before: StoredDataset, **changes: Any) -> None:
+def publish_snapshot(connection: Connection, before: DatasetReply, **changes: Any) -> None:
     """Make the next snapshot, whose rows are written, the latest of a locked dataset."""
     total, anomalous = count_samples(connection, before.id, before.snapshot + 1)
     counts = {"normal": total - anomalous, "anomalous": anomalous, "skipped": len(before.skipped)}
@@ -203,7 +188,7 @@ def _samples(
     return [StoredSample(*row) for row in connection.execute(query)]
 
 
-def _not_held(given: list[StoredSample], held: list[StoredSample]) -> tuple[list[StoredSample], list[Skipped]]:
+def _new_samples(given: list[StoredSample], held: list[StoredSample]) -> tuple[list[StoredSample], list[Skipped]]:
     """The samples that are new, and those left out because their file is held under another label."""
     known, kinds = set(held), {sample.image: sample.kind for sample in held}
     new, clashing = [], []

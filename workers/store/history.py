@@ -10,12 +10,7 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection, Select, case, delete, func, insert, select, update
 
-from dlmsvdd.client.replies import (
-    LabelSource,
-    PageReply,
-    RetentionReply,
-    ScoreOrder,
-)
+from dlmsvdd.client.replies import LabelSource, PageReply, RetentionReply, ScoreOrder
 from dlmsvdd.evaluation.review_queue import certainty
 from dlmsvdd.results import Verdict
 from dlmsvdd.workers.store.blobs import Blobs
@@ -157,7 +152,7 @@ class History:
         newest = self._database.rows(query.order_by(scores.c.id.desc()).limit(limit))
         return [(row.created_at, row.p_value) for row in reversed(newest)]
 
-    def watched(self) -> set[tuple[str, int]]:
+    def versions_in_use(self) -> set[tuple[str, int]]:
         """Each version that has an alias, or gave its model's newest result."""
         newest = select(scores.c.version).where(scores.c.model == models.c.name).order_by(scores.c.id.desc()).limit(1)
         query = select(models.c.name, newest.scalar_subquery()).union(select(aliases.c.model, aliases.c.version))
@@ -188,8 +183,8 @@ def _retention(connection: Connection, model: str) -> RetentionReply:
 
 def _row(result: NewScore) -> dict[str, Any]:
     row = {name: storable(value) if isinstance(value, str) else value for name, value in vars(result).items()}
-    sure = None if result.score is None or result.threshold is None else certainty(result.score, result.threshold)
-    return row | {"certainty": sure, "luck": random.random()}
+    distance = None if result.score is None or result.threshold is None else certainty(result.score, result.threshold)
+    return row | {"certainty": distance, "luck": random.random()}
 
 
 def _matching(query: Select, search: Search) -> Select:

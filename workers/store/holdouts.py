@@ -23,18 +23,18 @@ def choose_holdout(
     trained: set[str] = set()
     held: set[str] = set()
     for version in versions:
-        for row, was_held in _origins(connection, version):
-            (held if was_held else trained).update(_marks(row))
+        for row, was_held in _job_images(connection, version):
+            (held if was_held else trained).update(_identities(row))
     # A copy without a group goes with the one that has it.
-    groups = {row.image: _marks(row)[-1] for row in rows if row.group is not None}
-    units = [_marks(row)[-1] if row.group is not None else groups.get(row.image, row.image) for row in rows]
-    known = {unit for row, unit in zip(rows, units, strict=True) if not trained.isdisjoint(_marks(row))}
+    groups = {row.image: _identities(row)[-1] for row in rows if row.group is not None}
+    units = [_identities(row)[-1] if row.group is not None else groups.get(row.image, row.image) for row in rows]
+    known = {unit for row, unit in zip(rows, units, strict=True) if not trained.isdisjoint(_identities(row))}
     new = [(row, unit) for row, unit in zip(rows, units, strict=True) if unit not in known]
     candidates = [Candidate(unit, row.kind is not None, row.source == "queue", row.image in held) for row, unit in new]
     return sorted(new[index][0].position for index in draw_holdout(candidates, share))
 
 
-def _origins(connection: Connection, version: Version) -> list[tuple[Row, bool]]:
+def _job_images(connection: Connection, version: Version) -> list[tuple[Row, bool]]:
     """Each image of its job, and whether that was held out. None are known of an import or a deleted dataset."""
     if version.dataset is None or version.snapshot is None:
         return []
@@ -43,5 +43,5 @@ def _origins(connection: Connection, version: Version) -> list[tuple[Row, bool]]
     return [(row, row.position in held) for row in rows]
 
 
-def _marks(row: Row) -> list[str]:
+def _identities(row: Row) -> list[str]:
     return [row.image] if row.group is None else [row.image, f"group {row.group}"]

@@ -11,14 +11,7 @@ from typing import Any, Literal, get_args
 
 from sqlalchemy import ColumnElement, Connection, func, insert, select, update
 
-from dlmsvdd.client.replies import (
-    UNFINISHED,
-    JobKind,
-    LogLineReply,
-    PageReply,
-    Queue,
-    State,
-)
+from dlmsvdd.client.replies import UNFINISHED, JobKind, LogLineReply, PageReply, Queue, State
 from dlmsvdd.errors import DataError
 from dlmsvdd.workers.store.database import Database, Now, advisory_lock, new_id, read_page, storable
 from dlmsvdd.workers.store.datasets import pin_snapshot
@@ -96,7 +89,7 @@ class Jobs:
         asked = {k: v for k, v in asdict(spec).items() if v is not None or k not in ("against", "holdout")}
         request = hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
         with self._database.write() as connection:
-            if key is not None and (earlier := _earlier(connection, key, request)):
+            if key is not None and (earlier := _find_by_idempotency_key(connection, key, request)):
                 return earlier
             snapshot, size, _ = pin_snapshot(connection, spec.dataset, spec.snapshot)
             values = asdict(spec)
@@ -189,7 +182,7 @@ def _shards(connection: Connection, job_id: str) -> list[Job]:
     return [Job(*row) for row in rows]
 
 
-def _earlier(connection: Connection, key: str, request: str) -> Job | None:
+def _find_by_idempotency_key(connection: Connection, key: str, request: str) -> Job | None:
     advisory_lock(connection, f"job {key}")
     row = connection.execute(select(jobs.c.id, jobs.c.request).where(jobs.c.idempotency_key == key)).first()
     if row is not None and row.request != request:

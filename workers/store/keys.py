@@ -6,11 +6,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, select, update
 
-from dlmsvdd.client.replies import (
-    KeyReply,
-    PageReply,
-    Scope,
-)
+from dlmsvdd.client.replies import KeyReply, NewKeyReply, PageReply, Scope
 from dlmsvdd.workers.store.database import Database, Now, advisory_lock, new_id, read_page, storable, upsert
 from dlmsvdd.workers.store.errors import ConflictError, NotFoundError
 from dlmsvdd.workers.store.schema import api_keys
@@ -27,13 +23,13 @@ class Keys:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def create(self, name: str, scopes: Sequence[Scope]) -> tuple[KeyReply, str]:
+    def create(self, name: str, scopes: Sequence[Scope]) -> NewKeyReply:
         """The key and its secret, which cannot be read again."""
         secret = f"dlm_{secrets.token_urlsafe(32)}"
         with self._database.write() as connection:
             if "admin" not in scopes and connection.scalar(_KEYS.limit(1)) is None:
                 raise ConflictError("the first key turns authentication on, so it must have the scope admin")
-            return _add(connection, name, scopes, secret), secret
+            return NewKeyReply(**dict(_add(connection, name, scopes, secret)), secret=secret)
 
     def adopt(self, secret: str) -> None:
         """Make a deployment's own secret an admin key. One that was revoked stays revoked."""

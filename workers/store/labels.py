@@ -5,22 +5,11 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, func, insert, select, update
 
-from dlmsvdd.client.replies import (
-    ImageReply,
-    LabelSource,
-    PageReply,
-)
+from dlmsvdd.client.replies import DatasetReply, ImageReply, LabelSource, PageReply
 from dlmsvdd.data.labels import NORMAL_NAMES, fold, looks_normal, names_no_kind
 from dlmsvdd.errors import DataError
 from dlmsvdd.workers.store.database import Database, Now, read_page, storable
-from dlmsvdd.workers.store.datasets import (
-    StoredDataset,
-    count_samples,
-    find_dataset,
-    in_snapshot,
-    pin_snapshot,
-    publish_snapshot,
-)
+from dlmsvdd.workers.store.datasets import count_samples, find_dataset, in_snapshot, pin_snapshot, publish_snapshot
 from dlmsvdd.workers.store.errors import NotFoundError
 from dlmsvdd.workers.store.schema import samples
 
@@ -64,7 +53,7 @@ class Labels:
         with self._database.read() as connection:
             return _digests(connection, find_dataset(connection, dataset), [number])[0]
 
-    def correct(self, dataset: str, numbers: Collection[int], label: str, key_name: str | None) -> StoredDataset:
+    def correct(self, dataset: str, numbers: Collection[int], label: str, key_name: str | None) -> DatasetReply:
         """Copies of these images under other names take the label too."""
         with self._database.write() as connection:
             before = find_dataset(connection, dataset, lock=True)
@@ -92,7 +81,7 @@ def add_labelled_image(
     return kind or NORMAL
 
 
-def _kind(connection: Connection, dataset: StoredDataset, label: str) -> str | None:
+def _kind(connection: Connection, dataset: DatasetReply, label: str) -> str | None:
     """None for a good image. A kind keeps the spelling that the dataset has for it."""
     label = " ".join(label.split())
     if fold(label) in (*NORMAL_NAMES, "0"):
@@ -111,7 +100,7 @@ def _kind(connection: Connection, dataset: StoredDataset, label: str) -> str | N
     return label
 
 
-def _digests(connection: Connection, dataset: StoredDataset, numbers: Collection[int]) -> list[str]:
+def _digests(connection: Connection, dataset: DatasetReply, numbers: Collection[int]) -> list[str]:
     query = select(samples.c.position, samples.c.image).where(in_snapshot(dataset.id, dataset.snapshot))
     found = dict(connection.execute(query.where(samples.c.position.in_(numbers))).all())
     if missing := set(numbers) - found.keys():
@@ -121,7 +110,7 @@ def _digests(connection: Connection, dataset: StoredDataset, numbers: Collection
 
 def _relabel(
     connection: Connection,
-    before: StoredDataset,
+    before: DatasetReply,
     which: ColumnElement[bool],
     kind: str | None,
     source: LabelSource,

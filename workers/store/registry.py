@@ -7,11 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, exists, insert, select
 
-from dlmsvdd.client.replies import (
-    UNFINISHED,
-    ModelSummaryReply,
-    PageReply,
-)
+from dlmsvdd.client.replies import UNFINISHED, ModelSummaryReply, PageReply
 from dlmsvdd.workers.store.database import Database, Now, read_page, storable, upsert
 from dlmsvdd.workers.store.errors import ConflictError, NotFoundError
 from dlmsvdd.workers.store.schema import alias_moves, aliases, datasets, jobs, models, versions

@@ -21,9 +21,9 @@ async def get_access(key: Caller) -> AccessReply:
 @router.post("/keys", status_code=201)
 def create_key(service: Service, body: KeyRequest) -> NewKeyReply:
     """Once there is a key, every route but health needs one."""
-    key, secret = service.store.keys.create(body.name, body.scopes)
+    key = service.store.keys.create(body.name, body.scopes)
     service.key_cache.require()
-    return NewKeyReply.model_validate(vars(key) | {"secret": secret})
+    return key
 
 
 @router.get("/keys")
@@ -41,5 +41,4 @@ async def revoke_key(service: Service, id: str) -> KeyReply:
 @router.post("/cleanup")
 def cleanup(service: Service) -> CleanupReply:
     """Delete stored files that no dataset, version or job refers to, unless they are recent."""
-    blobs, size = clean_up(service.store, service.settings.blob_grace_seconds)
-    return CleanupReply(blobs=blobs, bytes=size)
+    return clean_up(service.store, service.settings.blob_grace_seconds)

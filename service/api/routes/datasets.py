@@ -7,7 +7,7 @@ from fastapi import APIRouter, File, Path, Query, Response
 from dlmsvdd.client.replies import DatasetReply, DatasetSummaryReply, ImageReply, PageReply
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, KeyName, Limit, Offset, Service
 from dlmsvdd.service.api.limits import MAX_DATASET_BODY, MAX_FILES, MAX_INTEGER, MAX_JSON_BODY
-from dlmsvdd.service.api.pictures import PICTURE, Size
+from dlmsvdd.service.api.pictures import PICTURE, Size, stored_picture
 from dlmsvdd.service.api.schemas import LabelsRequest
 from dlmsvdd.service.api.uploads import DatasetForm, open_upload
 
@@ -27,7 +27,7 @@ def upload_dataset(
     with open_upload(form) as dataset:
         stored = service.store.datasets.add(dataset, name=form.name or None, key_name=key_name)
     response.headers["Location"] = f"{router.prefix}/{stored.id}"
-    return DatasetReply.model_validate(stored)
+    return stored
 
 
 @router.get("")
@@ -38,14 +38,14 @@ def list_datasets(service: Service, limit: Limit = DEFAULT_PAGE, offset: Offset 
 
 @router.get("/{id}")
 def get_dataset(service: Service, id: str) -> DatasetReply:
-    return DatasetReply.model_validate(service.store.datasets.get(id))
+    return service.store.datasets.get(id)
 
 
 @router.post("/{id}/images")
 def add_images(service: Service, key_name: KeyName, id: str, form: Annotated[DatasetForm, File()]) -> DatasetReply:
     """Add to a dataset, as its next snapshot. An image that it holds under the same name and label is not repeated."""
     with open_upload(form, adding=True) as dataset:
-        return DatasetReply.model_validate(service.store.datasets.add(dataset, to=id, key_name=key_name))
+        return service.store.datasets.add(dataset, to=id, key_name=key_name)
 
 
 @router.get("/{id}/images")
@@ -68,16 +68,15 @@ async def image_picture(
 ) -> Response:
     """The image, upright, as a JPEG."""
     store = service.store
-    return await service.pictures.plain(
-        lambda: b"".join(store.blobs.read(store.labels.image(id, number), f"image {number}")), size
+    return await stored_picture(
+        service, lambda: b"".join(store.blobs.read(store.labels.image(id, number), f"image {number}")), size
     )
 
 
 @router.post("/{id}/labels", max_body_size=MAX_JSON_BODY)
 def correct_labels(service: Service, key_name: KeyName, id: str, body: LabelsRequest) -> DatasetReply:
     """Give these images another label, in the dataset's next snapshot."""
-    stored = service.store.labels.correct(id, body.images, body.label, key_name)
-    return DatasetReply.model_validate(stored)
+    return service.store.labels.correct(id, body.images, body.label, key_name)
 
 
 @router.delete("/{id}", status_code=204)

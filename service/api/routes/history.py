@@ -19,7 +19,7 @@ from dlmsvdd.client.replies import (
 from dlmsvdd.results import Verdict
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, KeyName, Limit, Offset, Service
 from dlmsvdd.service.api.limits import MAX_INTEGER, MAX_JSON_BODY, MAX_PAGE, MAX_PART_ID
-from dlmsvdd.service.api.pictures import PICTURE, Size, as_jpeg
+from dlmsvdd.service.api.pictures import PICTURE, Size, as_jpeg, stored_picture
 from dlmsvdd.service.api.schemas import RetentionRequest, ReviewRequest
 from dlmsvdd.service.serving.drift import measure_drift
 from dlmsvdd.workers.store.history import Search
@@ -30,15 +30,15 @@ ScoreId = Annotated[int, Path(ge=1, le=2**53)]
 PERIODS = {"minute": 60, "hour": 3600, "day": 86_400}
 
 
-def _catch_up(service: Service) -> None:
+def _flush_recorder(service: Service) -> None:
     """So that a caller finds what this process has just scored."""
     service.recorder.flush()
 
 
-_FRESH = [Depends(_catch_up)]
+_FLUSHED = [Depends(_flush_recorder)]
 
 
-@router.get("/{name}/scores", dependencies=_FRESH)
+@router.get("/{name}/scores", dependencies=_FLUSHED)
 def list_scores(
     service: Service,
     name: str,
@@ -64,7 +64,7 @@ async def score_picture(
     history = service.store.history
     entry = await run_in_threadpool(history.get, name, number)
     if not heatmap:
-        return await service.pictures.plain(lambda: history.image(entry), size)
+        return await stored_picture(service, lambda: history.image(entry), size)
     version = await run_in_threadpool(service.store.registry.version, name, entry.version)
     _, detector = await service.models.load(version)
     content = await run_in_threadpool(history.image, entry)
@@ -78,13 +78,13 @@ def review_score(service: Service, key_name: KeyName, name: str, number: ScoreId
     return ReviewReply.model_validate(vars(entry) | {"has_image": True, "dataset": dataset})
 
 
-@router.patch("/{name}/retention", dependencies=_FRESH)
+@router.patch("/{name}/retention", dependencies=_FLUSHED)
 def set_retention(service: Service, name: str, body: RetentionRequest) -> RetentionReply:
     """Change what the history keeps. Results beyond the new bounds are deleted at once, with their images."""
     return service.store.history.set_retention(name, **body.model_dump(exclude_none=True))
 
 
-@router.get("/{name}/trend", dependencies=_FRESH)
+@router.get("/{name}/trend", dependencies=_FLUSHED)
 def get_trend(
     service: Service,
     name: str,
@@ -99,7 +99,7 @@ def get_trend(
     return TrendReply(periods=[PeriodReply.model_validate(each) for each in periods])
 
 
-@router.get("/{ref}/drift", dependencies=_FRESH)
+@router.get("/{ref}/drift", dependencies=_FLUSHED)
 def get_drift(service: Service, ref: str) -> DriftReply:
     """Whether a version's newest scores are distributed as those of its good training images were."""
     return measure_drift(service.store, service.store.registry.resolve(ref))

@@ -96,7 +96,7 @@ def export_version(service: Service, name: str, version: int) -> Response:
         "Content-Disposition": f'attachment; filename="{name}-{version}.zip"',
         "Content-Length": str(file.tell()),
     }
-    return StreamingResponse(_pieces(file), media_type=ZIP, headers=headers)
+    return StreamingResponse(_chunks(file), media_type=ZIP, headers=headers)
 
 
 @router.get("/{name}/versions/{version}/calibration")
@@ -134,7 +134,7 @@ def _register(service: Service, name: str, detector: "Detector", based_on: Versi
     return _version_reply(service.store.registry.add(name, saved, based_on))
 
 
-def _pieces(file: IO[bytes]) -> Iterator[bytes]:
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
     with file:
         file.seek(0)
         yield from iter(lambda: file.read(2**20), b"")

@@ -10,7 +10,7 @@ import pytest
 from dlmsvdd.errors import DataError, DlmsvddError
 from dlmsvdd.service.api.server import PortInUseError
 from dlmsvdd.service.demo.cells import Cells, choose_cells
-from dlmsvdd.service.demo.tour import MODEL, connect, describe, score_cells, serving_anywhere, train_on
+from dlmsvdd.service.demo.tour import MODEL, connect, score_cells, serving_anywhere, summary, train_on
 from dlmsvdd.service.settings import Settings
 from tests.service.harness import ADMIN_KEY, QUICK
 
@@ -66,7 +66,7 @@ def test_a_small_tour_run_twice_ends_with_a_curl_line_for_the_newer_model(server
 
     for _ in range(2):
         version = train_on(server.client, training, progress, QUICK)
-    report = describe(server.url, version, held_out, score_cells(server.client, version, held_out, progress))
+    report = summary(server.url, version, held_out, score_cells(server.client, version, held_out, progress))
 
     assert phases > {"uploading", "saving", "scoring held-out cells"}
     assert re.search(r"AUROC +[01]\.\d{3}\n +False alarms +\d+ of 24 .* target of 5\.0%", report)

@@ -18,7 +18,7 @@ def test_a_dataset_comes_back_with_its_bytes_and_labels(store, tmp_path):
         mask = sample.mask and sample.mask.read_bytes()
         return sample.source.read_bytes(), mask, sample.name, sample.kind, sample.group, sample.variant
 
-    assert stored.counts == {"normal": 1, "anomalous": 1, "skipped": 1}
+    assert dict(stored.counts) == {"normal": 1, "anomalous": 1, "skipped": 1}
     assert [content(sample) for sample in fetched.samples] == [content(sample) for sample in given]
     assert {sample.source.parent for sample in fetched.samples} == {tmp_path / "out"}
     assert list(fetched.skipped) == [Skipped("Thumbs.db", "not an image")]
@@ -35,8 +35,8 @@ def test_equal_files_are_stored_once(store, tmp_path):
 def test_unreadable_images_are_skipped_with_a_reason(store, tmp_path):
     good, cut = write(tmp_path, "good", png(1)), write(tmp_path, "cut", png(2)[:200])
     stored = store.datasets.add(Dataset([Sample(good, "caf\udce9.png"), Sample(cut, "cut\udce9.png")]))
-    assert [skip["file"] for skip in stored.skipped] == ["cut\\udce9.png"]
-    assert stored.skipped[0]["reason"]
+    assert [skip.file for skip in stored.skipped] == ["cut\\udce9.png"]
+    assert stored.skipped[0].reason
     with pytest.raises(DataError, match=r"no readable image.*cut\.png"):
         store.datasets.add(Dataset([Sample(cut, "cut.png")]))
     assert store.datasets.page(10, 0).total == 1

@@ -31,7 +31,7 @@ def test_a_job_keeps_its_snapshot_while_the_dataset_grows(store):
     job = store.jobs.submit(JobSpec("m", first.id), attempts=1, key="k")
     grown = {each.snapshot for each in at_once(lambda: store.datasets.add(images([3, 4], "crack"), to=first.id))}
     assert grown == {2}
-    assert store.datasets.get(first.id).counts == {"normal": 3, "anomalous": 2, "skipped": 0}
+    assert dict(store.datasets.get(first.id).counts) == {"normal": 3, "anomalous": 2, "skipped": 0}
     assert [len(store.datasets.listing(first.id, n).samples) for n in (job.snapshot, 2)] == [3, 5]
     assert store.jobs.submit(JobSpec("m", first.id), attempts=1, key="k") == job
     with pytest.raises(NotFoundError, match="no snapshot 3"):
@@ -42,8 +42,8 @@ def test_an_addition_says_what_it_left_out_even_if_nothing_is_new(store):
     first = store.datasets.add(images([0]))
     again = Dataset([*images([0]).samples, Sample(b"text", "cut.png"), *images([0], "crack").samples])
     reply = store.datasets.add(again, to=first.id)
-    assert (reply.snapshot, [skip["file"] for skip in reply.skipped]) == (1, ["cut.png", "0.png"])
-    assert "as normal" in reply.skipped[1]["reason"]
+    assert (reply.snapshot, [skip.file for skip in reply.skipped]) == (1, ["cut.png", "0.png"])
+    assert "as normal" in reply.skipped[1].reason
 
 
 def test_a_queue_is_served_only_by_its_workers(store):
@@ -100,7 +100,7 @@ def test_a_clean_up_deletes_only_old_blobs_that_nothing_refers_to(store, submit)
         os.utime(file, (0, 0))
     store.blobs.put(b"uploaded again")
 
-    assert clean_up(store, LONG) == (1, len(png(3)))
+    assert dict(clean_up(store, LONG)) == {"blobs": 1, "bytes": len(png(3))}
     left = {file.read_bytes() for file in store.home.glob("blobs/**/*") if file.is_file()}
     assert left == {png(0), png(1), png(2), b"weights", b"checkpoint", b"not ours", b"uploaded again"}
     assert store.datasets.get(kept.id) == kept

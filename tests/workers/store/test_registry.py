@@ -52,7 +52,7 @@ def test_pages(registry):
 def test_rollbacks_walk_back_through_the_history_and_skip_deleted_versions(store, registry):
     for _ in range(2):
         registry.add("m", SAVED)
-    key, _ = store.keys.create("Ana", ["admin"])
+    key = store.keys.create("Ana", ["admin"])
     for number in (2, 3, 4, 4):
         store.aliases.set(registry.get("m"), "production", number, key)
     registry.delete("m", 3)

@@ -60,7 +60,7 @@ def test_a_correction_is_a_new_snapshot_and_reaches_copies(store):
         return [(each.name, each.kind, bool(each.mask)) for each in store.datasets.listing(dataset, snapshot).samples]
 
     assert {each.snapshot for each in at_once(lambda: store.labels.correct(dataset, [0], " crack", "Ana"))} == {2}
-    assert store.labels.correct(dataset, [1], "OK", None).counts == {"normal": 1, "anomalous": 2, "skipped": 0}
+    assert dict(store.labels.correct(dataset, [1], "OK", None).counts) == {"normal": 1, "anomalous": 2, "skipped": 0}
     store.labels.correct(dataset, [1], "dent", None)
     assert state(1) == [("a", None, False), ("b", "Crack", True), ("copy", None, False)]
     assert state(3) == [("a", "Crack", False), ("b", None, False), ("copy", "Crack", False)]
@@ -71,7 +71,7 @@ def test_a_correction_is_a_new_snapshot_and_reaches_copies(store):
         ("upload", None),
         ("correction", "Ana"),
     ]
-    assert store.datasets.add(images([2]), to=dataset).counts["normal"] == 1
+    assert store.datasets.add(images([2]), to=dataset).counts.normal == 1
     with pytest.raises(NotFoundError, match="no image 7"):
         store.labels.correct(dataset, [0, 7], "normal", None)
     for label, cause in {"good_part": "ambiguous", " ": "empty", "a\0": "control"}.items():
@@ -160,7 +160,7 @@ def test_retention_bounds_results_and_their_images(store, dataset):
     store.history.prune()
     assert found(store) == ["22.png", "23.png", "22.png", "21.png"]
     store.history.set_retention("m", max_results=2)
-    assert clean_up(store, LONG)[0] == 1
+    assert clean_up(store, LONG).blobs == 1
     assert found(store) == ["22.png", "23.png"] and kept_files(store) == {png(22), png(23)}
 
 

@@ -79,7 +79,7 @@ def test_a_database_of_schema_0001_opens_whole(kind, request, tmp_path):
             ("normal", "upload"),
             ("dent", "upload"),
         ]
-        assert store.labels.correct("d", [0], "dent", None).counts["anomalous"] == 2
+        assert store.labels.correct("d", [0], "dent", None).counts.anomalous == 2
         assert [(each.kind, each.mask) for each in store.datasets.listing("d", 2).samples] == [
             (None, None),
             ("dent", "k"),
