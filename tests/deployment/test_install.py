@@ -2,14 +2,16 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
 
-from tests.service.harness import Server
+from tests.service import harness
 
 CHECKOUT = Path(__file__).parents[2]
 LINKED = "service", "workers"
@@ -81,6 +83,12 @@ def test_every_file_is_installed_under_one_top_level_name(installed, route):
     assert files_under(site / "dlmsvdd") == shipped
 
 
+def test_the_wheel_has_no_top_level_name_but_dlmsvdd(installed):
+    with zipfile.ZipFile(next(installed(wheel).parent.glob("*.whl"))) as archive:
+        tops = {name.partition("/")[0] for name in archive.namelist()}
+    assert {name for name in tops if not name.endswith(".dist-info")} == {"dlmsvdd"}
+
+
 @pytest.mark.parametrize("route", [wheel, git])
 def test_an_installed_copy_trains_scores_and_serves_beside_the_users_modules(
     installed, route, root, tmp_path, monkeypatch
@@ -103,16 +111,18 @@ def test_an_installed_copy_trains_scores_and_serves_beside_the_users_modules(
     output(command, "train", root / "train" / "good", "--out", "model", "--set", "image_size=64")
     assert json.loads(output(command, "score", "model", root / "test/spot/600.png", "--json"))["verdict"] == "anomalous"
 
-    (site / "dlmsvdd/service/console/only-here.js").write_text("export {};")
+    marker = site / "dlmsvdd/service/console/only-here.js"  # proves that the installed copy is the one serving
+    marker.write_text("export {};")
+    monkeypatch.setattr(harness, "COMMAND", [sys.executable, command])
     try:
-        with Server(tmp_path / "home") as server:
+        with harness.Server(tmp_path / "home") as server:
             assert server.http.get("/console/only-here.js").text == "export {};"
-            assert "/console/app.js" in server.http.get("/").text
-            for module in CHECKOUT / "service/console/app.js", next(CHECKOUT.glob("service/console/pages/*.js")):
-                assert (
-                    server.http.get(module.relative_to(CHECKOUT / "service").as_posix()).content == module.read_bytes()
-                )
+            linked = re.findall(r'(?:src|href)="(console/[^"]+)"', server.http.get("/").text)
+            assert "console/app.js" in linked
+            for name in *linked, *(f"console/pages/{page.name}" for page in CHECKOUT.glob("service/console/pages/*")):
+                assert server.http.get(name).content == (CHECKOUT / "service" / name).read_bytes(), name
             job = server.finish(server.submit("plates", server.new_dataset()))
             assert (job["state"], job["version"]) == ("succeeded", 1), job["error"]
+            assert server.client.score("plates", harness.image(99, defect=True)).results[0].verdict == "anomalous"
     finally:
-        (site / "dlmsvdd/service/console/only-here.js").unlink()
+        marker.unlink()

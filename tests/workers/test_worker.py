@@ -36,7 +36,7 @@ def test_an_attempt_exits_when_its_stdin_closes(store, dataset, tmp_path):
 
 
 def test_files_in_the_users_folder_cannot_shadow_the_attempts_imports(store, dataset, tmp_path, monkeypatch):
-    (tmp_path / "dlmsvdd.workers.py").write_text("raise SystemExit(7)")
+    (tmp_path / "dlmsvdd.py").write_text("raise SystemExit(7)")
     monkeypatch.chdir(tmp_path)
     job = store.jobs.submit(JobSpec("m", dataset, {"epoks": 1}), attempts=3)
     assert claim_and_run(store, lease_seconds=60, stop=threading.Event())
