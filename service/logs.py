@@ -12,7 +12,7 @@ _EXTRAS = ("job", "method", "path", "status", "seconds", "key")
 
 
 def plain(text: str) -> str:
-    """With control characters spelled out, so that a file's name cannot drive the terminal or forge a line."""
+    """Escape control characters, so that a file's name cannot drive the terminal or forge a line."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 

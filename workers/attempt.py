@@ -24,7 +24,7 @@ REPORT_SECONDS = 0.5
 
 
 def throttled(send: Callable[[Message], None]) -> Progress:
-    """Pass on the start and end of each phase, and a few steps between: each report becomes a row."""
+    """Report the start and end of each phase but only a few steps between, since each report becomes a row."""
     last_phase, last_time = "", -math.inf
 
     def progress(phase: str, done: int, total: int) -> None:

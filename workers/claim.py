@@ -1,4 +1,4 @@
-"""Claiming a job and seeing one attempt at it through. Embedded and deployed workers both run this."""
+"""Claiming a job and supervising one attempt at it. Embedded and deployed workers both run this."""
 
 import logging
 import re
@@ -59,7 +59,7 @@ def claim_and_run(
 
 
 def reconcile(store: Store, *, expire: bool = True) -> set[str]:
-    """Finish what dead processes left undone. Returns the queues in which jobs wait."""
+    """Clean up after workers that died, and return the queues in which jobs wait."""
     if expire:
         store.leases.expire()
     store.jobs.sync_with_shards()

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def run_worker(store: Store, broker_url: str, queues: Sequence[str], lease_seconds: float, alive: Path | None) -> int:
-    """Until SIGTERM or Ctrl-C, which puts a running job back. `alive` is touched whenever the database answers."""
+    """Run jobs until SIGTERM or Ctrl-C, which requeues a running job. Touch `alive` whenever the database answers."""
     stop, busy, notifier = threading.Event(), threading.Lock(), WorkerNotifier(broker_url)
     app = celery_app(
         broker_url,

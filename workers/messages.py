@@ -1,4 +1,4 @@
-"""What a worker and an attempt's process say to each other, as one line of JSON each."""
+"""The messages between a worker and an attempt's process. Each is one line of JSON."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal

@@ -1,4 +1,4 @@
-"""The worker's handle on an attempt's process."""
+"""Starting an attempt's process, and reading its messages and its log."""
 
 import queue
 import signal

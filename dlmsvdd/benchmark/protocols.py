@@ -1,4 +1,4 @@
-"""What each run trains on, and how its answers are judged."""
+"""The benchmark protocols: which images a run trains on, and how its results are measured."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class Run:
     normal: int | None = None  # the one class of one-vs-rest
 
     def chosen(self, data: Classified) -> np.ndarray:
-        """The positions of its training images."""
+        """Return the indices of this run's images in the training split."""
         train, rng = data.train, np.random.default_rng([self.seed, self.normal or 0])
         if self.normal is None:
             counts = long_tail(np.bincount(train.labels), self.level)
@@ -48,7 +48,7 @@ class Run:
         return Dataset(samples)
 
     def figures(self, data: Classified, results: Sequence[Result]) -> dict[str, float]:
-        """By class, from a result for each test image: the normal class's AUROC, or every class's recall."""
+        """Measure the test results, by class name: the normal class's AUROC, or every class's recall."""
         if failed := [index for index, result in enumerate(results) if result.error]:
             raise DataError(
                 f"{len(failed)} test images cannot be read, such as '{data.test.images[failed[0]]}': "
@@ -62,7 +62,7 @@ class Run:
 
 
 def long_tail(available: np.ndarray, rho: float) -> np.ndarray:
-    """Class k keeps n_max * rho^(-k / (K - 1)) images, or all that it has. A rho of 1 leaves the data as it is."""
+    """Count the images to keep of class k: n_max * rho^(-k / (K - 1)), or all it has. A rho of 1 keeps all."""
     wanted = available.max() * rho ** -np.linspace(0, 1, len(available))
     if (counts := np.minimum(available, (wanted + 1e-9).astype(int))).min() < 2:
         raise ConfigError(f"at a rho of {rho:g} the rarest class has {counts.min()} images, and it needs 2")
@@ -70,5 +70,5 @@ def long_tail(available: np.ndarray, rho: float) -> np.ndarray:
 
 
 def _tag(label: int) -> str:
-    """In place of the class's name, which could read as a label, such as `good`."""
+    """Name a class by its number, because its own name could read as a label, such as `good`."""
     return f"class-{label}"

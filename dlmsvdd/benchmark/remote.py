@@ -1,4 +1,4 @@
-"""Runs as jobs of a service, which spreads them over its workers: one job trains, and another scores the test split."""
+"""Running a benchmark on a service's workers. Each run is two jobs: one trains, and one scores the test split."""
 
 import csv
 import io
@@ -25,7 +25,7 @@ MODEL = "benchmark"  # every run adds a version to it
 
 
 def run_as_jobs(store: ResultStore, runs: Sequence[Run], client: Client, progress: Progress) -> Iterator[Run]:
-    """Yields each run once it is in the result store. Jobs outlive a stop, and a later call takes them up."""
+    """Yield each run once its result is stored. Jobs keep running after an interruption, and a later call resumes."""
     data, failures = store.data, list[str]()
     test = _upload(client, [Sample(image, str(index)) for index, image in enumerate(data.test.images)])
 
@@ -69,7 +69,7 @@ def run_as_jobs(store: ResultStore, runs: Sequence[Run], client: Client, progres
 
 
 def _resumable_job(client: Client, note: Path) -> JobReply | None:
-    """The job that the note names, unless it came to nothing or is another service's."""
+    """Return the job whose id is in the file `note`, unless it failed, was cancelled or is another service's."""
     try:
         job = client.job(note.read_text())
     except FileNotFoundError:

@@ -36,7 +36,7 @@ class ResultStore:
         (folder / "runs").mkdir(parents=True, exist_ok=True)
 
     def check(self, protocol: Protocol) -> None:
-        """Refuse to put unlike things under one name."""
+        """Refuse if the folder has results for other images or other settings under the same names."""
         config = Config.parse(self.config)
         for row in read_results(self.folder):
             if row.data == self.data.name and row.data_hash != self.data.fingerprint:

@@ -35,7 +35,7 @@ class Split:
         return Split([self.images[index] for index in chosen], self.labels[chosen])
 
     def at_most(self, count: int | None) -> "Split":
-        """Of each class, and the same ones whatever a run's seed."""
+        """Keep at most `count` images of each class. The choice does not depend on a run's seed."""
         if count is None:
             return self
         each = (np.random.default_rng(0).permutation(self.members(label))[:count] for label in np.unique(self.labels))
@@ -51,7 +51,7 @@ class Classified:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of the labels and the pixels; of a file, its name and size stand for its pixels."""
+        """A hash of the labels and pixels. For an image file, its name and size stand in for its pixels."""
         digest = hashlib.sha256(repr(self.classes).encode())
         for split in self.train, self.test:
             digest.update(split.labels.astype("<i8").tobytes())
@@ -66,7 +66,7 @@ class Classified:
 def open_classified(
     data: str, root: Path, *, download: bool = False, max_train: int | None = None, max_test: int | None = None
 ) -> Classified:
-    """`data` is a path, or else one of TORCHVISION, which is kept under `root`."""
+    """Open a classification data set. `data` is a path, or a name in TORCHVISION that is kept under `root`."""
     path = Path(data)
     if path.is_dir():
         found = _read_tree(path)

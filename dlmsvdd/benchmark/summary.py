@@ -22,7 +22,7 @@ MAX_NAMED = 25  # classes on an axis or across a table
 
 @dataclass(frozen=True)
 class Method:
-    """Its figures, (seeds, classes). A seed that lacks a class that another has is left out, so that seeds compare."""
+    """One method's `figures`, shaped (seeds, classes). Seeds that lack a class are left out, so the rest compare."""
 
     name: str
     classes: list[str]
@@ -39,7 +39,7 @@ class Method:
 
 
 def write_summary(folder: Path) -> str:
-    """Writes results.json, tables.md and a plot for each table, and returns the tables."""
+    """Write results.json, tables.md and a plot for each table, and return the tables as Markdown."""
     rows, sections, summary = read_results(folder), [], []
     for (protocol, data, level), members in groupby(rows, lambda row: (row.protocol, row.data, row.level)):
         methods = [_method(name, list(each)) for name, each in groupby(members, lambda row: row.method)]
@@ -88,7 +88,7 @@ def _table(figure: str, methods: Sequence[Method]) -> str:
 
 
 def _text(name: str) -> str:
-    """As Markdown shows it unchanged."""
+    """Escape a name for Markdown."""
     return re.sub(r"([\\`*<>\[\]|&])", r"\\\1", " ".join(name.split()))
 
 

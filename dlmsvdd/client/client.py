@@ -1,4 +1,4 @@
-"""One method for each thing that the service does."""
+"""The Python client of a running service, with one method for each route."""
 
 import io
 import json
@@ -49,6 +49,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        """Close the connections. A `with` block does this when it ends."""
         self._api.http.close()
 
     def score(
@@ -84,7 +85,7 @@ class Client:
         normal: Sequence[str] = (),
         all_normal: bool = False,
     ) -> DatasetReply:
-        """Store DATA as a new dataset, or add it `to` one. `skipped` includes what was not sent."""
+        """Upload a folder, manifest or ZIP as a new dataset, or add it `to` one. `skipped` lists unused files."""
         with tempfile.TemporaryFile() as file:
             with open_dataset(
                 data, split=split, normal=normal, all_normal=all_normal, needs_normal=to is None
@@ -98,20 +99,22 @@ class Client:
         return reply
 
     def dataset(self, id: str) -> DatasetReply:
+        """Get a dataset's counts, its latest snapshot, and the files that were skipped."""
         return self._api.call(DatasetReply, "GET", route("datasets", id))
 
     def datasets(self) -> Iterator[replies.DatasetSummaryReply]:
+        """List the datasets, newest first."""
         return self._api.paginate(replies.DatasetSummaryReply, route("datasets"))
 
     def images(
         self, dataset: str, *, snapshot: int | None = None, label: str | None = None, name: str | None = None
     ) -> Iterator[replies.ImageReply]:
-        """Each image's number, its label, and where that came from."""
+        """List a dataset's images, each with its number, its label, and where the label came from."""
         query = _given(snapshot=snapshot, label=label, name=name)
         return self._api.paginate(replies.ImageReply, route("datasets", dataset, "images"), **query)
 
     def image_picture(self, dataset: str, number: int, *, size: int = 1024) -> bytes:
-        """A JPEG whose longer side is `size` at most."""
+        """Get a dataset's image as a JPEG whose longer side is at most `size` pixels."""
         path = route("datasets", dataset, "images", number, "picture")
         return self._api.send("GET", path, params={"size": size}).content
 
@@ -121,6 +124,7 @@ class Client:
         return self._api.call(DatasetReply, "POST", route("datasets", dataset, "labels"), repeatable=True, json=body)
 
     def delete_dataset(self, id: str) -> None:
+        """Delete a dataset. Models trained on it stay."""
         self._api.send("DELETE", route("datasets", id))
 
     def train(
@@ -151,7 +155,7 @@ class Client:
         time_limit: float | None = None,
         idempotency_key: str | None = None,
     ) -> JobReply:
-        """Queue a job that trains again as `against` was, by default production, and ends with a `comparison`."""
+        """Queue a job that trains with the settings of version `against` (default: production), then compares."""
         options = {"holdout": holdout, "snapshot": snapshot, "queue": queue, "time_limit": time_limit}
         return self._submit(idempotency_key, kind="retrain", model=model, dataset=dataset, against=against, **options)
 
@@ -185,13 +189,18 @@ class Client:
         return self._submit(idempotency_key, kind="score", model=ref, dataset=dataset, **options)
 
     def job(self, id: str) -> JobReply:
+        """Get a job's state and progress."""
         return self._api.call(JobReply, "GET", route("jobs", id))
 
     def jobs(self, state: State | None = None, *, model: str | None = None) -> Iterator[JobReply]:
+        """List the jobs, newest first."""
         return self._api.paginate(JobReply, route("jobs"), **_given(state=state, model=model))
 
     def wait(self, id: str, *, timeout: float | None = None, progress: Progress = silent) -> JobReply:
-        """The job once it has ended in any state, or a TimeoutError. It outlasts a restart of the service."""
+        """Wait until a job ends, even through a restart of the service, and return it.
+
+        The job may have failed, so check its `state`. Raises a TimeoutError after `timeout` seconds.
+        """
         job, start = self.job(id), time.monotonic()
         while job.state in UNFINISHED:
             if timeout is not None and time.monotonic() - start > timeout:
@@ -207,25 +216,31 @@ class Client:
         return job
 
     def cancel(self, id: str) -> JobReply:
+        """End a queued or running job. It registers no version."""
         return self._api.call(JobReply, "POST", route("jobs", id, "cancel"), repeatable=True)
 
     def logs(self, id: str) -> Iterator[replies.LogLineReply]:
+        """List the lines of a job's log, oldest first."""
         return self._api.paginate(replies.LogLineReply, route("jobs", id, "logs"))
 
     def results(self, id: str) -> str:
+        """Get a finished score job's results as CSV text."""
         return self._api.send("GET", route("jobs", id, "results")).text
 
     def model(self, name: str) -> replies.ModelReply:
+        """Get a model's aliases, gate, retention and newest versions."""
         return self._api.call(replies.ModelReply, "GET", route("models", name))
 
     def models(self) -> Iterator[replies.ModelSummaryReply]:
+        """List the models by name."""
         return self._api.paginate(replies.ModelSummaryReply, route("models"))
 
     def version(self, name: str, version: int) -> VersionReply:
+        """Get a version's settings, threshold and training record."""
         return self._api.call(VersionReply, "GET", route("models", name, "versions", version))
 
     def calibration(self, name: str, version: int) -> replies.CalibrationReply:
-        """The held-out scores that its threshold rests on."""
+        """Get the held-out training scores from which a version's threshold was set."""
         path = route("models", name, "versions", version, "calibration")
         return self._api.call(replies.CalibrationReply, "GET", path)
 
@@ -237,24 +252,29 @@ class Client:
         return self._api.call(VersionReply, "POST", route("models", name, "versions", version, "rates"), json=body)
 
     def delete_version(self, name: str, version: int) -> None:
+        """Delete a version. This is refused while an alias points at it or a job needs it."""
         self._api.send("DELETE", route("models", name, "versions", version))
 
     def promote(self, name: str, version: int, alias: str = "production") -> replies.AliasReply:
+        """Point an alias at a version. For `production`, the version must pass the model's gate, if it has one."""
         path = route("models", name, "aliases", alias)
         return self._api.call(replies.AliasReply, "PUT", path, json={"version": version})
 
     def rollback(self, name: str, alias: str = "production") -> replies.AliasReply:
+        """Move an alias back to its previous version. Each call goes one step further back."""
         return self._api.call(replies.AliasReply, "POST", route("models", name, "aliases", alias, "rollback"))
 
     def delete_alias(self, name: str, alias: str) -> None:
         self._api.send("DELETE", route("models", name, "aliases", alias))
 
     def history(self, name: str) -> Iterator[replies.MoveReply]:
+        """List the moves of a model's aliases, newest first. For past results, see `scores`."""
         return self._api.paginate(replies.MoveReply, route("models", name, "history"))
 
     def set_gate(
         self, name: str, dataset: str, *, snapshot: int | None = None, tolerance: float = 0
     ) -> replies.GateReply:
+        """Refuse promotions whose AUROC on `dataset` is more than `tolerance` below that of production."""
         body = {"dataset": dataset, "snapshot": snapshot, "tolerance": tolerance}
         return self._api.call(replies.GateReply, "PUT", route("models", name, "gate"), json=body)
 
@@ -283,18 +303,18 @@ class Client:
         verdict: Verdict | None = None,
         review: Literal["waiting", "done"] | None = None,
     ) -> Iterator[replies.PastScoreReply]:
-        """The scoring history, newest first. `search` is text within a part id or a file name."""
+        """List a model's past results, newest first. `search` is text within a part id or a file name."""
         query = _given(part_id=part_id, search=search, version=version, verdict=verdict, review=review)
         return self._api.paginate(replies.PastScoreReply, route("models", name, "scores"), **query)
 
     def review_queue(self, name: str, count: int = 20, *, random: bool = False) -> list[replies.PastScoreReply]:
-        """Up to 200 kept images that have no label: the most doubtful, or a spot check."""
+        """List up to 200 kept images that have no label: those nearest the threshold, or a `random` sample."""
         query = {"review": "waiting", "order": "random" if random else "doubt", "limit": count}
         page = replies.PageReply[replies.PastScoreReply]
         return self._api.call(page, "GET", route("models", name, "scores"), params=query).items
 
     def score_picture(self, name: str, id: int, *, size: int = 1024, heatmap: bool = False) -> bytes:
-        """A kept image as a JPEG whose longer side is `size` at most."""
+        """Get a scored image that was kept, as a JPEG whose longer side is at most `size` pixels."""
         query = {"size": size, "heatmap": heatmap}
         return self._api.send("GET", route("models", name, "scores", id, "picture"), params=query).content
 
@@ -309,11 +329,12 @@ class Client:
     def trend(
         self, name: str, period: Literal["minute", "hour", "day"] = "hour", count: int = 48
     ) -> replies.TrendReply:
-        """The history's verdicts in each of the last `count` periods."""
+        """Count a model's verdicts in each of the last `count` periods."""
         query = {"period": period, "count": count}
         return self._api.call(replies.TrendReply, "GET", route("models", name, "trend"), params=query)
 
     def drift(self, ref: str) -> replies.DriftReply:
+        """Check whether a version's recent scores still look like those of its good training images."""
         return self._api.call(replies.DriftReply, "GET", route("models", ref, "drift"))
 
     def import_model(self, name: str, folder: FilePath) -> VersionReply:
@@ -334,13 +355,15 @@ class Client:
             write_folder(Path(folder), *read_folder(Path(scratch)))
 
     def clean_up(self) -> replies.CleanupReply:
+        """Delete the stored files that no dataset, version or job refers to."""
         return self._api.call(replies.CleanupReply, "POST", route("cleanup"))
 
     def access(self) -> replies.AccessReply:
-        """What this client's key may do."""
+        """Get the name and scopes of this client's key."""
         return self._api.call(replies.AccessReply, "GET", route("access"))
 
     def create_key(self, name: str, scopes: Sequence[Scope]) -> replies.NewKeyReply:
+        """Create an API key. Its `secret` is shown only this once. The first key turns authentication on."""
         return self._api.call(replies.NewKeyReply, "POST", route("keys"), json={"name": name, "scopes": scopes})
 
     def keys(self) -> Iterator[replies.KeyReply]:

@@ -1,4 +1,4 @@
-"""Local data and models as the ZIPs that the service takes."""
+"""Packing local datasets and models into the ZIPs that the service takes."""
 
 import json
 import os
@@ -11,9 +11,9 @@ from dlmsvdd.model.io.folder import MANIFEST
 
 
 def pack_dataset(dataset: Dataset, target: IO[bytes]) -> list[Skipped]:
-    """The images under a manifest, so that the service reads the labels as they were read here.
+    """Write a dataset as a ZIP, and return the files that were left out.
 
-    Returns the files that were left out.
+    The ZIP has a manifest, so that the service reads the labels as they were read here.
     """
     rows, skipped, taken = [], list(dataset.skipped), {"manifest.jsonl"}
     with zipfile.ZipFile(target, "w", strict_timestamps=False) as archive:

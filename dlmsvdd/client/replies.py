@@ -66,7 +66,7 @@ class ImageReply(Reply):
 
 
 class FiguresReply(Reply):
-    """A version on a holdout. The AUROC needs both good and defective images."""
+    """One version's results on held-out images. The AUROC needs both good and defective ones."""
 
     auroc: float | None
     auroc_interval: tuple[float, float] | None

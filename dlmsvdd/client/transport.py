@@ -1,4 +1,4 @@
-"""Requests, with retries where they are safe, and errors that name their cause."""
+"""Sending HTTP requests, with retries where they are safe. Every failure becomes a ServiceError."""
 
 from collections.abc import Iterator
 from typing import Any, TypeVar
@@ -18,7 +18,7 @@ PAUSE_SECONDS = 1.0
 
 
 def route(*parts: object) -> str:
-    """Each part stays one segment, whatever it holds."""
+    """Build a route's path. Each part is escaped so that it stays one segment."""
     return "/v1/" + "/".join(quote(str(part), safe="@").replace(".", "%2E") for part in parts)
 
 

@@ -1,4 +1,4 @@
-"""Putting the application together."""
+"""Building the FastAPI application from its routes and middleware."""
 
 import threading
 from collections.abc import AsyncIterator

@@ -1,4 +1,4 @@
-"""Who may call what. This is middleware, because FastAPI reads a whole upload before a dependency runs."""
+"""API keys and scopes. This is middleware, because FastAPI reads a whole upload before a dependency runs."""
 
 import base64
 import math

@@ -1,4 +1,4 @@
-"""A bound on the scoring requests in hand. One more is refused before its body is read."""
+"""A limit on the scoring requests in progress. One over the limit gets 429 before its body is read."""
 
 import anyio
 from starlette.exceptions import HTTPException
@@ -29,7 +29,7 @@ class LimitPending:
             self._pending -= 1
 
     def _with_idle_timeout(self, receive: Receive) -> Receive:
-        """A camera that is unplugged in the middle of an upload would otherwise keep its place for ever."""
+        """Answer 408 to a stalled upload. An unplugged camera would otherwise hold its place for ever."""
         timeout: float | None = self._idle_seconds
 
         async def receive_in_time() -> Message:

@@ -16,13 +16,13 @@ RAW_BODY = {"requestBody": {"required": True, "content": {"application/octet-str
 
 
 def is_form(request: Request) -> bool:
-    """Any other type is raw: curl labels a file as a URL-encoded form unless told otherwise."""
+    """Whether the body is a multipart form. Other types count as raw: curl calls a file URL-encoded by default."""
     return request.headers.get("content-type", "").lower().startswith("multipart/form-data")
 
 
 @asynccontextmanager
 async def spooled(request: Request, how: str) -> AsyncIterator[IO[bytes]]:
-    """`how` tells a caller what to send."""
+    """Read a raw body into a temporary file. `how` goes into error messages, and tells the caller what to send."""
     if is_form(request):
         raise DataError(f"the body is a form: {how}")
     with tempfile.SpooledTemporaryFile(IN_MEMORY) as file:

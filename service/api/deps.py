@@ -1,4 +1,4 @@
-"""What routes ask for by type."""
+"""FastAPI dependencies, as type aliases for routes to use."""
 
 import threading
 from typing import Annotated

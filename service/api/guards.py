@@ -19,7 +19,7 @@ def is_loopback(host: str) -> bool:
 
 
 def foreign_host(headers: Headers) -> str | None:
-    """Why to refuse, when there are no keys. A web page can read loopback's answers by pointing its own name there."""
+    """Return the reason to refuse a Host that is not loopback. Without keys, this stops DNS rebinding."""
     host = headers.get("host", "")
     try:
         name = urlsplit(f"//{host}").hostname or ""

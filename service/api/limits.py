@@ -1,4 +1,4 @@
-"""How much one request may carry or ask for."""
+"""Size limits on requests and pages."""
 
 from dlmsvdd.data.limits import MAX_ARCHIVE_BYTES
 from dlmsvdd.images.limits import MAX_IMAGE_BYTES

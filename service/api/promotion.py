@@ -1,4 +1,4 @@
-"""What a version must pass before an alias moves to it."""
+"""The checks that a version must pass before an alias moves to it."""
 
 import tempfile
 from pathlib import Path
@@ -14,7 +14,7 @@ from dlmsvdd.workers.store.registry import DEFAULT_ALIAS, Version
 
 
 async def check_promotion(service: Service, model: ModelSummaryReply, alias: str, version: Version) -> None:
-    """It must load, which also has it ready for the first request. For production it must pass the model's gate."""
+    """Refuse a version that does not load or, for production, fails the gate. Loading also warms the cache."""
     candidate, store = await service.models.load(version), service.store
     current = model.aliases.get(alias)
     if alias != DEFAULT_ALIAS or current in (None, version.version):

@@ -1,4 +1,4 @@
-"""Each request gets an id, a log line and a timing."""
+"""Middleware that gives each request an id, a log line and a timing."""
 
 import logging
 import re

@@ -1,4 +1,4 @@
-"""What requests may say. The answers are in `dlmsvdd.client.replies`."""
+"""Request bodies and their validation. Response bodies are in `dlmsvdd.client.replies`."""
 
 import re
 from typing import Annotated, Any, Self
@@ -11,7 +11,7 @@ from dlmsvdd.service.serving.scoring import ScoreOptions
 
 
 def _name_check(first: str, rule: str) -> Any:
-    """A check of a name that goes in URLs, with a message that states the rule in words."""
+    """Build a validator for a name that goes in URLs, with a message that states the rule in words."""
     pattern = f"^{first}[A-Za-z0-9._-]{{0,63}}$"
 
     def check(name: str) -> str:
@@ -94,7 +94,7 @@ class ReviewRequest(Body):
 
 
 class RetentionRequest(Body):
-    """What is not given stays as it is."""
+    """Changes to what a model's history keeps. A field that is left out stays as it is."""
 
     keep_images: bool | None = Field(default=None, description="Only kept images can be reviewed.")
     max_results: int | None = Field(default=None, ge=0, le=1_000_000, description="0 turns the history off.")

@@ -1,4 +1,4 @@
-"""Running the API in this process, and with no broker its worker too."""
+"""Running the API in this process. Without a broker, an embedded worker runs beside it."""
 
 import errno
 import logging
@@ -94,7 +94,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _allow_open_files(wanted: int) -> None:
-    """A full form needs more open files than the usual soft limits, 1,024 on Linux and 256 on macOS."""
+    """Raise the limit on open files. A full form needs more than the usual 1,024 on Linux or 256 on macOS."""
     if sys.platform != "win32":
         import resource
 

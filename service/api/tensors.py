@@ -66,7 +66,7 @@ def read_request(body: bytes, json_length: int | None) -> tuple[InferRequest, li
 
 
 def write_reply(request: InferRequest, results: Sequence[Result], head: dict[str, str]) -> tuple[bytes, int | None]:
-    """The body, and the length of its JSON if binary data follows."""
+    """Return the response body, and the length of its JSON part if binary data follows that."""
     rows, outputs, binary = [result.model_dump(mode="json") for result in results], [], []
     for wanted in request.outputs or [RequestedOutput(name=name) for name in OUTPUTS]:
         kind, values = OUTPUTS[wanted.name], [row[wanted.name] for row in rows]
@@ -85,7 +85,7 @@ def write_reply(request: InferRequest, results: Sequence[Result], head: dict[str
 
 
 def _files(tensor: Input, binary: bytes) -> list[Content]:
-    """Each element is an image file: in base64 in JSON, and after its length in binary."""
+    """Read a BYTES tensor of image files. Each is base64 in JSON, or follows its 4-byte length in binary."""
     if math.prod(tensor.shape) != tensor.shape[0]:
         raise ValueError("the shape must be [images]")
     files: list[Content] = [base64.b64decode(text) for text in np.array(tensor.data or [], object).ravel()]

@@ -56,7 +56,7 @@ class DatasetForm(BaseModel):
 
 @contextmanager
 def open_upload(form: DatasetForm, *, adding: bool = False) -> Iterator[Dataset]:
-    """The form's dataset, whose files last as long as the context. No uploaded name is used as a path."""
+    """Open the form's dataset, whose files last until the block ends. No uploaded name is used as a path."""
     if adding and form.name:
         raise DataError("`name` is for a new dataset")
     with ExitStack() as stack:
@@ -77,7 +77,7 @@ def open_upload(form: DatasetForm, *, adding: bool = False) -> Iterator[Dataset]
 
 
 def _save_with_manifest(form: DatasetForm, folder: Path) -> tuple[Path, dict[str, str]]:
-    """Returns the manifest, and the uploaded name of each file in it."""
+    """Save the form's images with a manifest. Return the manifest, and each saved file's uploaded name."""
     labels = form.labels if len(form.labels) > 1 else (form.labels or ["normal"]) * len(form.files)
     names, rows = {}, []
     for number, (upload, label) in enumerate(zip(form.files, labels, strict=True), 1):

@@ -19,7 +19,7 @@ MAX_SKIPPED = 50
 
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
-    """A bar for each phase on a terminal. In a log, a line when a phase starts and every few seconds."""
+    """Show progress: a bar for each phase on a terminal, or else a line when a phase starts and every few seconds."""
     console = Console(stderr=True)
     if not console.is_terminal:
         yield _logged()

@@ -71,7 +71,7 @@ def score(
 
 
 def _picture_paths(files: Sequence[Path], folder: Path) -> list[Path]:
-    """Under `folder` as the files are under the folder that they share. No two are alike, and none is an input."""
+    """Choose where to write each heat map, mirroring the inputs' folders. No path repeats, and none is an input."""
     if folder.exists() and not folder.is_dir():
         raise ConfigError(f"--heatmaps takes a folder, and '{folder}' is a file")
     absolute = [Path(os.path.abspath(file)) for file in files]  # noqa: PTH100 - resolve() would follow links

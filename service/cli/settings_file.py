@@ -30,7 +30,7 @@ _Loader.add_constructor("tag:yaml.org,2002:int", lambda loader, node: node.value
 
 
 def read_settings(file: Path | None, assignments: Sequence[str], **flags: object) -> dict[str, Any]:
-    """The file's settings, with each KEY=VALUE laid over them, and then the flags that are not None."""
+    """Merge settings from the file, then each KEY=VALUE, then the flags that are not None. Later ones win."""
     settings = {} if file is None else _read_file(file)
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))

@@ -1,1 +1,1 @@
-"""A first run on real images: the data that `dlmsvdd demo` uses, and its trip through the API."""
+"""`dlmsvdd demo`: its real images, and the steps that train on them and score them through the API."""

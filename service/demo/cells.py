@@ -24,14 +24,14 @@ class Cells:
 
 
 def choose_cells() -> tuple[Cells, Cells]:
-    """Cells to train on and others to test on."""
+    """Return the cells to train on, and others to test on."""
     cells = all_cells()
     training = Cells(cells.good[: TRAINING[0]], cells.defective[: TRAINING[1]])
     return training, Cells(cells.good[TRAINING[0] :][: HELD_OUT[0]], cells.defective[TRAINING[1] :][: HELD_OUT[1]])
 
 
 def all_cells() -> Cells:
-    """Those that are surely good or surely defective, shuffled alike on every machine."""
+    """Return the cells that are surely good or surely defective, in the same shuffled order on every machine."""
     package = find_spec("elpv_dataset")
     if package is None or package.origin is None:
         raise DataError(

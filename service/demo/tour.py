@@ -37,7 +37,7 @@ def serving_anywhere(settings: Settings) -> Iterator[Running]:
 
 
 def connect(url: str, settings: Settings) -> Client:
-    """With DLMSVDD_API_KEY, or else the service's own DLMSVDD_ADMIN_KEY."""
+    """Open a client with admin scope, using DLMSVDD_API_KEY or else the service's own DLMSVDD_ADMIN_KEY."""
     own = settings.admin_key and settings.admin_key.get_secret_value()
     client = Client(url, os.environ.get("DLMSVDD_API_KEY") or own or None)
     try:
@@ -79,7 +79,7 @@ def train_on(client: Client, cells: Cells, progress: Progress, config: dict[str,
 
 
 def score_cells(client: Client, version: VersionReply, cells: Cells, progress: Progress) -> list[Result]:
-    """Results for the good cells, then for the defective ones. The history gets all of the first and a few of these."""
+    """Score the good cells, then the defective ones. The history records all good cells but only a few defects."""
     few = len(cells.good) // GOOD_PER_DEFECT
     line = sorted(cells.good + cells.defective[:few], key=lambda path: path.stem[::-1])  # which spreads the defects
     results: dict[Path, Result] = {}

@@ -1,4 +1,4 @@
-"""Joining scoring requests that are waiting anyway into one call. An idle service starts each at once."""
+"""Dynamic batching: requests that are waiting anyway are joined into one call. An idle service starts each at once."""
 
 import asyncio
 from collections import deque
@@ -20,7 +20,7 @@ class _Request(Generic[T, R]):
 
 class Batcher(Generic[T, R]):
     def __init__(self, calls: int, items: int) -> None:
-        """At most this many `calls` run at once, and requests are joined up to this many `items`."""
+        """Run at most `calls` batches at once, and join requests into batches of up to `items` items."""
         self._max_calls, self._max_items = calls, items
         self._waiting: deque[_Request[T, R]] = deque()
         self._running: set[asyncio.Task[None]] = set()
@@ -28,7 +28,7 @@ class Batcher(Generic[T, R]):
     async def run(
         self, kind: Hashable, items: Sequence[T], work: Callable[[Sequence[T]], Awaitable[list[R]]]
     ) -> list[R]:
-        """`work` gives a result for each item. Requests of one `kind` must be able to use each other's."""
+        """Return `work`'s result for each item. Requests of one `kind` may be batched, using the first one's `work`."""
         request = _Request(kind, items, work, asyncio.get_running_loop().create_future())
         self._waiting.append(request)
         self._start()

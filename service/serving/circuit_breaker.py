@@ -1,4 +1,4 @@
-"""Database reads on the scoring path, which must fail fast so that remembered answers can stand in."""
+"""A circuit breaker for database reads on the scoring path. They fail fast, so that cached answers can stand in."""
 
 import time
 from collections.abc import Callable

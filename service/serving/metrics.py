@@ -32,7 +32,7 @@ class Metrics:
         self._database = Gauge("dlmsvdd_database_up", "Whether the database answers", registry=registry)
 
     def render(self, jobs: dict[str, int] | None, drifts: Mapping[tuple[str, int], DriftReply] | None) -> bytes:
-        """What is None could not be read from the database, and stays as it was."""
+        """Return the metrics as text. An argument is None if the database did not give it; its gauges then stay."""
         if drifts is not None:
             self._level.clear()
             self._alarm.clear()

@@ -1,4 +1,4 @@
-"""Writing results to the history from a thread of its own, so that no score waits for it or fails with it."""
+"""Writing results to the history on a background thread, so that scoring neither waits for it nor fails with it."""
 
 import io
 import logging
@@ -38,7 +38,7 @@ class Recorder:
         self._unpruned: set[str] = set()
 
     def offer(self, version: Version, result: PartResult, image: Content) -> None:
-        """Returns at once. What there is no room for is dropped, and counted."""
+        """Queue a result without waiting. A result or image that does not fit in the queue is dropped and counted."""
         shared = ("part_id", "metadata", "score", "threshold", "p_value", "verdict", "kind", "error")
         known = {name: getattr(result, name) for name in shared}
         scored = NewScore(
@@ -53,7 +53,7 @@ class Recorder:
             self._bytes += _size(content)
 
     def flush(self) -> None:
-        """Write what waits now. A StoreError leaves it waiting."""
+        """Write the queued results now. After a StoreError they stay queued."""
         with self._write_lock:
             left = len(self._waiting)
             while count := min(left, BATCH):
@@ -125,7 +125,7 @@ def _size(content: Content | None) -> int:
 
 
 def _encoded(content: Content) -> bytes:
-    """An array is the 8-bit pixels of a /v2 request."""
+    """Return an image file's bytes. An array, the 8-bit pixels of a /v2 request, is encoded as a PNG."""
     if isinstance(content, bytes):
         return content
     buffer = io.BytesIO()

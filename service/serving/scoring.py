@@ -1,4 +1,4 @@
-"""Scoring, away from the event loop."""
+"""Scoring images on a thread pool, so that the event loop stays free."""
 
 import io
 from collections.abc import Callable, Sequence
@@ -44,7 +44,7 @@ class ScoreOptions(Rates):
 
 @dataclass(frozen=True)
 class ScoreInput:
-    """An image to score, and what its caller says of it."""
+    """An image to score, with the caller's own part id and metadata."""
 
     name: str
     upload: Upload
@@ -83,7 +83,7 @@ class ScoringPool:
         return answers
 
     async def draw(self, loaded: Loaded, upload: Upload, rates: Rates) -> tuple[Result, bytes]:
-        """The result, and a PNG of the image under its heat map. An unreadable image is an ImageError."""
+        """Return an image's result, and a PNG of it under its heat map. An unreadable image raises an ImageError."""
 
         def work(detector: "Detector") -> tuple[Result, bytes]:
             image, buffer = _content(upload), io.BytesIO()

@@ -1,4 +1,4 @@
-"""Moving aliases, with a history that a rollback walks back through, and the gates that guard promotions."""
+"""Aliases such as `production`: moving them, rolling them back, and the gates that guard promotions."""
 
 from sqlalchemy import Connection, delete, insert, select
 
@@ -16,7 +16,7 @@ _MOVES = select(alias_moves).order_by(alias_moves.c.id.desc())
 
 
 class Aliases:
-    """A change takes `seen`, the model as the caller checked it, and is refused if the alias has moved since."""
+    """Moves aliases. `seen` is the model as the caller last read it; a change is refused if the alias moved since."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -48,7 +48,7 @@ class Aliases:
             _move(connection, model, alias, "delete", None, _latest_move(connection, model, alias), key)
 
     def history(self, name: str, limit: int, offset: int) -> PageReply[MoveReply]:
-        """Newest first."""
+        """List the moves of a model's aliases, newest first."""
         with self._database.read() as connection:
             find_model(connection, name)
             return read_page(connection, _MOVES.where(alias_moves.c.model == name), MoveReply, limit, offset)
@@ -87,7 +87,7 @@ def _latest_move(connection: Connection, model: ModelSummaryReply, alias: str) -
 
 
 def _previous_version(connection: Connection, model: ModelSummaryReply, alias: str) -> tuple[int, int | None]:
-    """The version to roll back to, and the move that a further rollback would return to."""
+    """Return the version to roll back to, and the move that a further rollback would return to."""
     current = find_alias(model, alias)
     existing = set(connection.scalars(select(versions.c.version).where(versions.c.model == model.name)))
     place = _latest_move(connection, model, alias)

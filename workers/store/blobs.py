@@ -27,7 +27,7 @@ class Blobs:
         self._objects, self._folder = objects, folder
 
     def put(self, source: Path | bytes) -> str:
-        """Store a file and return its digest. The write is atomic, mends a damaged copy, and renews the blob's age."""
+        """Store a file and return its digest. The write is atomic, repairs a damaged copy, and resets its age."""
         with (
             _as_store_error("a file could not be stored"),
             io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file,
@@ -45,7 +45,7 @@ class Blobs:
         return {file.name: self.put(file) for file in sorted(folder.iterdir())}
 
     def read(self, digest: str, name: str) -> Iterator[bytes]:
-        """A blob in pieces, checked after the last. `name` is what an error calls it."""
+        """Yield a blob in chunks, and verify its checksum after the last. `name` is for error messages."""
         seen = hashlib.sha256()
         with _as_store_error(f"the stored file {name!r} could not be read"):
             try:
@@ -69,21 +69,21 @@ class Blobs:
             self.fetch(digest, folder / name, name)
 
     def written_before(self, moment: datetime) -> set[str]:
-        """Digests. Other files in the same folder or bucket are never listed."""
+        """Return the digests of blobs older than `moment`. Other files in the folder or bucket are never listed."""
         with _as_store_error("the stored files could not be listed"):
             entries = (entry for batch in obstore.list(self._objects) for entry in batch)
             matches = (_KEY.fullmatch(entry["path"]) for entry in entries if entry["last_modified"] < moment)
             return {match[2] for match in matches if match}
 
     def drop_partial_writes(self, before: datetime) -> None:
-        """Those of processes that were killed."""
+        """Delete the half-written files that killed processes left behind."""
         for file in self._folder.glob(f"??/{PARTIAL}*") if self._folder else ():
             with suppress(OSError):
                 if file.stat().st_mtime < before.timestamp():
                     file.unlink()
 
     def delete(self, digest: str, unless_written_since: datetime | None = None) -> int:
-        """Returns the bytes freed."""
+        """Delete a blob, and return the bytes freed."""
         with _as_store_error("a stored file could not be deleted"), suppress(FileNotFoundError):
             entry = obstore.head(self._objects, _key(digest))
             if unless_written_since is None or entry["last_modified"] < unless_written_since:
@@ -93,7 +93,7 @@ class Blobs:
 
 
 def _write_durably(source: IO[bytes], target: Path) -> None:
-    """obstore does not sync, so after a power cut a committed row could name an empty file."""
+    """Write a file and sync it. obstore does not sync, so after a power cut a row could name an empty file."""
     target.parent.mkdir(exist_ok=True)
     with atomic_write(target) as file:
         shutil.copyfileobj(source, file)

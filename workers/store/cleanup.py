@@ -10,9 +10,9 @@ from dlmsvdd.workers.store.schema import jobs, samples, scores, versions
 
 
 def clean_up(store: Store, grace_seconds: float) -> CleanupReply:
-    """Returns how many blobs went, and their bytes.
+    """Delete unused blobs, and return their count and size.
 
-    A blob is written before the row that names it, so one younger than `grace_seconds` is spared.
+    A blob is written before the row that names it, so one younger than `grace_seconds` is kept.
     """
     moment = datetime.now(UTC) - timedelta(seconds=grace_seconds)
     unused, unkept = store.blobs.written_before(moment), store.history.kept.written_before(moment)

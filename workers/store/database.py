@@ -63,7 +63,7 @@ def storable(text: str) -> str:
 
 
 def new_id() -> str:
-    """A unique id. It starts with the time, to order rows made within one tick of the database's clock."""
+    """Make a unique id. It starts with the time, to order rows made within one tick of the database's clock."""
     return f"{time.time_ns():016x}{secrets.token_hex(8)}"
 
 

@@ -30,14 +30,14 @@ class StoredSample:
 
 @dataclass(frozen=True)
 class Listing:
-    """What it takes to copy a snapshot, or a part of one, out of the blob store."""
+    """A snapshot, or a part of one, as digests and labels. `fetch` copies it out of the blob store."""
 
     samples: list[StoredSample]
     skipped: list[Skipped]
     readings: list[str]
 
     def fetch(self, blobs: Blobs, folder: Path, progress: Progress = silent) -> Dataset:
-        """The files are named by digest: a user's name is never a path."""
+        """Copy the images into `folder`. Files are named by digest, so a user's name is never used as a path."""
         folder.mkdir(parents=True, exist_ok=True)
 
         def copy(digest: str, name: str) -> Path:
@@ -98,21 +98,21 @@ class Datasets:
             return find_dataset(connection, dataset_id)
 
     def page(self, limit: int, offset: int) -> PageReply[DatasetSummaryReply]:
-        """Newest first."""
+        """List the datasets, newest first."""
         query = select(*(datasets.c[name] for name in DatasetSummaryReply.model_fields))
         query = query.order_by(datasets.c.created_at.desc(), datasets.c.id.desc())
         with self._database.read() as connection:
             return read_page(connection, query.where(_EXISTS), DatasetSummaryReply, limit, offset)
 
     def listing(self, dataset_id: str, snapshot: int, first: int | None = None, size: int | None = None) -> Listing:
-        """The snapshot's samples, or `size` of them from position `first`."""
+        """List a snapshot's samples, or `size` of them from position `first`."""
         with self._database.read() as connection:
             stored = find_dataset(connection, dataset_id)
             chosen = _samples(connection, dataset_id, snapshot, first, size)
         return Listing(chosen, [Skipped(skip.file, skip.reason) for skip in stored.skipped], stored.readings)
 
     def delete(self, dataset_id: str) -> None:
-        """Models trained on it stay. Its images go at the next clean-up, unless another dataset holds them."""
+        """Delete a dataset, but not its models. The next clean-up deletes the images that no other dataset holds."""
         with self._database.write() as connection:
             find_dataset(connection, dataset_id, lock=True)
             waiting = select(jobs.c.id).where(jobs.c.dataset == dataset_id, jobs.c.state.in_(UNFINISHED))
@@ -142,7 +142,7 @@ class Datasets:
 
 
 def find_dataset(connection: Connection, dataset_id: str, *, lock: bool = False) -> DatasetReply:
-    """With `lock`, it can neither grow nor be deleted until the transaction ends."""
+    """Read a dataset. With `lock`, it can neither grow nor be deleted until the transaction ends."""
     query = select(datasets).where(datasets.c.id == storable(dataset_id), _EXISTS)
     row = connection.execute(query.with_for_update(key_share=True) if lock else query).first()
     if row is None:
@@ -153,7 +153,7 @@ def find_dataset(connection: Connection, dataset_id: str, *, lock: bool = False)
 def pin_snapshot(
     connection: Connection, dataset_id: str, snapshot: int | None, *, lock: bool = True
 ) -> tuple[int, int, int]:
-    """Lock a dataset. Returns the snapshot, the latest by default, and its counts of all and of anomalous samples."""
+    """Lock a dataset. Return the snapshot (the latest by default), its size, and its count of anomalous samples."""
     latest = find_dataset(connection, dataset_id, lock=lock).snapshot
     if (snapshot := snapshot or latest) > latest:
         raise NotFoundError(f"dataset {dataset_id} has no snapshot {snapshot}; its latest is {latest}")
@@ -161,20 +161,20 @@ def pin_snapshot(
 
 
 def in_snapshot(dataset_id: str, snapshot: int) -> ColumnElement[bool]:
-    """Each position has one such row."""
+    """The SQL condition for the samples of a snapshot. It matches one row for each position."""
     current = samples.c.until.is_(None) | (samples.c.until > snapshot)
     return (samples.c.dataset == dataset_id) & (samples.c.snapshot <= snapshot) & current
 
 
 def count_samples(connection: Connection, dataset_id: str, snapshot: int) -> tuple[int, int]:
-    """All, and the anomalous."""
+    """Count all the samples of a snapshot, and the anomalous ones."""
     counts = select(func.count(), func.count(samples.c.kind)).where(in_snapshot(dataset_id, snapshot))
     total, anomalous = connection.execute(counts).one()
     return total, anomalous
 
 
 def publish_snapshot(connection: Connection, before: DatasetReply, **changes: Any) -> None:
-    """Make the next snapshot, whose rows are written, the latest of a locked dataset."""
+    """Advance a locked dataset to its next snapshot, once that snapshot's rows are written."""
     total, anomalous = count_samples(connection, before.id, before.snapshot + 1)
     counts = {"normal": total - anomalous, "anomalous": anomalous, "skipped": len(before.skipped)}
     values = {"counts": counts, "snapshot": before.snapshot + 1, **changes}
@@ -189,7 +189,7 @@ def _samples(
 
 
 def _new_samples(given: list[StoredSample], held: list[StoredSample]) -> tuple[list[StoredSample], list[Skipped]]:
-    """The samples that are new, and those left out because their file is held under another label."""
+    """Return the samples that are new, and those skipped because the dataset has their file under another label."""
     known, kinds = set(held), {sample.image: sample.kind for sample in held}
     new, clashing = [], []
     for sample in given:

@@ -1,4 +1,4 @@
-"""The store's refusals."""
+"""The store's exceptions."""
 
 from dlmsvdd.errors import DlmsvddError
 

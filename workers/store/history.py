@@ -1,4 +1,4 @@
-"""What each model has scored, for as long as its retention allows, and the review of it."""
+"""The scoring history: each model's past results, how long they are kept, and the labels that reviews give them."""
 
 import random
 import time
@@ -67,7 +67,7 @@ _ORDERS = {"newest": scores.c.id.desc(), "doubt": scores.c.certainty.asc().nulls
 
 
 class History:
-    """Kept images have a blob store of their own, in which they go with their rows and need no clean-up."""
+    """Stores past results. Their images are in a separate blob store, `kept`, and are deleted with their rows."""
 
     def __init__(self, database: Database, blobs: Blobs, kept: Blobs) -> None:
         self._database, self._blobs, self.kept = database, blobs, kept
@@ -77,7 +77,7 @@ class History:
             return _retention(connection, find_model(connection, model).name)
 
     def set_retention(self, model: str, **changes: Any) -> RetentionReply:
-        """Applies at once to what is stored. Images that are kept already stay until their results go."""
+        """Change a model's retention, and prune at once. Images already kept stay until their results are deleted."""
         with self._database.write() as connection:
             values = dict(_retention(connection, find_model(connection, model, lock=True).name)) | changes
             statement = upsert(connection, retention).values(model=model, **values)
@@ -90,7 +90,7 @@ class History:
             connection.execute(insert(scores), [_row(result) for result in results])
 
     def prune(self, names: Collection[str] | None = None) -> None:
-        """Delete what these models, or all, keep no longer."""
+        """Delete the results that are past retention, for the named models or else for all."""
         for model in [row.name for row in self._database.rows(select(models))] if names is None else names:
             while self._prune_some(model):
                 pass
@@ -132,7 +132,7 @@ class History:
         return replace(entry, label=label), dataset
 
     def trend(self, model: str, start: float, step: float) -> dict[int, dict[str, int]]:
-        """Results by verdict, in each period of `step` seconds from `start` that has any."""
+        """Count results by verdict in periods of `step` seconds from `start`. Empty periods are left out."""
         period = func.floor((scores.c.created_at - start) / step).label("period")
         verdict = case((scores.c.verdict.is_(None), "unreadable"), else_=scores.c.verdict).label("outcome")
         rows = select(period, verdict).where(scores.c.model == model, scores.c.created_at >= start).subquery()
@@ -145,7 +145,7 @@ class History:
         return counts
 
     def p_values(self, model: str, version: int, limit: int) -> list[tuple[float, float]]:
-        """The time and p-value of a version's newest results, oldest first."""
+        """Return the time and p-value of a version's newest results, oldest first."""
         query = select(scores.c.created_at, scores.c.p_value).where(
             scores.c.model == model, scores.c.version == version, scores.c.p_value.is_not(None)
         )
@@ -153,7 +153,7 @@ class History:
         return [(row.created_at, row.p_value) for row in reversed(newest)]
 
     def versions_in_use(self) -> set[tuple[str, int]]:
-        """Each version that has an alias, or gave its model's newest result."""
+        """Return each (model, version) that has an alias, or that gave its model's newest result."""
         newest = select(scores.c.version).where(scores.c.model == models.c.name).order_by(scores.c.id.desc()).limit(1)
         query = select(models.c.name, newest.scalar_subquery()).union(select(aliases.c.model, aliases.c.version))
         return {(model, version) for model, version in self._database.rows(query) if version is not None}

@@ -1,4 +1,4 @@
-"""Which of a snapshot's images a job keeps from training, and compares versions on."""
+"""Choosing the holdout: the images that a job leaves out of training, and compares versions on."""
 
 from collections.abc import Sequence
 
@@ -15,9 +15,9 @@ _ROWS = select(samples.c.position, samples.c.image, samples.c.group, samples.c.k
 def choose_holdout(
     connection: Connection, dataset: str, snapshot: int, share: float, versions: Sequence[Version]
 ) -> list[int]:
-    """The positions of `share` of the images that are new to all `versions`, and of those that they held out.
+    """Return the positions to hold out: `share` of the images new to all `versions`, and those they held out.
 
-    An image is not new if its content or its group was trained on, in whichever dataset.
+    An image is not new if its content or its group was trained on, in any dataset.
     """
     rows = connection.execute(_ROWS.where(in_snapshot(dataset, snapshot))).all()
     trained: set[str] = set()
@@ -35,7 +35,7 @@ def choose_holdout(
 
 
 def _job_images(connection: Connection, version: Version) -> list[tuple[Row, bool]]:
-    """Each image of its job, and whether that was held out. None are known of an import or a deleted dataset."""
+    """List the images of a version's job, and whether each was held out. Empty for an import or a deleted dataset."""
     if version.dataset is None or version.snapshot is None:
         return []
     held = set(connection.scalar(select(jobs.c.holdout).where(jobs.c.id == version.trained_by)) or ())

@@ -25,7 +25,7 @@ EventType = Literal["state", "progress"]
 
 @dataclass(frozen=True)
 class JobSpec:
-    """What was asked for. To score or compare, `model` is a ref. `holdout` is a share of the images."""
+    """A request for a job. To score or compare, `model` is a ref. `holdout` is a share of the images."""
 
     model: str
     dataset: str
@@ -111,12 +111,12 @@ class Jobs:
             return _job(connection, job_id)
 
     def holdout(self, job_id: str) -> list[int]:
-        """Positions in its snapshot."""
+        """Return the positions, in the job's snapshot, of the images that it holds out."""
         with self._database.read() as connection:
             return connection.scalar(select(jobs.c.holdout).where(jobs.c.id == job_id)) or []
 
     def page(self, limit: int, offset: int, state: State | None = None, model: str | None = None) -> PageReply[Job]:
-        """Newest first."""
+        """List the jobs, newest first, without their shards."""
         query = select(*_COLUMNS).where(jobs.c.parent.is_(None)).order_by(jobs.c.created_at.desc(), jobs.c.id.desc())
         query = query if model is None else query.where(jobs.c.model == storable(model))
         with self._database.read() as connection:
@@ -136,7 +136,7 @@ class Jobs:
         return [Event(row.number, row.type, row.data) for row in rows]
 
     def logs(self, job_id: str, limit: int, offset: int) -> PageReply[LogLineReply]:
-        """Oldest first, with those of its shards."""
+        """List the log lines of a job and its shards, oldest first."""
         family = select(jobs.c.id).where((jobs.c.id == job_id) | (jobs.c.parent == job_id))
         query = select(job_logs).where(job_logs.c.job.in_(family))
         with self._database.read() as connection:

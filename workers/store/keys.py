@@ -24,7 +24,7 @@ class Keys:
         self._database = database
 
     def create(self, name: str, scopes: Sequence[Scope]) -> NewKeyReply:
-        """The key and its secret, which cannot be read again."""
+        """Create a key. The reply has its secret, which cannot be read again."""
         secret = f"dlm_{secrets.token_urlsafe(32)}"
         with self._database.write() as connection:
             if "admin" not in scopes and connection.scalar(_KEYS.limit(1)) is None:
@@ -40,12 +40,12 @@ class Keys:
         return bool(self._database.rows(_KEYS.limit(1)))
 
     def find(self, digest: str) -> KeyReply | None:
-        """None if it is unknown or revoked."""
+        """Return the key with this digest, or None if it is unknown or revoked."""
         rows = self._database.rows(_LIVE.where(api_keys.c.digest == digest))
         return KeyReply.model_validate(rows[0]) if rows else None
 
     def page(self, limit: int, offset: int) -> PageReply[KeyReply]:
-        """Oldest first."""
+        """List the keys, oldest first."""
         with self._database.read() as connection:
             return read_page(connection, _KEYS.order_by(api_keys.c.id), KeyReply, limit, offset)
 

@@ -33,7 +33,7 @@ class Labels:
         label: str | None = None,
         name: str | None = None,
     ) -> PageReply[ImageReply]:
-        """In the order of their arrival. The label `anomalous` finds every kind of defect."""
+        """List a snapshot's images in the order of upload. The label `anomalous` finds every kind of defect."""
         with self._database.read() as connection:
             query = _IMAGES.where(in_snapshot(dataset, pin_snapshot(connection, dataset, snapshot, lock=False)[0]))
             if label is not None:
@@ -44,17 +44,17 @@ class Labels:
             return read_page(connection, query, ImageReply, limit, offset)
 
     def from_review_queue(self, dataset: str, snapshot: int) -> set[int]:
-        """The numbers of the images that were labelled from the review queue."""
+        """Return the numbers of the images that were labelled from the review queue."""
         query = select(samples.c.position).where(in_snapshot(dataset, snapshot), samples.c.source == "queue")
         return {row.position for row in self._database.rows(query)}
 
     def image(self, dataset: str, number: int) -> str:
-        """The digest of its blob."""
+        """Return the digest of an image's blob."""
         with self._database.read() as connection:
             return _digests(connection, find_dataset(connection, dataset), [number])[0]
 
     def correct(self, dataset: str, numbers: Collection[int], label: str, key_name: str | None) -> DatasetReply:
-        """Copies of these images under other names take the label too."""
+        """Relabel images in a new snapshot. Copies of them under other names take the label too."""
         with self._database.write() as connection:
             before = find_dataset(connection, dataset, lock=True)
             which = samples.c.image.in_(_digests(connection, before, numbers))
@@ -82,7 +82,7 @@ def add_labelled_image(
 
 
 def _kind(connection: Connection, dataset: DatasetReply, label: str) -> str | None:
-    """None for a good image. A kind keeps the spelling that the dataset has for it."""
+    """Turn a label into a kind of defect, spelled as the dataset already spells it, or into None for a good image."""
     label = " ".join(label.split())
     if fold(label) in (*NORMAL_NAMES, "0"):
         return None

@@ -17,14 +17,14 @@ from dlmsvdd.workers.store.errors import StoreError
 
 @dataclass(frozen=True)
 class Location:
-    """Without `blob_url`, blobs are in the home folder. S3's credentials and endpoint come from the AWS_* variables."""
+    """The home folder and the blob store. Without `blob_url`, blobs are in the home. S3 reads the AWS_* variables."""
 
     home: Path
     blob_url: str | None = None
     feature_cache_mb: int = 0  # of the home folder, for a worker's training
 
     def prepared(self) -> "Location":
-        """With a home that is absolute, and has been made and written to."""
+        """Create the home folder, check that it can be written, and return a copy with its absolute path."""
         try:
             home = self.home.expanduser().resolve()
             home.mkdir(parents=True, exist_ok=True)
@@ -37,7 +37,7 @@ class Location:
         return replace(self, home=home)
 
     def blobs(self, section: str = "") -> Blobs:
-        """A `section` is a store of its own within the main one."""
+        """Open the blob store, or a separate `section` within it."""
         if self.blob_url is not None and not self.blob_url.startswith("s3://"):
             raise StoreError("DLMSVDD_BLOB_URL must be s3://BUCKET or s3://BUCKET/PREFIX")
         try:

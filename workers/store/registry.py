@@ -46,7 +46,7 @@ class Registry:
         self._database = database
 
     def page(self, limit: int, offset: int) -> PageReply[ModelSummaryReply]:
-        """Those that have a version, in order of name."""
+        """List the models that have a version, by name."""
         with self._database.read() as connection:
             query = select(models).where(exists().where(versions.c.model == models.c.name)).order_by(models.c.name)
             return read_page(connection, query, partial(_with_aliases, connection), limit, offset)
@@ -56,7 +56,7 @@ class Registry:
             return find_model(connection, name)
 
     def versions(self, name: str, limit: int, offset: int) -> PageReply[Version]:
-        """Newest first."""
+        """List a model's versions, newest first."""
         with self._database.read() as connection:
             find_model(connection, name)
             query = _VERSIONS.where(versions.c.model == name).order_by(versions.c.version.desc())
@@ -87,7 +87,7 @@ class Registry:
             return find_version(connection, find_model(connection, name), number)
 
     def delete(self, name: str, number: int) -> None:
-        """Its number is never given again. Its files go at the next clean-up."""
+        """Delete a version. Its number is never reused, and the next clean-up deletes its files."""
         with self._database.write() as connection:
             model = find_model(connection, name, lock=True)
             find_version(connection, model, number)
@@ -124,7 +124,7 @@ def register(
 
 
 def resolve(connection: Connection, ref: str, *, lock: bool = False) -> Version:
-    """The version meant by `name`, `name@3` or `name@alias`."""
+    """Find the version that `name`, `name@3` or `name@alias` means."""
     name, at, tag = ref.partition("@")
     model = find_model(connection, name, lock=lock)
     if re.fullmatch(r"[0-9]{1,20}", tag):
@@ -133,7 +133,7 @@ def resolve(connection: Connection, ref: str, *, lock: bool = False) -> Version:
 
 
 def default_dataset(connection: Connection, model: ModelSummaryReply) -> str:
-    """The dataset that reviews join and retraining reads: production's, or else that of the newest version with one."""
+    """Find the dataset for reviews and retraining: production's, or else that of the newest version with one."""
     query = _VERSIONS.with_only_columns(jobs.c.dataset).join(datasets, datasets.c.id == jobs.c.dataset)
     query = query.where(versions.c.model == model.name, datasets.c.deleted_at.is_(None))
     serving = versions.c.version == model.aliases.get(DEFAULT_ALIAS, 0)
@@ -147,7 +147,7 @@ def default_dataset(connection: Connection, model: ModelSummaryReply) -> str:
 
 
 def find_model(connection: Connection, name: str, *, lock: bool = False) -> ModelSummaryReply:
-    """With `lock`, its versions and aliases stay as they are until the transaction ends."""
+    """Read a model. With `lock`, its versions and aliases cannot change until the transaction ends."""
     query = select(models).where(models.c.name == storable(name))
     row = connection.execute(query.with_for_update(key_share=True) if lock else query).mappings().first()
     if row is None:

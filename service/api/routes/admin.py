@@ -14,13 +14,13 @@ router = APIRouter(prefix="/v1", tags=["admin"], max_body_size=MAX_JSON_BODY)
 
 @router.get("/access")
 async def get_access(key: Caller) -> AccessReply:
-    """What the caller may do. Any key may ask."""
+    """Get the name and scopes of the caller's key. Any key may ask."""
     return AccessReply(key_name=key.name, scopes=key.scopes) if key else AccessReply(key_name=None, scopes=["admin"])
 
 
 @router.post("/keys", status_code=201)
 def create_key(service: Service, body: KeyRequest) -> NewKeyReply:
-    """Once there is a key, every route but health needs one."""
+    """Create an API key. Once there is one, every route but health needs a key."""
     key = service.store.keys.create(body.name, body.scopes)
     service.key_cache.require()
     return key

@@ -40,7 +40,7 @@ def delete_alias(service: Service, key: Caller, name: str, alias: str) -> None:
 
 @router.get("/history")
 def alias_history(service: Service, name: str, limit: Limit = DEFAULT_PAGE, offset: Offset = 0) -> PageReply[MoveReply]:
-    """Each move of an alias and the key that made it, newest first."""
+    """List each move of an alias and the key that made it, newest first."""
     return service.store.aliases.history(name, limit, offset)
 
 

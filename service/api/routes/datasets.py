@@ -32,7 +32,7 @@ def upload_dataset(
 
 @router.get("")
 def list_datasets(service: Service, limit: Limit = DEFAULT_PAGE, offset: Offset = 0) -> PageReply[DatasetSummaryReply]:
-    """Newest first."""
+    """List the datasets, newest first."""
     return service.store.datasets.page(limit, offset)
 
 
@@ -58,7 +58,7 @@ def list_images(
     limit: Limit = DEFAULT_PAGE,
     offset: Offset = 0,
 ) -> PageReply[ImageReply]:
-    """Each image's label and where that came from, in the order of their arrival."""
+    """List each image's label and where that came from, in the order of upload."""
     return service.store.labels.page(id, limit, offset, snapshot=snapshot, label=label, name=name)
 
 
@@ -66,7 +66,7 @@ def list_images(
 async def image_picture(
     service: Service, id: str, number: Annotated[int, Path(ge=0, le=MAX_INTEGER)], size: Size = 1024
 ) -> Response:
-    """The image, upright, as a JPEG."""
+    """Get the image, upright, as a JPEG."""
     store = service.store
     return await stored_picture(
         service, lambda: b"".join(store.blobs.read(store.labels.image(id, number), f"image {number}")), size
@@ -81,5 +81,5 @@ def correct_labels(service: Service, key_name: KeyName, id: str, body: LabelsReq
 
 @router.delete("/{id}", status_code=204)
 def delete_dataset(service: Service, id: str) -> None:
-    """Refused while a job or a gate needs it. Models trained on it stay."""
+    """Delete a dataset, unless a job or a gate needs it. Models trained on it stay."""
     service.store.datasets.delete(id)

@@ -19,13 +19,13 @@ DRIFT_TIMEOUT_SECONDS = 5
 
 @router.get("/healthz")
 async def health() -> StatusReply:
-    """The process answers."""
+    """Check that the process is running."""
     return StatusReply(status="ok")
 
 
 @router.get("/readyz")
 async def readiness(service: Service) -> StatusReply:
-    """The database answers too."""
+    """Check that the database answers."""
     await service.breaker.read(service.store.keys.any_exist)
     return StatusReply(status="ok")
 

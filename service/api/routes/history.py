@@ -31,7 +31,7 @@ PERIODS = {"minute": 60, "hour": 3600, "day": 86_400}
 
 
 def _flush_recorder(service: Service) -> None:
-    """So that a caller finds what this process has just scored."""
+    """Write the queued results first, so that a caller finds what this process has just scored."""
     service.recorder.flush()
 
 
@@ -51,7 +51,7 @@ def list_scores(
     limit: Limit = DEFAULT_PAGE,
     offset: Offset = 0,
 ) -> PageReply[PastScoreReply]:
-    """The scoring history. With `review=waiting&order=doubt` it is the review queue: nearest the threshold first."""
+    """List past results. `review=waiting&order=doubt` gives the review queue: nearest the threshold first."""
     page = service.store.history.page(name, Search(part_id, search, version, verdict, review, order), limit, offset)
     return PageReply[PastScoreReply].model_validate(page)
 
@@ -60,7 +60,7 @@ def list_scores(
 async def score_picture(
     service: Service, name: str, number: ScoreId, size: Size = 1024, heatmap: bool = False
 ) -> Response:
-    """A kept image, upright. With `heatmap`, the version that scored it draws its heat map and regions over it."""
+    """Get a kept image as a JPEG. With `heatmap`, the version that scored it draws its heat map and regions on it."""
     history = service.store.history
     entry = await run_in_threadpool(history.get, name, number)
     if not heatmap:
@@ -73,7 +73,7 @@ async def score_picture(
 
 @router.put("/{name}/scores/{number}/label")
 def review_score(service: Service, key_name: KeyName, name: str, number: ScoreId, body: ReviewRequest) -> ReviewReply:
-    """Say what a kept image really shows. It joins the model's dataset under that label; a second label corrects it."""
+    """Label a kept image, which then joins the model's dataset. A second label corrects the first."""
     entry, dataset = service.store.history.label(name, number, body.label, body.dataset, body.source, key_name)
     return ReviewReply.model_validate(vars(entry) | {"has_image": True, "dataset": dataset})
 
@@ -91,7 +91,7 @@ def get_trend(
     period: Literal["minute", "hour", "day"] = "hour",
     count: Annotated[int, Query(ge=1, le=MAX_PAGE, description="Of periods, up to now.")] = 48,
 ) -> TrendReply:
-    """The history's verdicts, counted by period. Hours and days are those of UTC."""
+    """Count the verdicts in each period. Hours and days are in UTC."""
     step = PERIODS[period]
     start = (time.time() // step - count + 1) * step
     counts = service.store.history.trend(name, start, step)
@@ -101,5 +101,5 @@ def get_trend(
 
 @router.get("/{ref}/drift", dependencies=_FLUSHED)
 def get_drift(service: Service, ref: str) -> DriftReply:
-    """Whether a version's newest scores are distributed as those of its good training images were."""
+    """Check whether a version's recent scores still look like those of its good training images."""
     return measure_drift(service.store, service.store.registry.resolve(ref))

@@ -53,13 +53,13 @@ def model_metadata(service: Service, ref: str) -> dict[str, Any]:
 
 @router.get("/models/{ref}/ready")
 async def model_ready(service: Service, ref: str) -> dict[str, Any]:
-    """Loads the version, so a first request need not wait."""
+    """Load the version, so that a first request need not wait."""
     return {"name": (await service.models.serve(ref)).version.model, "ready": True}
 
 
 @router.post("/models/{ref}/infer", **_INFER)
 async def infer(service: Service, ref: str, request: Request, json_length: JsonLength = None) -> Response:
-    """The input `image` is BYTES [n] of image files, or UINT8 [n, height, width, channels]."""
+    """Score images. The input `image` is BYTES [n] of image files, or UINT8 [n, height, width, channels]."""
     if request.headers.get("content-encoding", "identity") != "identity":
         raise DataError("a compressed request is not accepted")
     loaded = await service.models.serve(ref)

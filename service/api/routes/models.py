@@ -40,7 +40,7 @@ ZIP = "application/zip"
 
 @router.get("")
 def list_models(service: Service, limit: Limit = DEFAULT_PAGE, offset: Offset = 0) -> PageReply[ModelSummaryReply]:
-    """In order of name."""
+    """List the models by name."""
     return service.store.registry.page(limit, offset)
 
 
@@ -55,7 +55,7 @@ def get_model(service: Service, name: str) -> ModelReply:
 def list_versions(
     service: Service, name: str, limit: Limit = DEFAULT_PAGE, offset: Offset = 0
 ) -> PageReply[VersionSummaryReply]:
-    """Newest first."""
+    """List a model's versions, newest first."""
     page = service.store.registry.versions(name, limit, offset)
     items = [VersionSummaryReply.model_validate(version.record | vars(version)) for version in page.items]
     return PageReply(items=items, total=page.total, limit=limit, offset=offset)
@@ -68,7 +68,7 @@ def get_version(service: Service, name: str, version: int) -> VersionReply:
 
 @router.delete("/{name}/versions/{version}", status_code=204)
 def delete_version(service: Service, name: str, version: int) -> None:
-    """Refused while an alias points at it, or a job has yet to score with it."""
+    """Delete a version, unless an alias points at it or an unfinished job needs it."""
     service.store.registry.delete(name, version)
 
 
@@ -85,7 +85,7 @@ async def import_version(service: Service, name: ModelName, request: Request) ->
     responses={200: {"content": {ZIP: {"schema": BINARY}}}},
 )
 def export_version(service: Service, name: str, version: int) -> Response:
-    """A ZIP of the model's folder."""
+    """Download the version as a ZIP of a model folder."""
     stored = service.store.registry.version(name, version)
     file = tempfile.TemporaryFile()  # noqa: SIM115 - closed once it has been sent
     with zipfile.ZipFile(file, "w") as archive:
@@ -101,7 +101,10 @@ def export_version(service: Service, name: str, version: int) -> Response:
 
 @router.get("/{name}/versions/{version}/calibration")
 def get_calibration(service: Service, name: str, version: int) -> CalibrationReply:
-    """At a false-alarm rate r, the threshold is the k-th highest of the n normal scores: k = floor(r (n + 1)), or 1."""
+    """Get the held-out training scores from which the threshold was set.
+
+    At a false-alarm rate r, the threshold is the k-th highest of the n normal scores: k = floor(r (n + 1)), or 1.
+    """
     files = service.store.registry.version(name, version).files
     weights = next(file for file in files if file.endswith(".safetensors"))
     # Read without loading the version, which could push a serving one out of memory.

@@ -1,4 +1,4 @@
-"""The console and the API's reference. Their files hold no data, and the browser may load nothing from other hosts."""
+"""Static files of the console and the API reference. They hold no data, and may load nothing from other hosts."""
 
 from importlib.resources import files
 from pathlib import Path, PurePosixPath

@@ -54,7 +54,7 @@ async def score(service: Service, ref: str, request: Request, options: Annotated
     "/{ref}/heatmap", response_class=Response, responses={200: {"content": {"image/png": {}}}}, openapi_extra=RAW_BODY
 )
 async def heatmap(service: Service, ref: str, request: Request, rates: Annotated[Rates, Query()]) -> Response:
-    """One raw image under its heat map and regions, as a PNG of the upright original's size."""
+    """Score one raw image, and draw its heat map and regions on it. The PNG has the upright original's size."""
     loaded = await service.models.serve(ref)
     async with spooled(request, _RAW) as file:
         result, picture = await service.scoring.draw(loaded, file, rates)
@@ -75,7 +75,7 @@ def _files(form: FormData) -> list[UploadFile]:
 
 
 def _each(name: str, in_query: str | None, form: FormData, count: int, longest: int) -> Sequence[str | None]:
-    """A caller's field for each of `count` images."""
+    """Read a text field from the query or the form, and return one value for each of `count` images."""
     texts = [text for text in (in_query, *form.getlist(name)) if isinstance(text, str)]
     if len(texts) not in (0, 1, count):
         raise DataError(f"there are {len(texts)} of `{name}` for {count} images; give one each, or one for all")

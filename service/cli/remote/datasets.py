@@ -25,13 +25,13 @@ def upload(
 
 @app.command("list")
 def list_datasets(context: typer.Context) -> None:
-    """Newest first."""
+    """List the datasets, newest first."""
     show(connect(context).datasets())
 
 
 @app.command("show")
 def show_dataset(context: typer.Context, id: Id) -> None:
-    """Its counts, and the files that were skipped."""
+    """Show a dataset's counts, and the files that were skipped."""
     show(connect(context).dataset(id))
 
 

@@ -1,4 +1,4 @@
-"""What the groups of commands share."""
+"""Arguments and helpers that the remote commands share."""
 
 import json
 from collections.abc import Iterable

@@ -66,13 +66,13 @@ def score(
 
 @app.command("list")
 def list_jobs(context: typer.Context, state: State | None = None) -> None:
-    """Newest first."""
+    """List the jobs, newest first."""
     show(connect(context).jobs(state))
 
 
 @app.command("show")
 def show_job(context: typer.Context, id: Id) -> None:
-    """Its state and progress."""
+    """Show a job's state and progress."""
     show(connect(context).job(id))
 
 
@@ -87,7 +87,7 @@ def wait(context: typer.Context, id: Id) -> None:
 
 @app.command()
 def logs(context: typer.Context, id: Id) -> None:
-    """What its attempts said and printed, as text."""
+    """Print a job's log, as text."""
     for each in connect(context).logs(id):
         say(f"{each.created_at:%Y-%m-%dT%H:%M:%SZ} {each.line}")
 
@@ -100,7 +100,7 @@ def cancel(context: typer.Context, id: Id) -> None:
 
 @app.command()
 def results(context: typer.Context, id: Id) -> None:
-    """A score job's results, as CSV."""
+    """Print a score job's results, as CSV."""
     sys.stdout.write(connect(context).results(id))
 
 

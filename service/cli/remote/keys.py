@@ -22,7 +22,7 @@ def create(
 
 @app.command("list")
 def list_keys(context: typer.Context) -> None:
-    """Revoked ones too."""
+    """List the keys, including revoked ones."""
     show(connect(context).keys())
 
 

@@ -16,13 +16,13 @@ Version = Annotated[int, typer.Argument(metavar="VERSION")]
 
 @app.command("list")
 def list_models(context: typer.Context) -> None:
-    """Each model's aliases and latest version."""
+    """List each model's aliases and latest version."""
     show(connect(context).models())
 
 
 @app.command("show")
 def show_model(context: typer.Context, name: Name, version: Annotated[int | None, typer.Argument()] = None) -> None:
-    """A model's aliases, gate and versions, or one version in full."""
+    """Show a model's aliases, gate and versions, or one version in full."""
     client = connect(context)
     show(client.model(name) if version is None else client.version(name, version))
 
@@ -41,7 +41,7 @@ def rollback(context: typer.Context, name: Name, alias: str = "production") -> N
 
 @app.command()
 def history(context: typer.Context, name: Name) -> None:
-    """Each move of an alias, and the key that made it."""
+    """List each move of an alias, and the key that made it."""
     show(connect(context).history(name))
 
 
