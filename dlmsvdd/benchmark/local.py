@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from dlmsvdd.benchmark.protocols import Run
-from dlmsvdd.benchmark.result_store import Ledger
+from dlmsvdd.benchmark.result_store import ResultStore
 from dlmsvdd.config import Config
 from dlmsvdd.features.loading import fetch_backbone
 from dlmsvdd.progress import Progress, track
@@ -13,17 +13,16 @@ from dlmsvdd.runtimes.devices import resolve_device
 from dlmsvdd.training.pipeline import train
 
 
-def run_here(ledger: Ledger, runs: Sequence[Run], progress: Progress) -> Iterator[Run]:
-    """Yields each run once it is in the ledger."""
-    data, config = ledger.data, Config.parse(ledger.settings)
+def run_here(store: ResultStore, runs: Sequence[Run], progress: Progress) -> Iterator[Run]:
+    """Yields each run once it is in the result store."""
+    data, config = store.data, Config.parse(store.settings)
     backbone = fetch_backbone(config.backbone, config.weights, resolve_device(config.device), config.precision)
     cache = MemoryCache(config.training.cache_mb)
     test = [(str(index), image) for index, image in enumerate(data.test.images)]
     for run in runs:
-        model = train(
-            run.training_set(data), Config.parse(ledger.settings_of(run)), progress, backbone=backbone, cache=cache
-        )
+        config = Config.parse(store.settings_of(run))
+        model = train(run.training_set(data), config, progress, backbone=backbone, cache=cache)
         model = replace(model, extractor=replace(model.extractor, cache=cache))  # runs share the test images too
         results = list(track(model.score(test, heatmaps=False, why=0), len(test), "scoring", progress))
-        ledger.add(run, run.figures(data, results), model.decision.training_record.choices)
+        store.add(run, run.figures(data, results), model.decision.training_record.choices)
         yield run

@@ -1,4 +1,4 @@
-"""Runs as jobs of a service, which spreads them over its workers: one job trains, and another scores the test split."""
+"""Running a benchmark on a service's workers. Each run is two jobs: one trains, and one scores the test split."""
 
 import csv
 import io
@@ -12,9 +12,10 @@ import numpy as np
 from PIL import Image
 
 from dlmsvdd.benchmark.protocols import Run
-from dlmsvdd.benchmark.result_store import Ledger, write_whole
+from dlmsvdd.benchmark.result_store import ResultStore
 from dlmsvdd.client import Client
 from dlmsvdd.client.replies import JobReply
+from dlmsvdd.data.files import atomic_write
 from dlmsvdd.data.samples import Sample
 from dlmsvdd.errors import ServiceError
 from dlmsvdd.progress import Progress, track
@@ -23,24 +24,26 @@ from dlmsvdd.results import Result
 MODEL = "benchmark"  # every run adds a version to it
 
 
-def run_as_jobs(ledger: Ledger, runs: Sequence[Run], client: Client, progress: Progress) -> Iterator[Run]:
-    """Yields each run once it is in the ledger. Jobs outlive a stop, and a later call takes them up."""
-    data, failures = ledger.data, list[str]()
+def run_as_jobs(store: ResultStore, runs: Sequence[Run], client: Client, progress: Progress) -> Iterator[Run]:
+    """Yield each run once its result is stored. Jobs keep running after an interruption, and a later call resumes."""
+    data, failures = store.data, list[str]()
     test = _upload(client, [Sample(image, str(index)) for index, image in enumerate(data.test.images)])
 
     def job(name: str, submit: Callable[[], JobReply]) -> JobReply:
-        note = ledger.folder / "jobs" / name
-        if (earlier := _earlier(client, note)) is not None:
+        note = store.folder / "jobs" / name
+        if (earlier := _resumable_job(client, note)) is not None:
             return earlier
         note.parent.mkdir(exist_ok=True)
-        write_whole(note, (new := submit()).id.encode())
+        new = submit()
+        with atomic_write(note) as file:
+            file.write(new.id.encode())
         return new
 
     def train(run: Run) -> JobReply:
         def submit() -> JobReply:
-            return client.train(MODEL, _upload(client, run.training_set(data).samples), ledger.settings_of(run))
+            return client.train(MODEL, _upload(client, run.training_set(data).samples), store.settings_of(run))
 
-        return job(ledger.key(run), submit)
+        return job(store.key(run), submit)
 
     def score(trained: JobReply) -> JobReply:
         ref = f"{MODEL}@{trained.version}"
@@ -57,16 +60,16 @@ def run_as_jobs(ledger: Ledger, runs: Sequence[Run], client: Client, progress: P
     scoring = {run: score(trained) for run, trained in succeeded(training, "waiting for training")}
     for run, scored in succeeded(scoring, "waiting for scores"):
         choices = client.version(MODEL, scored.version or 0).choices
-        ledger.add(run, run.figures(data, _results(client.results(scored.id), len(data.test.images))), choices)
-        for name in ledger.key(run), training[run].id:
-            (ledger.folder / "jobs" / name).unlink(missing_ok=True)
+        store.add(run, run.figures(data, _results(client.results(scored.id), len(data.test.images))), choices)
+        for name in store.key(run), training[run].id:
+            (store.folder / "jobs" / name).unlink(missing_ok=True)
         yield run
     if failures:
         raise ServiceError(f"{len(failures)} of {len(runs)} runs failed, and the rest are kept; {failures[0]}")
 
 
-def _earlier(client: Client, note: Path) -> JobReply | None:
-    """The job that the note names, unless it came to nothing or is another service's."""
+def _resumable_job(client: Client, note: Path) -> JobReply | None:
+    """Return the job whose id is in the file `note`, unless it failed, was cancelled or is another service's."""
     try:
         job = client.job(note.read_text())
     except FileNotFoundError:

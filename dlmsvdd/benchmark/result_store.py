@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,10 +11,11 @@ from pydantic import BaseModel, ValidationError
 from dlmsvdd.benchmark.protocols import Protocol, Run
 from dlmsvdd.benchmark.sources import Classified
 from dlmsvdd.config import Config, merge
+from dlmsvdd.data.files import atomic_write
 from dlmsvdd.errors import ConfigError, DataError, Option
 
 
-class Row(BaseModel):
+class RunResult(BaseModel):
     data: str
     data_hash: str
     protocol: Protocol
@@ -27,7 +27,7 @@ class Row(BaseModel):
     config: dict[str, Any]
 
 
-class Ledger:
+class ResultStore:
     """The runs of one method on one data set, in a folder that may hold others."""
 
     def __init__(self, folder: Path, data: Classified, method: str, settings: Mapping[str, Any]) -> None:
@@ -36,9 +36,9 @@ class Ledger:
         (folder / "runs").mkdir(parents=True, exist_ok=True)
 
     def check(self, protocol: Protocol) -> None:
-        """Refuse to put unlike things under one name."""
+        """Refuse if the folder has results for other images or other settings under the same names."""
         config = Config.parse(self.config)
-        for row in read_rows(self.folder):
+        for row in read_results(self.folder):
             if row.data == self.data.name and row.data_hash != self.data.fingerprint:
                 raise DataError(
                     f"'{self.folder}' has results on other images called '{row.data}'; use another ", Option("out")
@@ -58,7 +58,7 @@ class Ledger:
         return self.settings | {"seed": run.seed}
 
     def add(self, run: Run, figures: dict[str, float], choices: list[str]) -> None:
-        row = Row(
+        row = RunResult(
             data=self.data.name,
             data_hash=self.data.fingerprint,
             protocol=run.protocol,
@@ -69,23 +69,18 @@ class Ledger:
             choices=choices,
             config=self.config,
         )
-        write_whole(self._file(run), json.dumps(row.model_dump(), indent=1).encode())
+        with atomic_write(self._file(run)) as file:
+            file.write(json.dumps(row.model_dump(), indent=1).encode())
 
     def _file(self, run: Run) -> Path:
         return self.folder / "runs" / f"{self.key(run)}.json"
 
 
-def read_rows(folder: Path) -> list[Row]:
+def read_results(folder: Path) -> list[RunResult]:
     rows = []
     for file in sorted((folder / "runs").glob("[0-9a-f]*.json")):
         try:
-            rows.append(Row.model_validate_json(file.read_bytes()))
+            rows.append(RunResult.model_validate_json(file.read_bytes()))
         except ValidationError as error:
             raise DataError(f"'{file}' is damaged; delete it, and that run is made again") from error
     return sorted(rows, key=lambda row: (row.protocol, row.data, row.level, row.method, row.seed, list(row.figures)))
-
-
-def write_whole(file: Path, content: bytes) -> None:
-    partial = file.with_name(f".{file.name}.{os.getpid()}")
-    partial.write_bytes(content)
-    partial.replace(file)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dlmsvdd.data.files import atomic_write
 from dlmsvdd.data.labels import fold, listed
 from dlmsvdd.data.listing import Entry, list_files, printable
 from dlmsvdd.errors import DataError, Option
@@ -34,7 +35,7 @@ class Split:
         return Split([self.images[index] for index in chosen], self.labels[chosen])
 
     def at_most(self, count: int | None) -> "Split":
-        """Of each class, and the same ones whatever a run's seed."""
+        """Keep at most `count` images of each class. The choice does not depend on a run's seed."""
         if count is None:
             return self
         each = (np.random.default_rng(0).permutation(self.members(label))[:count] for label in np.unique(self.labels))
@@ -50,7 +51,7 @@ class Classified:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of the labels and the pixels; of a file, its name and size stand for its pixels."""
+        """A hash of the labels and pixels. For an image file, its name and size stand in for its pixels."""
         digest = hashlib.sha256(repr(self.classes).encode())
         for split in self.train, self.test:
             digest.update(split.labels.astype("<i8").tobytes())
@@ -63,9 +64,9 @@ class Classified:
 
 
 def open_classified(
-    data: str, root: Path, *, download: bool = False, most_train: int | None = None, most_test: int | None = None
+    data: str, root: Path, *, download: bool = False, max_train: int | None = None, max_test: int | None = None
 ) -> Classified:
-    """`data` is a path, or else one of TORCHVISION, which is kept under `root`."""
+    """Open a classification data set. `data` is a path, or a name in TORCHVISION that is kept under `root`."""
     path = Path(data)
     if path.is_dir():
         found = _read_tree(path)
@@ -80,9 +81,9 @@ def open_classified(
     for name, split in ("training", found.train), ("test", found.test):
         if empty := [each for label, each in enumerate(found.classes) if label not in split.labels]:
             raise DataError(f"there are no {name} images of {listed(empty)}")
-    limits = [f"{most} {name}" for most, name in ((most_train, "training"), (most_test, "test")) if most]
+    limits = [f"{limit} {name}" for limit, name in ((max_train, "training"), (max_test, "test")) if limit]
     name = f"{found.name} ({' and '.join(limits)} images a class)" if limits else found.name
-    return replace(found, name=name, train=found.train.at_most(most_train), test=found.test.at_most(most_test))
+    return replace(found, name=name, train=found.train.at_most(max_train), test=found.test.at_most(max_test))
 
 
 def _read_tree(root: Path) -> Classified:
@@ -144,7 +145,7 @@ def _from_torchvision(name: str, root: Path, download: bool) -> Classified:
     from torchvision import datasets
 
     if name == "fashion-mnist":
-        _unpack_debians(root / "FashionMNIST" / "raw")
+        _unpack_debian_copy(root / "FashionMNIST" / "raw")
     try:
         train, test = (getattr(datasets, TORCHVISION[name])(root, each, download=download) for each in (True, False))
     except (RuntimeError, OSError) as error:
@@ -156,10 +157,9 @@ def _from_torchvision(name: str, root: Path, download: bool) -> Classified:
     return Classified(name, list(train.classes), *splits)
 
 
-def _unpack_debians(folder: Path) -> None:
+def _unpack_debian_copy(folder: Path) -> None:
     for packed in DEBIAN_FASHION.glob("*-ubyte.gz"):
         if not (file := folder / packed.stem).exists():
             folder.mkdir(parents=True, exist_ok=True)
-            with gzip.open(packed) as source, file.with_suffix(".partial").open("wb") as target:
+            with gzip.open(packed) as source, atomic_write(file) as target:
                 shutil.copyfileobj(source, target)
-            file.with_suffix(".partial").replace(file)

@@ -1,4 +1,4 @@
-"""Local data and models as the ZIPs that the service takes."""
+"""Packing local datasets and models into the ZIPs that the service takes."""
 
 import json
 import os
@@ -7,12 +7,13 @@ from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
 from dlmsvdd.data.dataset import Dataset, Skipped
+from dlmsvdd.model.io.folder import MANIFEST
 
 
 def pack_dataset(dataset: Dataset, target: IO[bytes]) -> list[Skipped]:
-    """The images under a manifest, so that the service reads the labels as they were read here.
+    """Write a dataset as a ZIP, and return the files that were left out.
 
-    Returns the files that were left out.
+    The ZIP has a manifest, so that the service reads the labels as they were read here.
     """
     rows, skipped, taken = [], list(dataset.skipped), {"manifest.jsonl"}
     with zipfile.ZipFile(target, "w", strict_timestamps=False) as archive:
@@ -43,5 +44,5 @@ def _label(kind: str | None) -> str:
 
 def pack_model(folder: Path, target: IO[bytes]) -> None:
     with zipfile.ZipFile(target, "w", strict_timestamps=False) as archive:
-        for file in [folder / "manifest.json", *folder.glob("*.safetensors")]:
+        for file in [folder / MANIFEST, *folder.glob("*.safetensors")]:
             archive.write(file, file.name)

@@ -1,24 +1,24 @@
-"""Requests, with retries where they are safe, and errors that name their cause."""
+"""Sending HTTP requests, with retries where they are safe. Every failure becomes a ServiceError."""
 
-import time
 from collections.abc import Iterator
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 import httpx2
 from pydantic import BaseModel, ValidationError
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_fixed
 
 from dlmsvdd.client.replies import PageReply
 from dlmsvdd.errors import ServiceError
 
 R = TypeVar("R", bound=BaseModel)
 
-PAGE = 200
+PAGE_SIZE = 200
 PAUSE_SECONDS = 1.0
 
 
 def route(*parts: object) -> str:
-    """Each part stays one segment, whatever it holds."""
+    """Build a route's path. Each part is escaped so that it stays one segment."""
     return "/v1/" + "/".join(quote(str(part), safe="@").replace(".", "%2E") for part in parts)
 
 
@@ -28,7 +28,8 @@ class Transport:
             raise ServiceError(f"the service's URL must start with http:// or https://, and is {url!r}")
         if key is not None and not (key.isascii() and key.isprintable()):
             raise ServiceError("the API key holds characters that no key has")
-        self._url, self._retries = url, retries
+        self._url = url
+        self._retrying = Retrying(stop=stop_after_attempt(retries + 1), wait=wait_fixed(PAUSE_SECONDS), reraise=True)
         try:
             self.http = httpx2.Client(
                 base_url=url,
@@ -41,33 +42,27 @@ class Transport:
             raise ServiceError(f"{url!r} is not a URL: {error}") from None
 
     def send(self, method: str, path: str, *, repeatable: bool = False, **options: Any) -> httpx2.Response:
-        """A 429 was not acted on, so it is always tried again. A 503 or a lost connection is if `repeatable`."""
-        left = self._retries
-        while True:
-            try:
-                return self._once(method, path, **options)
-            except ServiceError as error:
-                unsure = error.status in (None, 503) and (repeatable or method == "GET")
-                if not left or not (error.status == 429 or unsure):
-                    raise
-            left -= 1
-            time.sleep(PAUSE_SECONDS)
+        """Send a request. Set `repeatable` if it is harmless for the service to act on it twice."""
+        # A 429 was not acted on. After a 503 or a lost connection (None), the request may have been.
+        statuses = (429, 503, None) if repeatable or method == "GET" else (429,)
+        transient = retry_if_exception(lambda error: isinstance(error, ServiceError) and error.status in statuses)
+        return self._retrying.copy(retry=transient)(self._send_once, method, path, **options)
 
-    def ask(self, reply: type[R], method: str, path: str, **options: Any) -> R:
+    def call(self, reply: type[R], method: str, path: str, **options: Any) -> R:
         try:
             return reply.model_validate_json(self.send(method, path, **options).content)
         except ValidationError as error:
             raise ServiceError(f"{self._url} did not answer as dlmsvdd does: {error.errors()[0]['msg']}") from None
 
-    def each(self, item: type[R], path: str, **query: Any) -> Iterator[R]:
+    def paginate(self, item: type[R], path: str, **query: Any) -> Iterator[R]:
         offset = 0
         while True:
-            page = self.ask(PageReply[Any], "GET", path, params={"limit": PAGE, "offset": offset, **query})
+            page = self.call(PageReply[Any], "GET", path, params={"limit": PAGE_SIZE, "offset": offset, **query})
             yield from map(item.model_validate, page.items)
-            if (offset := offset + PAGE) >= page.total:
+            if (offset := offset + PAGE_SIZE) >= page.total:
                 return
 
-    def _once(self, method: str, path: str, **options: Any) -> httpx2.Response:
+    def _send_once(self, method: str, path: str, **options: Any) -> httpx2.Response:
         try:
             response = self.http.request(method, path, **options)
         except httpx2.TransportError as error:

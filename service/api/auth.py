@@ -1,21 +1,25 @@
-"""Who may call what. This is middleware, because FastAPI reads a whole upload before a dependency runs."""
+"""API keys and scopes. This is middleware, because FastAPI reads a whole upload before a dependency runs."""
 
 import base64
+import math
 import re
 import time
 from dataclasses import dataclass
 
+from cachetools import TLRUCache
 from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from dlmsvdd.client.replies import KeyReply
 from dlmsvdd.service.api.guards import foreign_host, foreign_origin
 from dlmsvdd.service.api.problems import problem
-from dlmsvdd.service.serving.circuit_breaker import Lookups
+from dlmsvdd.service.serving.circuit_breaker import CircuitBreaker
 from dlmsvdd.workers.store.errors import StoreError
-from dlmsvdd.workers.store.keys import Key, Keys, digest_of
+from dlmsvdd.workers.store.keys import Keys, digest_of
 
 RECHECK_SECONDS = 5.0  # while the database answers
+_Verified = tuple[KeyReply, float]  # a key, and when the database last confirmed it
 
 SCORING = re.compile(r"POST (/v1/models/[^/]+/(score|heatmap)|/v2/models/.+/infer)")
 _OPEN = re.compile(r"GET (/|/console/.*|/healthz|/readyz|/v2/health/(live|ready))")
@@ -35,34 +39,35 @@ _RULES: list[tuple[re.Pattern[str], set[str]]] = [
 ]
 
 
-class Keyring:
-    """Verified keys, remembered for `cache_seconds` at most."""
+class KeyCache:
+    """Verifies API keys. While the database is down, a key works for `cache_seconds` after it was last verified."""
 
-    def __init__(self, keys: Keys, lookups: Lookups, cache_seconds: float) -> None:
-        self._keys, self._lookups, self._cache_seconds = keys, lookups, cache_seconds
-        self._verified: dict[str, tuple[Key, float]] = {}
+    def __init__(self, keys: Keys, breaker: CircuitBreaker, cache_seconds: float) -> None:
+        self._keys, self._breaker, self._cache_seconds = keys, breaker, cache_seconds
+        self._recheck_seconds = min(RECHECK_SECONDS, cache_seconds)
+        self._verified: TLRUCache[str, _Verified] = TLRUCache(math.inf, lambda _, entry, now: entry[1] + cache_seconds)
         self._required, self._checked = keys.any_exist(), time.monotonic()
 
     async def required(self) -> bool:
-        """Keys are revoked and never deleted, so once true this stays true."""
-        if not self._required and time.monotonic() - self._checked >= min(RECHECK_SECONDS, self._cache_seconds):
+        """Whether requests need a key. Keys are revoked and never deleted, so once true this stays true."""
+        if not self._required and time.monotonic() - self._checked >= self._recheck_seconds:
             try:
-                found = await self._lookups.read(self._keys.any_exist)
+                found = await self._breaker.read(self._keys.any_exist)
                 self._required, self._checked = self._required or found, time.monotonic()
             except StoreError:
                 if time.monotonic() - self._checked >= self._cache_seconds:
                     raise
         return self._required
 
-    async def verify(self, secret: str) -> Key | None:
+    async def verify(self, secret: str) -> KeyReply | None:
         digest, asked = digest_of(secret), time.monotonic()
         key, verified = self._verified.get(digest, (None, 0.0))
-        if key is not None and asked - verified < min(RECHECK_SECONDS, self._cache_seconds):
+        if key is not None and asked - verified < self._recheck_seconds:
             return key
         try:
-            key = await self._lookups.read(lambda: self._keys.find(digest))
+            key = await self._breaker.read(lambda: self._keys.find(digest))
         except StoreError:
-            if key is None or time.monotonic() - verified >= self._cache_seconds:
+            if digest not in self._verified:
                 raise
             return key
         if key is None:
@@ -75,13 +80,16 @@ class Keyring:
         self._required = True
 
     def forget(self, key_id: str) -> None:
-        self._verified = {digest: entry for digest, entry in self._verified.items() if entry[0].id != key_id}
+        with self._verified.timer:  # stops the clock, so that no entry expires during the loop
+            for digest, (key, _) in list(self._verified.items()):
+                if key.id == key_id:
+                    del self._verified[digest]
 
 
 @dataclass(frozen=True)
 class Authenticate:
     app: ASGIApp
-    keyring: Keyring
+    key_cache: KeyCache
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -96,7 +104,7 @@ class Authenticate:
             return problem(403, cause)
         if _OPEN.fullmatch(route) and not foreign_host(headers):
             return None
-        if not await self.keyring.required():
+        if not await self.key_cache.required():
             return problem(403, cause) if (cause := foreign_host(headers)) else None
         if _OPEN.fullmatch(route):
             return None
@@ -104,7 +112,7 @@ class Authenticate:
         # A browser sends a remembered password with any request, so that is taken for the two pages alone.
         scheme = "Basic" if _PAGES.fullmatch(route) else "Bearer"
         secret = _secret(headers.get("authorization", ""), scheme == "Basic") or headers.get("x-api-key")
-        if not secret or not (key := await self.keyring.verify(secret)):
+        if not secret or not (key := await self.key_cache.verify(secret)):
             cause = "the API key is unknown or revoked" if secret else "send an API key as 'Authorization: Bearer KEY'"
             return problem(401, cause, {"WWW-Authenticate": f'{scheme} realm="dlmsvdd"'})
         scope.setdefault("state", {})["key"] = key

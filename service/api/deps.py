@@ -1,54 +1,59 @@
-"""What routes ask for by type."""
+"""FastAPI dependencies, as type aliases for routes to use."""
 
 import threading
-from dataclasses import dataclass
 from typing import Annotated
 
+import anyio
 from fastapi import Depends, Query, Request
 
-from dlmsvdd.service.api.auth import Keyring
+from dlmsvdd.client.replies import KeyReply
+from dlmsvdd.service.api.auth import KeyCache
 from dlmsvdd.service.api.limits import MAX_INTEGER, MAX_PAGE
-from dlmsvdd.service.api.pictures import Pictures
-from dlmsvdd.service.serving.circuit_breaker import Lookups
+from dlmsvdd.service.serving.circuit_breaker import CircuitBreaker
 from dlmsvdd.service.serving.metrics import Metrics
-from dlmsvdd.service.serving.model_cache import Models
+from dlmsvdd.service.serving.model_cache import ModelCache
 from dlmsvdd.service.serving.recorder import Recorder
-from dlmsvdd.service.serving.scoring import Scorer
+from dlmsvdd.service.serving.scoring import ScoringPool
 from dlmsvdd.service.settings import Settings
-from dlmsvdd.workers.broker import Waker
+from dlmsvdd.workers.broker import WorkerNotifier
 from dlmsvdd.workers.store import Store
-from dlmsvdd.workers.store.keys import Key
 
 DEFAULT_PAGE = 50
 
 
-@dataclass(frozen=True)
-class Parts:
-    """The parts of a running service. `stopping` is set when it starts to shut down."""
+class Components:
+    """The objects that all requests share. `stopping` is set when the service starts to shut down."""
 
-    settings: Settings
-    store: Store
-    lookups: Lookups
-    keyring: Keyring
-    models: Models
-    scorer: Scorer
-    recorder: Recorder
-    pictures: Pictures
-    waker: Waker | None  # None when jobs run in this process
-    metrics: Metrics
-    stopping: threading.Event
-
-
-async def _parts(request: Request) -> Parts:
-    parts: Parts = request.app.state.parts
-    return parts
+    def __init__(self, settings: Settings, store: Store, stopping: threading.Event) -> None:
+        self.settings, self.store, self.stopping = settings, store, stopping
+        self.metrics = Metrics()
+        self.breaker = CircuitBreaker()
+        self.key_cache = KeyCache(store.keys, self.breaker, settings.key_cache_seconds)
+        self.models = ModelCache(store, self.breaker, settings, self.metrics)
+        self.recorder = Recorder(store.history, self.metrics)
+        self.scoring = ScoringPool(self.metrics, self.recorder)
+        self.picture_threads = anyio.CapacityLimiter(2)  # a page of thumbnails must not take every core from scoring
+        # None when jobs run in this process.
+        self.notifier = None if settings.broker_url is None else WorkerNotifier(settings.broker_url.get_secret_value())
 
 
-async def _caller(request: Request) -> Key | None:
+async def _components(request: Request) -> Components:
+    components: Components = request.app.state.components
+    return components
+
+
+async def _caller(request: Request) -> KeyReply | None:
     return getattr(request.state, "key", None)
 
 
-Caller = Annotated[Key | None, Depends(_caller)]
-Service = Annotated[Parts, Depends(_parts)]
+Caller = Annotated[KeyReply | None, Depends(_caller)]
+
+
+async def _key_name(key: Caller) -> str | None:
+    return key.name if key else None
+
+
+KeyName = Annotated[str | None, Depends(_key_name)]
+Service = Annotated[Components, Depends(_components)]
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
 Offset = Annotated[int, Query(ge=0, le=MAX_INTEGER)]

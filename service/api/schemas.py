@@ -1,4 +1,4 @@
-"""What requests may say. The answers are in `dlmsvdd.client.replies`."""
+"""Request bodies and their validation. Response bodies are in `dlmsvdd.client.replies`."""
 
 import re
 from typing import Annotated, Any, Self
@@ -6,12 +6,12 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from dlmsvdd.client.replies import JobKind, Queue, ReviewSource, Scope
-from dlmsvdd.results import MAX_NEIGHBOURS
 from dlmsvdd.service.api.limits import MAX_FILES, MAX_INTEGER, MAX_NAME
+from dlmsvdd.service.serving.scoring import ScoreOptions
 
 
-def _spelled(first: str, rule: str) -> Any:
-    """A check of a name that goes in URLs, with a message that states the rule in words."""
+def _name_check(first: str, rule: str) -> Any:
+    """Build a validator for a name that goes in URLs, with a message that states the rule in words."""
     pattern = f"^{first}[A-Za-z0-9._-]{{0,63}}$"
 
     def check(name: str) -> str:
@@ -22,9 +22,9 @@ def _spelled(first: str, rule: str) -> Any:
     return AfterValidator(check)
 
 
-_MODEL_NAME = _spelled("[A-Za-z0-9]", "a letter or digit")
+_MODEL_NAME = _name_check("[A-Za-z0-9]", "a letter or digit")
 ModelName = Annotated[str, _MODEL_NAME]
-AliasName = Annotated[str, _spelled("[A-Za-z]", "a letter")]
+AliasName = Annotated[str, _name_check("[A-Za-z]", "a letter")]
 
 
 class Body(BaseModel):
@@ -94,7 +94,7 @@ class ReviewRequest(Body):
 
 
 class RetentionRequest(Body):
-    """What is not given stays as it is."""
+    """Changes to what a model's history keeps. A field that is left out stays as it is."""
 
     keep_images: bool | None = Field(default=None, description="Only kept images can be reviewed.")
     max_results: int | None = Field(default=None, ge=0, le=1_000_000, description="0 turns the history off.")
@@ -111,17 +111,6 @@ class KeyRequest(Body):
     scopes: list[Scope] = Field(min_length=1, max_length=3)
 
 
-class Rates(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    false_alarm_rate: float | None = Field(None, gt=0, lt=1, description="In place of the version's, for this request.")
-    review_rate: float | None = Field(None, gt=0, lt=1, description="In place of the version's, for this request.")
-
-
-class ScoreOptions(Rates):
-    heatmaps: bool = Field(False, description="Add each image's grid of local scores.")
-    why: int = Field(0, ge=0, le=MAX_NEIGHBOURS, description="How many of the nearest good training images to name.")
-    record: bool = Field(True, description="False keeps a trial out of the history, and so out of the drift alarm.")
-
+class ScoreQuery(ScoreOptions):
     part_id: str | None = Field(None, description="Comes back with each result.")
     metadata: str | None = Field(None, description="A JSON object, which comes back with each result.")

@@ -46,7 +46,7 @@ def benchmark(
 ) -> None:
     """Measure settings on a classification data set, and write JSON, tables and plots."""
     from dlmsvdd.benchmark.protocols import DEFAULTS, Run
-    from dlmsvdd.benchmark.result_store import Ledger
+    from dlmsvdd.benchmark.result_store import ResultStore
     from dlmsvdd.benchmark.sources import open_classified
     from dlmsvdd.benchmark.summary import write_summary
     from dlmsvdd.config import Config, merge
@@ -59,15 +59,15 @@ def benchmark(
     if not Config.parse(settings).recognition.enabled and protocol == "long-tailed":
         raise ConfigError("long-tailed measures recognition, so recognition.enabled cannot be false")
     levels = _levels(protocol, ratio, rho, classes)
-    found = open_classified(data, root, download=download, most_train=train_per_class, most_test=test_per_class)
+    found = open_classified(data, root, download=download, max_train=train_per_class, max_test=test_per_class)
     normals = _normal_classes(found.classes, classes) if protocol == "one-vs-rest" else [None]
     runs = [Run(protocol, level, seed, normal) for seed in range(seeds) for level in levels for normal in normals]
     for run in runs[: len(levels) * len(normals)]:
         run.chosen(found)  # which refuses a level that the data cannot give
-    ledger = Ledger(out, found, name or _describe(given), settings)
-    ledger.check(protocol)
+    store = ResultStore(out, found, name or _describe(given), settings)
+    store.check(protocol)
 
-    left = [run for run in runs if not ledger.has(run)]
+    left = [run for run in runs if not store.has(run)]
     remark(f"{found.name}: {len(runs) - len(left)} of {len(runs)} runs are done already.")
     with ExitStack() as stack:
         progress = stack.enter_context(progress_bars())
@@ -75,11 +75,11 @@ def benchmark(
             from dlmsvdd.benchmark.remote import run_as_jobs
             from dlmsvdd.client import Client
 
-            finished = run_as_jobs(ledger, left, stack.enter_context(Client()), progress)
+            finished = run_as_jobs(store, left, stack.enter_context(Client()), progress)
         elif left:
             from dlmsvdd.benchmark.local import run_here
 
-            finished = run_here(ledger, left, progress)
+            finished = run_here(store, left, progress)
         try:
             for done, _ in enumerate(finished if left else (), 1):
                 progress("runs", done, len(left))

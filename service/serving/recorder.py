@@ -1,4 +1,4 @@
-"""Writing results to the history from a thread of its own, so that no score waits for it or fails with it."""
+"""Writing results to the history on a background thread, so that scoring neither waits for it nor fails with it."""
 
 import io
 import logging
@@ -15,7 +15,7 @@ from PIL import Image
 from dlmsvdd.client.replies import PartResult
 from dlmsvdd.service.serving.metrics import Metrics
 from dlmsvdd.workers.store.errors import StoreError
-from dlmsvdd.workers.store.history import History, Scored
+from dlmsvdd.workers.store.history import History, NewScore
 from dlmsvdd.workers.store.registry import Version
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 MAX_RESULTS, MAX_IMAGE_BYTES = 10_000, 2**27
 BATCH = 500
 WRITE_SECONDS, PRUNE_SECONDS, SWEEP_SECONDS, STOP_SECONDS = 1.5, 5, 3600, 5
-LONGEST_NAME = 500
+MAX_FILE_NAME = 500
 
 Content = bytes | np.ndarray
 
@@ -32,19 +32,19 @@ Content = bytes | np.ndarray
 class Recorder:
     def __init__(self, history: History, metrics: Metrics) -> None:
         self._history, self._lost = history, metrics.unrecorded
-        self._waiting: deque[tuple[Scored, Content | None]] = deque()
+        self._waiting: deque[tuple[NewScore, Content | None]] = deque()
         self._bytes = 0
-        self._queue, self._writing = threading.Lock(), threading.Lock()  # only the second is held during I/O
+        self._queue_lock, self._write_lock = threading.Lock(), threading.Lock()  # only the second is held during I/O
         self._unpruned: set[str] = set()
 
     def offer(self, version: Version, result: PartResult, image: Content) -> None:
-        """Returns at once. What there is no room for is dropped, and counted."""
+        """Queue a result without waiting. A result or image that does not fit in the queue is dropped and counted."""
         shared = ("part_id", "metadata", "score", "threshold", "p_value", "verdict", "kind", "error")
         known = {name: getattr(result, name) for name in shared}
-        scored = Scored(
-            version.model, version.version, result.file[-LONGEST_NAME:], **known, image=None, created_at=time.time()
+        scored = NewScore(
+            version.model, version.version, result.file[-MAX_FILE_NAME:], **known, image=None, created_at=time.time()
         )
-        with self._queue:
+        with self._queue_lock:
             if len(self._waiting) >= MAX_RESULTS:
                 self._lost.labels("result").inc()
                 return
@@ -53,11 +53,11 @@ class Recorder:
             self._bytes += _size(content)
 
     def flush(self) -> None:
-        """Write what waits now. A StoreError leaves it waiting."""
-        with self._writing:
+        """Write the queued results now. After a StoreError they stay queued."""
+        with self._write_lock:
             left = len(self._waiting)
             while count := min(left, BATCH):
-                with self._queue:
+                with self._queue_lock:
                     batch = [self._waiting[index] for index in range(count)]
                 try:
                     self._write(batch)
@@ -66,7 +66,7 @@ class Recorder:
                 except Exception:  # trying again would block all later results
                     log.exception("%d results could not be recorded", count)
                     self._lost.labels("result").inc(count)
-                with self._queue:
+                with self._queue_lock:
                     self._bytes -= sum(_size(self._waiting.popleft()[1]) for _ in batch)
                 left -= count
 
@@ -88,7 +88,7 @@ class Recorder:
             try:
                 self.flush()
                 if not stopping and (now := time.monotonic()) >= prune_due:
-                    with self._writing:
+                    with self._write_lock:
                         names, self._unpruned = self._unpruned, set()
                     prune_due = now + PRUNE_SECONDS
                     self._history.prune(None if now >= sweep_due else names)
@@ -99,7 +99,7 @@ class Recorder:
                     log.warning("the history cannot be written for now: %s", error)
                 failing = True
 
-    def _write(self, batch: list[tuple[Scored, Content | None]]) -> None:
+    def _write(self, batch: list[tuple[NewScore, Content | None]]) -> None:
         kept = {model: self._history.retention(model) for model in {scored.model for scored, _ in batch}}
         rows, storing, lost = [], True, 0
         for scored, content in batch:
@@ -108,7 +108,7 @@ class Recorder:
             if kept[scored.model].keep_images and scored.error is None:
                 try:
                     if storing and content is not None:
-                        scored = replace(scored, image=self._history.kept.put(_file(content)))
+                        scored = replace(scored, image=self._history.kept.put(_encoded(content)))
                 except StoreError as error:  # the results are worth having without
                     log.warning("scored images cannot be kept for now: %s", error)
                     storing = False
@@ -124,8 +124,8 @@ def _size(content: Content | None) -> int:
     return 0 if content is None else len(content) if isinstance(content, bytes) else content.nbytes
 
 
-def _file(content: Content) -> bytes:
-    """An array is the 8-bit pixels of a /v2 request."""
+def _encoded(content: Content) -> bytes:
+    """Return an image file's bytes. An array, the 8-bit pixels of a /v2 request, is encoded as a PNG."""
     if isinstance(content, bytes):
         return content
     buffer = io.BytesIO()

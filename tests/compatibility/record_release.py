@@ -118,7 +118,8 @@ def record_timm_models():
     )
     record_model("tiles_and_mask", "deep", **TINY | {"image_size": [192, 192]}, tiles=2, ignore_mask="ignore.png")
     record_model("min_defect_area", "good", **TINY, min_defect_area=900)
-    record_model("labelled_only", "kinds.csv", **TINY, epochs=0, **{"boundary.label_free_weight": 0})
+    narrow = {"label_free_weight": 0, "gamma": 30}  # its scores level off early, so the label-free floor decides
+    record_model("labelled_only", "kinds.csv", **TINY, epochs=0, boundary=narrow)
 
 
 def record_transformers_models():

@@ -32,7 +32,7 @@ def change_constants(file):
         elif isinstance(value, ast.Constant | ast.Tuple | ast.BinOp | ast.UnaryOp):
             for node in ast.walk(value):
                 if isinstance(node, ast.Constant) and type(node.value) in (int, float):
-                    node.value, count = node.value * 2 or 1, count + 1
+                    node.value, count = node.value * 2, count + bool(node.value)
     file.write_text(ast.unparse(tree))
     return count
 

@@ -4,7 +4,6 @@ import hashlib
 import io
 import os
 import re
-import secrets
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -16,9 +15,9 @@ import obstore
 from obstore.exceptions import BaseError
 from obstore.store import ObjectStore
 
+from dlmsvdd.data.files import PARTIAL, atomic_write
 from dlmsvdd.workers.store.errors import DamagedError, StoreError
 
-_PARTIAL = ".partial-"
 _KEY = re.compile(r"([0-9a-f]{2})/(\1[0-9a-f]{62})")
 
 
@@ -28,9 +27,9 @@ class Blobs:
         self._objects, self._folder = objects, folder
 
     def put(self, source: Path | bytes) -> str:
-        """Store a file and return its digest. The write is atomic, mends a damaged copy, and renews the blob's age."""
+        """Store a file and return its digest. The write is atomic, repairs a damaged copy, and resets its age."""
         with (
-            _failing("a file could not be stored"),
+            _as_store_error("a file could not be stored"),
             io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file,
         ):
             digest = hashlib.file_digest(file, "sha256").hexdigest()
@@ -46,9 +45,9 @@ class Blobs:
         return {file.name: self.put(file) for file in sorted(folder.iterdir())}
 
     def read(self, digest: str, name: str) -> Iterator[bytes]:
-        """A blob in pieces, checked after the last. `name` is what an error calls it."""
+        """Yield a blob in chunks, and verify its checksum after the last. `name` is for error messages."""
         seen = hashlib.sha256()
-        with _failing(f"the stored file {name!r} could not be read"):
+        with _as_store_error(f"the stored file {name!r} could not be read"):
             try:
                 chunks = obstore.get(self._objects, _key(digest))
             except FileNotFoundError:
@@ -60,7 +59,7 @@ class Blobs:
             raise DamagedError(f"the stored file {name!r} is damaged: its checksum has changed")
 
     def fetch(self, digest: str, target: Path, name: str) -> None:
-        with _failing(f"the stored file {name!r} could not be copied"), target.open("wb") as file:
+        with _as_store_error(f"the stored file {name!r} could not be copied"), target.open("wb") as file:
             file.writelines(self.read(digest, name))
 
     def fetch_folder(self, files: Mapping[str, str], folder: Path) -> None:
@@ -70,22 +69,22 @@ class Blobs:
             self.fetch(digest, folder / name, name)
 
     def written_before(self, moment: datetime) -> set[str]:
-        """Digests. Other files in the same folder or bucket are never listed."""
-        with _failing("the stored files could not be listed"):
+        """Return the digests of blobs older than `moment`. Other files in the folder or bucket are never listed."""
+        with _as_store_error("the stored files could not be listed"):
             entries = (entry for batch in obstore.list(self._objects) for entry in batch)
             matches = (_KEY.fullmatch(entry["path"]) for entry in entries if entry["last_modified"] < moment)
             return {match[2] for match in matches if match}
 
     def drop_partial_writes(self, before: datetime) -> None:
-        """Those of processes that were killed."""
-        for file in self._folder.glob(f"??/{_PARTIAL}*") if self._folder else ():
+        """Delete the half-written files that killed processes left behind."""
+        for file in self._folder.glob(f"??/{PARTIAL}*") if self._folder else ():
             with suppress(OSError):
                 if file.stat().st_mtime < before.timestamp():
                     file.unlink()
 
     def delete(self, digest: str, unless_written_since: datetime | None = None) -> int:
-        """Returns the bytes freed."""
-        with _failing("a stored file could not be deleted"), suppress(FileNotFoundError):
+        """Delete a blob, and return the bytes freed."""
+        with _as_store_error("a stored file could not be deleted"), suppress(FileNotFoundError):
             entry = obstore.head(self._objects, _key(digest))
             if unless_written_since is None or entry["last_modified"] < unless_written_since:
                 obstore.delete(self._objects, _key(digest))
@@ -94,17 +93,10 @@ class Blobs:
 
 
 def _write_durably(source: IO[bytes], target: Path) -> None:
-    """obstore does not sync, so after a power cut a committed row could name an empty file."""
+    """Write a file and sync it. obstore does not sync, so after a power cut a row could name an empty file."""
     target.parent.mkdir(exist_ok=True)
-    partial = target.with_name(_PARTIAL + secrets.token_hex(8))
-    try:
-        with partial.open("wb") as file:
-            shutil.copyfileobj(source, file)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+    with atomic_write(target) as file:
+        shutil.copyfileobj(source, file)
     with suppress(OSError):  # not every file system can sync a folder
         folder = os.open(target.parent, os.O_RDONLY)
         try:
@@ -118,7 +110,7 @@ def _key(digest: str) -> str:
 
 
 @contextmanager
-def _failing(what: str) -> Iterator[None]:
+def _as_store_error(what: str) -> Iterator[None]:
     try:
         yield
     except (BaseError, OSError) as error:

@@ -4,14 +4,15 @@ from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import select
 
+from dlmsvdd.client.replies import CleanupReply
+from dlmsvdd.workers.store import Store
 from dlmsvdd.workers.store.schema import jobs, samples, scores, versions
-from dlmsvdd.workers.store.store import Store
 
 
-def clean_up(store: Store, grace_seconds: float) -> tuple[int, int]:
-    """Returns how many blobs went, and their bytes.
+def clean_up(store: Store, grace_seconds: float) -> CleanupReply:
+    """Delete unused blobs, and return their count and size.
 
-    A blob is written before the row that names it, so one younger than `grace_seconds` is spared.
+    A blob is written before the row that names it, so one younger than `grace_seconds` is kept.
     """
     moment = datetime.now(UTC) - timedelta(seconds=grace_seconds)
     unused, unkept = store.blobs.written_before(moment), store.history.kept.written_before(moment)
@@ -25,4 +26,4 @@ def clean_up(store: Store, grace_seconds: float) -> tuple[int, int]:
     for blobs, digests in (store.blobs, unused), (store.history.kept, unkept):
         blobs.drop_partial_writes(moment)
         freed += [blobs.delete(digest, unless_written_since=moment) for digest in digests]
-    return sum(size > 0 for size in freed), sum(freed)
+    return CleanupReply(blobs=sum(size > 0 for size in freed), bytes=sum(freed))

@@ -1,38 +1,32 @@
-"""What each model has scored, for as long as its retention allows, and the review of it."""
+"""The scoring history: each model's past results, how long they are kept, and the labels that reviews give them."""
 
 import random
 import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 from sqlalchemy import Connection, Select, case, delete, func, insert, select, update
 
-from dlmsvdd.client.replies import LabelSource, ScoreOrder
+from dlmsvdd.client.replies import LabelSource, PageReply, RetentionReply, ScoreOrder
 from dlmsvdd.evaluation.review_queue import certainty
 from dlmsvdd.results import Verdict
 from dlmsvdd.workers.store.blobs import Blobs
-from dlmsvdd.workers.store.database import Database, Page, read_page, storable, upsert
+from dlmsvdd.workers.store.database import Database, read_page, storable, upsert
 from dlmsvdd.workers.store.errors import ConflictError, NotFoundError
-from dlmsvdd.workers.store.labels import confirm
-from dlmsvdd.workers.store.registry import find_model, home_dataset
+from dlmsvdd.workers.store.labels import add_labelled_image
+from dlmsvdd.workers.store.registry import default_dataset, find_model
 from dlmsvdd.workers.store.schema import aliases, models, retention, scores
 
 DAY = 86_400
 PRUNED_AT_ONCE = 2000  # rows, so that no transaction is long
+DEFAULT_RETENTION = RetentionReply(keep_images=False, max_results=10_000, max_days=30)
 
 
 @dataclass(frozen=True)
-class Retention:
-    keep_images: bool = False
-    max_results: int = 10_000
-    max_days: float = 30
-
-
-@dataclass(frozen=True)
-class Scored:
+class NewScore:
     model: str
     version: int
     file: str
@@ -49,7 +43,7 @@ class Scored:
 
 
 @dataclass(frozen=True)
-class Entry(Scored):
+class StoredScore(NewScore):
     id: int
     label: str | None
 
@@ -64,87 +58,81 @@ class Search:
     text: str | None = None
     version: int | None = None
     verdict: Verdict | None = None
-    review: Literal["waiting", "done"] | None = None
+    review_state: Literal["waiting", "done"] | None = None
     order: ScoreOrder = "newest"
 
 
-_ENTRIES = select(*(scores.c[field.name] for field in fields(Entry)))
+_SCORES = select(*(scores.c[field.name] for field in fields(StoredScore)))
 _ORDERS = {"newest": scores.c.id.desc(), "doubt": scores.c.certainty.asc().nulls_last(), "random": scores.c.luck.asc()}
 
 
 class History:
-    """Kept images have a blob store of their own, in which they go with their rows and need no clean-up."""
+    """Stores past results. Their images are in a separate blob store, `kept`, and are deleted with their rows."""
 
     def __init__(self, database: Database, blobs: Blobs, kept: Blobs) -> None:
         self._database, self._blobs, self.kept = database, blobs, kept
 
-    def retention(self, model: str) -> Retention:
+    def retention(self, model: str) -> RetentionReply:
         with self._database.read() as connection:
             return _retention(connection, find_model(connection, model).name)
 
-    def set_retention(self, model: str, **changes: Any) -> Retention:
-        """Applies at once to what is stored. Images that are kept already stay until their results go."""
+    def set_retention(self, model: str, **changes: Any) -> RetentionReply:
+        """Change a model's retention, and prune at once. Images already kept stay until their results are deleted."""
         with self._database.write() as connection:
-            values = asdict(_retention(connection, find_model(connection, model, lock=True).name)) | changes
+            values = dict(_retention(connection, find_model(connection, model, lock=True).name)) | changes
             statement = upsert(connection, retention).values(model=model, **values)
             connection.execute(statement.on_conflict_do_update(index_elements=["model"], set_=values))
         self.prune([model])
-        return Retention(**values)
+        return RetentionReply(**values)
 
-    def add(self, results: Sequence[Scored]) -> None:
+    def add(self, results: Sequence[NewScore]) -> None:
         with self._database.write() as connection:
             connection.execute(insert(scores), [_row(result) for result in results])
 
     def prune(self, names: Collection[str] | None = None) -> None:
-        """Delete what these models, or all, keep no longer."""
-        if names is None:
-            with self._database.read() as connection:
-                names = connection.scalars(select(models.c.name)).all()
-        for model in names:
+        """Delete the results that are past retention, for the named models or else for all."""
+        for model in [row.name for row in self._database.rows(select(models))] if names is None else names:
             while self._prune_some(model):
                 pass
 
-    def page(self, model: str, search: Search, limit: int, offset: int) -> Page[Entry]:
-        query = _matching(_ENTRIES.where(scores.c.model == model), search).order_by(_ORDERS[search.order], scores.c.id)
+    def page(self, model: str, search: Search, limit: int, offset: int) -> PageReply[StoredScore]:
+        query = _matching(_SCORES.where(scores.c.model == model), search).order_by(_ORDERS[search.order], scores.c.id)
         with self._database.read() as connection:
             find_model(connection, model)
-            return read_page(connection, query, Entry, limit, offset)
+            return read_page(connection, query, StoredScore, limit, offset)
 
-    def get(self, model: str, number: int) -> Entry:
+    def get(self, model: str, number: int) -> StoredScore:
         with self._database.read() as connection:
             row = connection.execute(
-                _ENTRIES.where(scores.c.model == find_model(connection, model).name, scores.c.id == number)
+                _SCORES.where(scores.c.model == find_model(connection, model).name, scores.c.id == number)
             ).first()
         if row is None:
             raise NotFoundError(f"model {model!r} has no score {number}; its retention may have dropped it")
-        return Entry(*row)
+        return StoredScore(*row)
 
-    def image(self, entry: Entry) -> bytes:
+    def image(self, entry: StoredScore) -> bytes:
         if entry.image is None:
             raise ConflictError(f"the image of score {entry.id} was not kept; the model's retention has keep_images")
         return b"".join(self.kept.read(entry.image, entry.file))
 
-    def review(
+    def label(
         self, model: str, number: int, label: str, dataset: str | None, source: LabelSource, key_name: str | None
-    ) -> tuple[Entry, str]:
+    ) -> tuple[StoredScore, str]:
         """Label a kept image, and put it in a dataset: by default, the one that the model was trained on."""
         entry = self.get(model, number)
         digest = self._blobs.put(self.image(entry))
-        image = {
-            "name": f"review/{number}/{entry.file.rpartition('/')[2]}",
-            "image": digest,
-            "group": entry.part_id or None,
-        }
+        name = f"review/{number}/{entry.file.rpartition('/')[2]}"
+        image = {"name": name, "image": digest, "group": entry.part_id or None}
         with self._database.write() as connection:
-            dataset = dataset or home_dataset(connection, find_model(connection, model))
-            label = confirm(connection, dataset, image, label, source, key_name)
+            dataset = dataset or default_dataset(connection, find_model(connection, model))
+            label = add_labelled_image(connection, dataset, image, label, source, key_name)
             connection.execute(
                 update(scores).where(scores.c.model == model, scores.c.image == digest).values(label=label)
             )
         return replace(entry, label=label), dataset
 
     def trend(self, model: str, start: float, step: float) -> dict[int, dict[str, int]]:
-        """Results by verdict, in each period of `step` seconds from `start` that has any."""
+        """Count results by verdict in periods of `step` seconds from `start`. Empty periods are left out."""
         period = func.floor((scores.c.created_at - start) / step).label("period")
         verdict = case((scores.c.verdict.is_(None), "unreadable"), else_=scores.c.verdict).label("outcome")
         rows = select(period, verdict).where(scores.c.model == model, scores.c.created_at >= start).subquery()
@@ -156,22 +144,19 @@ class History:
                 counts[int(index)][outcome] = count
         return counts
 
-    def p_values(self, model: str, version: int, most: int) -> list[tuple[float, float]]:
-        """The time and p-value of a version's newest results, oldest first."""
+    def p_values(self, model: str, version: int, limit: int) -> list[tuple[float, float]]:
+        """Return the time and p-value of a version's newest results, oldest first."""
         query = select(scores.c.created_at, scores.c.p_value).where(
             scores.c.model == model, scores.c.version == version, scores.c.p_value.is_not(None)
         )
-        with self._database.read() as connection:
-            return [(row[0], row[1]) for row in connection.execute(query.order_by(scores.c.id.desc()).limit(most))][
-                ::-1
-            ]
+        newest = self._database.rows(query.order_by(scores.c.id.desc()).limit(limit))
+        return [(row.created_at, row.p_value) for row in reversed(newest)]
 
-    def watched(self) -> set[tuple[str, int]]:
-        """Each version that has an alias, or gave its model's newest result."""
+    def versions_in_use(self) -> set[tuple[str, int]]:
+        """Return each (model, version) that has an alias, or that gave its model's newest result."""
         newest = select(scores.c.version).where(scores.c.model == models.c.name).order_by(scores.c.id.desc()).limit(1)
         query = select(models.c.name, newest.scalar_subquery()).union(select(aliases.c.model, aliases.c.version))
-        with self._database.read() as connection:
-            return {(model, version) for model, version in connection.execute(query) if version is not None}
+        return {(model, version) for model, version in self._database.rows(query) if version is not None}
 
     def _prune_some(self, model: str) -> bool:
         started, own = datetime.now(UTC), select(scores.c.id).where(scores.c.model == model)
@@ -179,11 +164,11 @@ class History:
             kept = _retention(connection, model)
             surplus = own.order_by(scores.c.id.desc()).offset(kept.max_results)
             stale = own.where(scores.c.created_at < time.time() - kept.max_days * DAY)
-            doomed = {each for query in (surplus, stale) for each in connection.scalars(query.limit(PRUNED_AT_ONCE))}
-        if not doomed:
+            expired = {each for query in (surplus, stale) for each in connection.scalars(query.limit(PRUNED_AT_ONCE))}
+        if not expired:
             return False
         with self._database.write() as connection:
-            images = set(connection.scalars(delete(scores).where(scores.c.id.in_(doomed)).returning(scores.c.image)))
+            images = set(connection.scalars(delete(scores).where(scores.c.id.in_(expired)).returning(scores.c.image)))
             images.discard(None)
             images.difference_update(connection.scalars(select(scores.c.image).where(scores.c.image.in_(images))))
         for digest in images:
@@ -191,15 +176,15 @@ class History:
         return True
 
 
-def _retention(connection: Connection, model: str) -> Retention:
-    query = select(*(retention.c[field.name] for field in fields(Retention))).where(retention.c.model == model)
-    return Retention(*(connection.execute(query).first() or ()))
+def _retention(connection: Connection, model: str) -> RetentionReply:
+    row = connection.execute(select(retention).where(retention.c.model == model)).first()
+    return RetentionReply.model_validate(row or DEFAULT_RETENTION)
 
 
-def _row(result: Scored) -> dict[str, Any]:
+def _row(result: NewScore) -> dict[str, Any]:
     row = {name: storable(value) if isinstance(value, str) else value for name, value in vars(result).items()}
-    sure = None if result.score is None or result.threshold is None else certainty(result.score, result.threshold)
-    return row | {"certainty": sure, "luck": random.random()}
+    distance = None if result.score is None or result.threshold is None else certainty(result.score, result.threshold)
+    return row | {"certainty": distance, "luck": random.random()}
 
 
 def _matching(query: Select, search: Search) -> Select:
@@ -207,10 +192,9 @@ def _matching(query: Select, search: Search) -> Select:
         if (value := getattr(search, name)) is not None:
             query = query.where(scores.c[name] == (storable(value) if isinstance(value, str) else value))
     if search.text:
-        within = [
-            column.icontains(storable(search.text), autoescape=True) for column in (scores.c.part_id, scores.c.file)
-        ]
-        query = query.where(within[0] | within[1])
-    if search.review == "waiting":
+        text = storable(search.text)
+        in_part_id, in_file = (column.icontains(text, autoescape=True) for column in (scores.c.part_id, scores.c.file))
+        query = query.where(in_part_id | in_file)
+    if search.review_state == "waiting":
         return query.where(scores.c.label.is_(None), scores.c.image.is_not(None))
-    return query.where(scores.c.label.is_not(None)) if search.review == "done" else query
+    return query.where(scores.c.label.is_not(None)) if search.review_state == "done" else query

@@ -1,41 +1,22 @@
 """The labels of a dataset's images. A new label is a new row and a new snapshot, so earlier ones stay as they were."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, func, insert, select, update
 
-from dlmsvdd.client.replies import LabelSource
+from dlmsvdd.client.replies import DatasetReply, ImageReply, LabelSource, PageReply
 from dlmsvdd.data.labels import NORMAL_NAMES, fold, looks_normal, names_no_kind
 from dlmsvdd.errors import DataError
-from dlmsvdd.workers.store.database import Database, Now, Page, read_page, storable
-from dlmsvdd.workers.store.datasets import StoredDataset, advance, count_samples, find_dataset, in_snapshot, pin
+from dlmsvdd.workers.store.database import Database, Now, read_page, storable
+from dlmsvdd.workers.store.datasets import count_samples, find_dataset, in_snapshot, pin_snapshot, publish_snapshot
 from dlmsvdd.workers.store.errors import NotFoundError
 from dlmsvdd.workers.store.schema import samples
 
 NORMAL, ANOMALOUS = "normal", "anomalous"
 
-
-@dataclass(frozen=True)
-class LabelledImage:
-    number: int
-    name: str
-    label: str
-    source: LabelSource
-    key_name: str | None
-    labelled_at: float | None
-
-
 _LABEL = func.coalesce(samples.c.kind, NORMAL)
-_IMAGES = select(
-    samples.c.position.label("number"),
-    samples.c.name,
-    _LABEL.label("label"),
-    samples.c.source,
-    samples.c.key_name,
-    samples.c.labelled_at,
-).order_by(samples.c.position)
+_IMAGES = select(samples, samples.c.position.label("number"), _LABEL.label("label")).order_by(samples.c.position)
 
 
 class Labels:
@@ -51,31 +32,29 @@ class Labels:
         snapshot: int | None = None,
         label: str | None = None,
         name: str | None = None,
-    ) -> Page[LabelledImage]:
-        """In the order of their arrival. The label `anomalous` finds every kind of defect."""
+    ) -> PageReply[ImageReply]:
+        """List a snapshot's images in the order of upload. The label `anomalous` finds every kind of defect."""
         with self._database.read() as connection:
-            query = _IMAGES.where(in_snapshot(dataset, pin(connection, dataset, snapshot, lock=False)[0]))
+            query = _IMAGES.where(in_snapshot(dataset, pin_snapshot(connection, dataset, snapshot, lock=False)[0]))
             if label is not None:
-                query = query.where(
-                    samples.c.kind.is_not(None) if label == ANOMALOUS else _LABEL.in_([storable(label)])
-                )
+                matches = samples.c.kind.is_not(None) if label == ANOMALOUS else _LABEL.in_([storable(label)])
+                query = query.where(matches)
             if name is not None:
                 query = query.where(samples.c.name == storable(name))
-            return read_page(connection, query, LabelledImage, limit, offset)
+            return read_page(connection, query, ImageReply, limit, offset)
 
-    def queued(self, dataset: str, snapshot: int) -> set[int]:
-        """The numbers of the images that were labelled from the review queue."""
+    def from_review_queue(self, dataset: str, snapshot: int) -> set[int]:
+        """Return the numbers of the images that were labelled from the review queue."""
         query = select(samples.c.position).where(in_snapshot(dataset, snapshot), samples.c.source == "queue")
-        with self._database.read() as connection:
-            return set(connection.scalars(query))
+        return {row.position for row in self._database.rows(query)}
 
     def image(self, dataset: str, number: int) -> str:
-        """The digest of its blob."""
+        """Return the digest of an image's blob."""
         with self._database.read() as connection:
             return _digests(connection, find_dataset(connection, dataset), [number])[0]
 
-    def correct(self, dataset: str, numbers: Collection[int], label: str, key_name: str | None) -> StoredDataset:
-        """Copies of these images under other names take the label too."""
+    def correct(self, dataset: str, numbers: Collection[int], label: str, key_name: str | None) -> DatasetReply:
+        """Relabel images in a new snapshot. Copies of them under other names take the label too."""
         with self._database.write() as connection:
             before = find_dataset(connection, dataset, lock=True)
             which = samples.c.image.in_(_digests(connection, before, numbers))
@@ -83,7 +62,7 @@ class Labels:
             return find_dataset(connection, dataset)
 
 
-def confirm(
+def add_labelled_image(
     connection: Connection, dataset: str, image: dict[str, Any], label: str, source: LabelSource, key_name: str | None
 ) -> str:
     """Add a reviewed image, given by its `name`, `image` and `group`, or relabel it. Returns the label as stored."""
@@ -94,7 +73,7 @@ def confirm(
         place = {"dataset": dataset, "position": count_samples(connection, dataset, before.snapshot)[0]}
         origin = {"source": source, "key_name": key_name, "labelled_at": Now()}
         connection.execute(insert(samples).values(**image, **place, **origin, kind=kind, snapshot=before.snapshot + 1))
-        advance(connection, before)
+        publish_snapshot(connection, before)
     elif kind is not None and held.kind is not None and names_no_kind([kind]):  # the old label agrees, and may say more
         kind = held.kind
     else:
@@ -102,8 +81,8 @@ def confirm(
     return kind or NORMAL
 
 
-def _kind(connection: Connection, dataset: StoredDataset, label: str) -> str | None:
-    """None for a good image. A kind keeps the spelling that the dataset has for it."""
+def _kind(connection: Connection, dataset: DatasetReply, label: str) -> str | None:
+    """Turn a label into a kind of defect, spelled as the dataset already spells it, or into None for a good image."""
     label = " ".join(label.split())
     if fold(label) in (*NORMAL_NAMES, "0"):
         return None
@@ -121,7 +100,7 @@ def _kind(connection: Connection, dataset: StoredDataset, label: str) -> str | N
     return label
 
 
-def _digests(connection: Connection, dataset: StoredDataset, numbers: Collection[int]) -> list[str]:
+def _digests(connection: Connection, dataset: DatasetReply, numbers: Collection[int]) -> list[str]:
     query = select(samples.c.position, samples.c.image).where(in_snapshot(dataset.id, dataset.snapshot))
     found = dict(connection.execute(query.where(samples.c.position.in_(numbers))).all())
     if missing := set(numbers) - found.keys():
@@ -131,7 +110,7 @@ def _digests(connection: Connection, dataset: StoredDataset, numbers: Collection
 
 def _relabel(
     connection: Connection,
-    before: StoredDataset,
+    before: DatasetReply,
     which: ColumnElement[bool],
     kind: str | None,
     source: LabelSource,
@@ -143,4 +122,4 @@ def _relabel(
     news = {"snapshot": snapshot, "until": None, "kind": kind, "source": source, "key_name": key_name}
     if replacements := [{name: value for name, value in row.items() if name != "labelled_at"} | news for row in rows]:
         connection.execute(insert(samples).values(labelled_at=Now()), replacements)
-        advance(connection, before)
+        publish_snapshot(connection, before)

@@ -7,8 +7,8 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, exists, insert, select
 
-from dlmsvdd.client.replies import UNFINISHED
-from dlmsvdd.workers.store.database import Database, Now, Page, read_page, storable, upsert
+from dlmsvdd.client.replies import UNFINISHED, ModelSummaryReply, PageReply
+from dlmsvdd.workers.store.database import Database, Now, read_page, storable, upsert
 from dlmsvdd.workers.store.errors import ConflictError, NotFoundError
 from dlmsvdd.workers.store.schema import alias_moves, aliases, datasets, jobs, models, versions
 
@@ -37,14 +37,6 @@ class Version(SavedModel):
     created_at: float
 
 
-@dataclass(frozen=True)
-class Model:
-    name: str
-    latest_version: int
-    aliases: dict[str, int]
-    created_at: float
-
-
 _VERSIONS = select(versions, jobs.c.dataset, jobs.c.snapshot).outerjoin(jobs, jobs.c.id == versions.c.trained_by)
 _ALIAS = select(aliases.c.version).where(aliases.c.model == bindparam("name"), aliases.c.alias == bindparam("alias"))
 
@@ -53,18 +45,18 @@ class Registry:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def page(self, limit: int, offset: int) -> Page[Model]:
-        """Those that have a version, in order of name."""
+    def page(self, limit: int, offset: int) -> PageReply[ModelSummaryReply]:
+        """List the models that have a version, by name."""
         with self._database.read() as connection:
             query = select(models).where(exists().where(versions.c.model == models.c.name)).order_by(models.c.name)
             return read_page(connection, query, partial(_with_aliases, connection), limit, offset)
 
-    def get(self, name: str) -> Model:
+    def get(self, name: str) -> ModelSummaryReply:
         with self._database.read() as connection:
             return find_model(connection, name)
 
-    def versions(self, name: str, limit: int, offset: int) -> Page[Version]:
-        """Newest first."""
+    def versions(self, name: str, limit: int, offset: int) -> PageReply[Version]:
+        """List a model's versions, newest first."""
         with self._database.read() as connection:
             find_model(connection, name)
             query = _VERSIONS.where(versions.c.model == name).order_by(versions.c.version.desc())
@@ -78,15 +70,15 @@ class Registry:
         with self._database.read() as connection:
             return resolve(connection, ref)
 
-    def still_means(self, ref: str, version: Version) -> bool:
+    def alias_points_at(self, ref: str, version: Version) -> bool:
         """Whether `ref` is an alias of this version: one small query, where `resolve` takes three."""
         with self._database.read() as connection:
             alias = storable(ref.partition("@")[2] or DEFAULT_ALIAS)
             return bool(connection.scalar(_ALIAS, {"name": version.model, "alias": alias}) == version.version)
 
-    def home_dataset(self, name: str) -> str:
+    def default_dataset(self, name: str) -> str:
         with self._database.read() as connection:
-            return home_dataset(connection, find_model(connection, name))
+            return default_dataset(connection, find_model(connection, name))
 
     def add(self, name: str, saved: SavedModel, based_on: Version | None = None) -> Version:
         """Register a model that was trained elsewhere, or that is another version with new rates."""
@@ -95,7 +87,7 @@ class Registry:
             return find_version(connection, find_model(connection, name), number)
 
     def delete(self, name: str, number: int) -> None:
-        """Its number is never given again. Its files go at the next clean-up."""
+        """Delete a version. Its number is never reused, and the next clean-up deletes its files."""
         with self._database.write() as connection:
             model = find_model(connection, name, lock=True)
             find_version(connection, model, number)
@@ -132,7 +124,7 @@ def register(
 
 
 def resolve(connection: Connection, ref: str, *, lock: bool = False) -> Version:
-    """The version meant by `name`, `name@3` or `name@alias`."""
+    """Find the version that `name`, `name@3` or `name@alias` means."""
     name, at, tag = ref.partition("@")
     model = find_model(connection, name, lock=lock)
     if re.fullmatch(r"[0-9]{1,20}", tag):
@@ -140,8 +132,8 @@ def resolve(connection: Connection, ref: str, *, lock: bool = False) -> Version:
     return find_version(connection, model, find_alias(model, tag if at else DEFAULT_ALIAS))
 
 
-def home_dataset(connection: Connection, model: Model) -> str:
-    """The dataset that reviews join and retraining reads: production's, or else that of the newest version with one."""
+def default_dataset(connection: Connection, model: ModelSummaryReply) -> str:
+    """Find the dataset for reviews and retraining: production's, or else that of the newest version with one."""
     query = _VERSIONS.with_only_columns(jobs.c.dataset).join(datasets, datasets.c.id == jobs.c.dataset)
     query = query.where(versions.c.model == model.name, datasets.c.deleted_at.is_(None))
     serving = versions.c.version == model.aliases.get(DEFAULT_ALIAS, 0)
@@ -154,8 +146,8 @@ def home_dataset(connection: Connection, model: Model) -> str:
     return found
 
 
-def find_model(connection: Connection, name: str, *, lock: bool = False) -> Model:
-    """With `lock`, its versions and aliases stay as they are until the transaction ends."""
+def find_model(connection: Connection, name: str, *, lock: bool = False) -> ModelSummaryReply:
+    """Read a model. With `lock`, its versions and aliases cannot change until the transaction ends."""
     query = select(models).where(models.c.name == storable(name))
     row = connection.execute(query.with_for_update(key_share=True) if lock else query).mappings().first()
     if row is None:
@@ -163,13 +155,13 @@ def find_model(connection: Connection, name: str, *, lock: bool = False) -> Mode
     return _with_aliases(connection, **row)
 
 
-def find_alias(model: Model, alias: str) -> int:
+def find_alias(model: ModelSummaryReply, alias: str) -> int:
     if alias not in model.aliases:
         raise NotFoundError(f"model {model.name!r} has no alias {alias!r}; it has {', '.join(model.aliases) or 'none'}")
     return model.aliases[alias]
 
 
-def find_version(connection: Connection, model: Model, number: int) -> Version:
+def find_version(connection: Connection, model: ModelSummaryReply, number: int) -> Version:
     query = _VERSIONS.where(versions.c.model == model.name, versions.c.version == number)
     # The range check keeps a number too large for an SQL integer out of the query.
     row = connection.execute(query).mappings().first() if 0 < number < 2**31 else None
@@ -178,6 +170,6 @@ def find_version(connection: Connection, model: Model, number: int) -> Version:
     return Version(**row)
 
 
-def _with_aliases(connection: Connection, name: str, latest_version: int, created_at: float) -> Model:
+def _with_aliases(connection: Connection, name: str, **columns: Any) -> ModelSummaryReply:
     query = select(aliases.c.alias, aliases.c.version).where(aliases.c.model == name).order_by(aliases.c.alias)
-    return Model(name, latest_version, dict(connection.execute(query).all()), created_at)
+    return ModelSummaryReply(name=name, aliases=dict(connection.execute(query).all()), **columns)

@@ -1,6 +1,7 @@
 """API keys, and cleaning up."""
 
 from fastapi import APIRouter
+from fastapi.concurrency import run_in_threadpool
 
 from dlmsvdd.client.replies import AccessReply, CleanupReply, KeyReply, NewKeyReply, PageReply
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, Caller, Limit, Offset, Service
@@ -13,32 +14,31 @@ router = APIRouter(prefix="/v1", tags=["admin"], max_body_size=MAX_JSON_BODY)
 
 @router.get("/access")
 async def get_access(key: Caller) -> AccessReply:
-    """What the caller may do. Any key may ask."""
+    """Get the name and scopes of the caller's key. Any key may ask."""
     return AccessReply(key_name=key.name, scopes=key.scopes) if key else AccessReply(key_name=None, scopes=["admin"])
 
 
 @router.post("/keys", status_code=201)
 def create_key(service: Service, body: KeyRequest) -> NewKeyReply:
-    """Once there is a key, every route but health needs one."""
-    key, secret = service.store.keys.create(body.name, body.scopes)
-    service.keyring.require()
-    return NewKeyReply.model_validate(vars(key) | {"secret": secret})
+    """Create an API key. Once there is one, every route but health needs a key."""
+    key = service.store.keys.create(body.name, body.scopes)
+    service.key_cache.require()
+    return key
 
 
 @router.get("/keys")
 def list_keys(service: Service, limit: Limit = DEFAULT_PAGE, offset: Offset = 0) -> PageReply[KeyReply]:
-    return PageReply[KeyReply].model_validate(service.store.keys.page(limit, offset))
+    return service.store.keys.page(limit, offset)
 
 
 @router.delete("/keys/{id}")
-def revoke_key(service: Service, id: str) -> KeyReply:
-    key = service.store.keys.revoke(id)
-    service.keyring.forget(key.id)
-    return KeyReply.model_validate(key)
+async def revoke_key(service: Service, id: str) -> KeyReply:
+    key = await run_in_threadpool(service.store.keys.revoke, id)
+    service.key_cache.forget(key.id)  # on the event loop, as the cache is not thread-safe
+    return key
 
 
 @router.post("/cleanup")
 def cleanup(service: Service) -> CleanupReply:
     """Delete stored files that no dataset, version or job refers to, unless they are recent."""
-    blobs, size = clean_up(service.store, service.settings.blob_grace_seconds)
-    return CleanupReply(blobs=blobs, bytes=size)
+    return clean_up(service.store, service.settings.blob_grace_seconds)

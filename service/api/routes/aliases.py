@@ -19,7 +19,7 @@ async def set_alias(service: Service, key: Caller, name: str, alias: AliasName, 
     version = await run_in_threadpool(service.store.registry.version, name, body.version)
     await check_promotion(service, model, alias, version)
     await run_in_threadpool(service.store.aliases.set, model, alias, body.version, key)
-    service.models.note(f"{name}@{alias}", version)
+    service.models.remember(f"{name}@{alias}", version)
     return AliasReply(model=name, alias=alias, version=body.version)
 
 
@@ -29,7 +29,7 @@ async def roll_back(service: Service, key: Caller, name: str, alias: str) -> Ali
     model = await run_in_threadpool(service.store.registry.get, name)
     version, _ = await service.models.load(await run_in_threadpool(service.store.aliases.rollback_target, model, alias))
     number = await run_in_threadpool(service.store.aliases.rollback, model, alias, key)
-    service.models.note(f"{name}@{alias}", version)
+    service.models.remember(f"{name}@{alias}", version)
     return AliasReply(model=name, alias=alias, version=number)
 
 
@@ -40,14 +40,14 @@ def delete_alias(service: Service, key: Caller, name: str, alias: str) -> None:
 
 @router.get("/history")
 def alias_history(service: Service, name: str, limit: Limit = DEFAULT_PAGE, offset: Offset = 0) -> PageReply[MoveReply]:
-    """Each move of an alias and the key that made it, newest first."""
-    return PageReply[MoveReply].model_validate(service.store.aliases.history(name, limit, offset))
+    """List each move of an alias and the key that made it, newest first."""
+    return service.store.aliases.history(name, limit, offset)
 
 
 @router.put("/gate")
 def set_gate(service: Service, name: str, body: GateRequest) -> GateReply:
     """From now on, refuse to move `production` to a version whose AUROC on this snapshot is lower."""
-    return GateReply.model_validate(service.store.aliases.set_gate(name, body.dataset, body.snapshot, body.tolerance))
+    return service.store.aliases.set_gate(name, body.dataset, body.snapshot, body.tolerance)
 
 
 @router.delete("/gate", status_code=204)

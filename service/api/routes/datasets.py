@@ -5,9 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, File, Path, Query, Response
 
 from dlmsvdd.client.replies import DatasetReply, DatasetSummaryReply, ImageReply, PageReply
-from dlmsvdd.service.api.deps import DEFAULT_PAGE, Caller, Limit, Offset, Service
+from dlmsvdd.service.api.deps import DEFAULT_PAGE, KeyName, Limit, Offset, Service
 from dlmsvdd.service.api.limits import MAX_DATASET_BODY, MAX_FILES, MAX_INTEGER, MAX_JSON_BODY
-from dlmsvdd.service.api.pictures import PICTURE, Size
+from dlmsvdd.service.api.pictures import PICTURE, Size, stored_picture
 from dlmsvdd.service.api.schemas import LabelsRequest
 from dlmsvdd.service.api.uploads import DatasetForm, open_upload
 
@@ -21,33 +21,31 @@ router = APIRouter(
 
 @router.post("", status_code=201)
 def upload_dataset(
-    service: Service, key: Caller, form: Annotated[DatasetForm, File()], response: Response
+    service: Service, key_name: KeyName, form: Annotated[DatasetForm, File()], response: Response
 ) -> DatasetReply:
     """Store a ZIP, or images with labels. A file that cannot be used is listed in `skipped` with its reason."""
     with open_upload(form) as dataset:
-        stored = service.store.datasets.add(dataset, name=form.name or None, key_name=key.name if key else None)
+        stored = service.store.datasets.add(dataset, name=form.name or None, key_name=key_name)
     response.headers["Location"] = f"{router.prefix}/{stored.id}"
-    return DatasetReply.model_validate(stored)
+    return stored
 
 
 @router.get("")
 def list_datasets(service: Service, limit: Limit = DEFAULT_PAGE, offset: Offset = 0) -> PageReply[DatasetSummaryReply]:
-    """Newest first."""
-    return PageReply[DatasetSummaryReply].model_validate(service.store.datasets.page(limit, offset))
+    """List the datasets, newest first."""
+    return service.store.datasets.page(limit, offset)
 
 
 @router.get("/{id}")
 def get_dataset(service: Service, id: str) -> DatasetReply:
-    return DatasetReply.model_validate(service.store.datasets.get(id))
+    return service.store.datasets.get(id)
 
 
 @router.post("/{id}/images")
-def add_images(service: Service, key: Caller, id: str, form: Annotated[DatasetForm, File()]) -> DatasetReply:
+def add_images(service: Service, key_name: KeyName, id: str, form: Annotated[DatasetForm, File()]) -> DatasetReply:
     """Add to a dataset, as its next snapshot. An image that it holds under the same name and label is not repeated."""
     with open_upload(form, adding=True) as dataset:
-        return DatasetReply.model_validate(
-            service.store.datasets.add(dataset, to=id, key_name=key.name if key else None)
-        )
+        return service.store.datasets.add(dataset, to=id, key_name=key_name)
 
 
 @router.get("/{id}/images")
@@ -60,30 +58,28 @@ def list_images(
     limit: Limit = DEFAULT_PAGE,
     offset: Offset = 0,
 ) -> PageReply[ImageReply]:
-    """Each image's label and where that came from, in the order of their arrival."""
-    page = service.store.labels.page(id, limit, offset, snapshot=snapshot, label=label, name=name)
-    return PageReply[ImageReply].model_validate(page)
+    """List each image's label and where that came from, in the order of upload."""
+    return service.store.labels.page(id, limit, offset, snapshot=snapshot, label=label, name=name)
 
 
 @router.get("/{id}/images/{number}/picture", **PICTURE)
 async def image_picture(
     service: Service, id: str, number: Annotated[int, Path(ge=0, le=MAX_INTEGER)], size: Size = 1024
 ) -> Response:
-    """The image, upright, as a JPEG."""
+    """Get the image, upright, as a JPEG."""
     store = service.store
-    return await service.pictures.plain(
-        lambda: b"".join(store.blobs.read(store.labels.image(id, number), f"image {number}")), size
+    return await stored_picture(
+        service, lambda: b"".join(store.blobs.read(store.labels.image(id, number), f"image {number}")), size
     )
 
 
 @router.post("/{id}/labels", max_body_size=MAX_JSON_BODY)
-def correct_labels(service: Service, key: Caller, id: str, body: LabelsRequest) -> DatasetReply:
+def correct_labels(service: Service, key_name: KeyName, id: str, body: LabelsRequest) -> DatasetReply:
     """Give these images another label, in the dataset's next snapshot."""
-    stored = service.store.labels.correct(id, body.images, body.label, key.name if key else None)
-    return DatasetReply.model_validate(stored)
+    return service.store.labels.correct(id, body.images, body.label, key_name)
 
 
 @router.delete("/{id}", status_code=204)
 def delete_dataset(service: Service, id: str) -> None:
-    """Refused while a job or a gate needs it. Models trained on it stay."""
+    """Delete a dataset, unless a job or a gate needs it. Models trained on it stay."""
     service.store.datasets.delete(id)

@@ -7,26 +7,26 @@ from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from dlmsvdd.client.replies import DriftReply, StatusReply
-from dlmsvdd.service.api.deps import Parts, Service
-from dlmsvdd.service.serving.drift import watched_streams
+from dlmsvdd.client.replies import StatusReply
+from dlmsvdd.service.api.deps import Service
+from dlmsvdd.service.serving.drift import current_drifts
 from dlmsvdd.workers.store.errors import StoreError
 
 router = APIRouter(tags=["health"])
 
-DRIFT_PATIENCE_SECONDS = 5
+DRIFT_TIMEOUT_SECONDS = 5
 
 
 @router.get("/healthz")
 async def health() -> StatusReply:
-    """The process answers."""
+    """Check that the process is running."""
     return StatusReply(status="ok")
 
 
 @router.get("/readyz")
 async def readiness(service: Service) -> StatusReply:
-    """The database answers too."""
-    await service.lookups.read(service.store.keys.any_exist)
+    """Check that the database answers."""
+    await service.breaker.read(service.store.keys.any_exist)
     return StatusReply(status="ok")
 
 
@@ -35,12 +35,8 @@ async def metrics(service: Service) -> Response:
     """Counts and timings in Prometheus's text format."""
     jobs = drifts = None
     with suppress(StoreError):
-        jobs = await service.lookups.read(service.store.jobs.count_by_state)
-        # Not a lookup: with many models it can be slow without the database being down.
-        with anyio.move_on_after(DRIFT_PATIENCE_SECONDS):
-            drifts = await anyio.to_thread.run_sync(_drifts, service, abandon_on_cancel=True)
+        jobs = await service.breaker.read(service.store.jobs.count_by_state)
+        # Not through the breaker: with many models it can be slow without the database being down.
+        with anyio.move_on_after(DRIFT_TIMEOUT_SECONDS):
+            drifts = await anyio.to_thread.run_sync(current_drifts, service.store, abandon_on_cancel=True)
     return Response(service.metrics.render(jobs, drifts), media_type=CONTENT_TYPE_LATEST)
-
-
-def _drifts(service: Parts) -> dict[tuple[str, int], DriftReply]:
-    return {(each.version.model, each.version.version): each.drift() for each in watched_streams(service.store)}

@@ -17,11 +17,11 @@ from dlmsvdd.client.replies import (
     TrendReply,
 )
 from dlmsvdd.results import Verdict
-from dlmsvdd.service.api.deps import DEFAULT_PAGE, Caller, Limit, Offset, Service
+from dlmsvdd.service.api.deps import DEFAULT_PAGE, KeyName, Limit, Offset, Service
 from dlmsvdd.service.api.limits import MAX_INTEGER, MAX_JSON_BODY, MAX_PAGE, MAX_PART_ID
-from dlmsvdd.service.api.pictures import PICTURE, Size, as_jpeg
+from dlmsvdd.service.api.pictures import PICTURE, Size, as_jpeg, stored_picture
 from dlmsvdd.service.api.schemas import RetentionRequest, ReviewRequest
-from dlmsvdd.service.serving.drift import read_stream
+from dlmsvdd.service.serving.drift import measure_drift
 from dlmsvdd.workers.store.history import Search
 
 router = APIRouter(prefix="/v1/models", tags=["history"], max_body_size=MAX_JSON_BODY)
@@ -30,15 +30,15 @@ ScoreId = Annotated[int, Path(ge=1, le=2**53)]
 PERIODS = {"minute": 60, "hour": 3600, "day": 86_400}
 
 
-def _catch_up(service: Service) -> None:
-    """So that a caller finds what this process has just scored."""
+def _flush_recorder(service: Service) -> None:
+    """Write the queued results first, so that a caller finds what this process has just scored."""
     service.recorder.flush()
 
 
-_FRESH = [Depends(_catch_up)]
+_FLUSHED = [Depends(_flush_recorder)]
 
 
-@router.get("/{name}/scores", dependencies=_FRESH)
+@router.get("/{name}/scores", dependencies=_FLUSHED)
 def list_scores(
     service: Service,
     name: str,
@@ -51,7 +51,7 @@ def list_scores(
     limit: Limit = DEFAULT_PAGE,
     offset: Offset = 0,
 ) -> PageReply[PastScoreReply]:
-    """The scoring history. With `review=waiting&order=doubt` it is the review queue: nearest the threshold first."""
+    """List past results. `review=waiting&order=doubt` gives the review queue: nearest the threshold first."""
     page = service.store.history.page(name, Search(part_id, search, version, verdict, review, order), limit, offset)
     return PageReply[PastScoreReply].model_validate(page)
 
@@ -60,41 +60,38 @@ def list_scores(
 async def score_picture(
     service: Service, name: str, number: ScoreId, size: Size = 1024, heatmap: bool = False
 ) -> Response:
-    """A kept image, upright. With `heatmap`, the version that scored it draws its heat map and regions over it."""
+    """Get a kept image as a JPEG. With `heatmap`, the version that scored it draws its heat map and regions on it."""
     history = service.store.history
     entry = await run_in_threadpool(history.get, name, number)
     if not heatmap:
-        return await service.pictures.plain(lambda: history.image(entry), size)
+        return await stored_picture(service, lambda: history.image(entry), size)
     version = await run_in_threadpool(service.store.registry.version, name, entry.version)
     _, detector = await service.models.load(version)
     content = await run_in_threadpool(history.image, entry)
-    return await service.scorer.run(lambda: as_jpeg(detector.overlay(content), size))
+    return await service.scoring.run(lambda: as_jpeg(detector.overlay(content), size))
 
 
 @router.put("/{name}/scores/{number}/label")
-def review_score(service: Service, key: Caller, name: str, number: ScoreId, body: ReviewRequest) -> ReviewReply:
-    """Say what a kept image really shows. It joins the model's dataset under that label; a second label corrects it."""
-    entry, dataset = service.store.history.review(
-        name, number, body.label, body.dataset, body.source, key.name if key else None
-    )
+def review_score(service: Service, key_name: KeyName, name: str, number: ScoreId, body: ReviewRequest) -> ReviewReply:
+    """Label a kept image, which then joins the model's dataset. A second label corrects the first."""
+    entry, dataset = service.store.history.label(name, number, body.label, body.dataset, body.source, key_name)
     return ReviewReply.model_validate(vars(entry) | {"has_image": True, "dataset": dataset})
 
 
-@router.patch("/{name}/retention", dependencies=_FRESH)
+@router.patch("/{name}/retention", dependencies=_FLUSHED)
 def set_retention(service: Service, name: str, body: RetentionRequest) -> RetentionReply:
     """Change what the history keeps. Results beyond the new bounds are deleted at once, with their images."""
-    changes = body.model_dump(exclude_none=True)
-    return RetentionReply.model_validate(service.store.history.set_retention(name, **changes))
+    return service.store.history.set_retention(name, **body.model_dump(exclude_none=True))
 
 
-@router.get("/{name}/trend", dependencies=_FRESH)
+@router.get("/{name}/trend", dependencies=_FLUSHED)
 def get_trend(
     service: Service,
     name: str,
     period: Literal["minute", "hour", "day"] = "hour",
     count: Annotated[int, Query(ge=1, le=MAX_PAGE, description="Of periods, up to now.")] = 48,
 ) -> TrendReply:
-    """The history's verdicts, counted by period. Hours and days are those of UTC."""
+    """Count the verdicts in each period. Hours and days are in UTC."""
     step = PERIODS[period]
     start = (time.time() // step - count + 1) * step
     counts = service.store.history.trend(name, start, step)
@@ -102,7 +99,7 @@ def get_trend(
     return TrendReply(periods=[PeriodReply.model_validate(each) for each in periods])
 
 
-@router.get("/{ref}/drift", dependencies=_FRESH)
+@router.get("/{ref}/drift", dependencies=_FLUSHED)
 def get_drift(service: Service, ref: str) -> DriftReply:
-    """Whether a version's newest scores are distributed as those of its good training images were."""
-    return read_stream(service.store, service.store.registry.resolve(ref)).drift()
+    """Check whether a version's recent scores still look like those of its good training images."""
+    return measure_drift(service.store, service.store.registry.resolve(ref))

@@ -11,9 +11,8 @@ from dlmsvdd.service.api.bodies import BINARY, RAW_BODY, spooled
 from dlmsvdd.service.api.deps import Service
 from dlmsvdd.service.api.limits import MAX_INFER_BODY, MAX_PAGE, MAX_PART_ID
 from dlmsvdd.service.api.routes.health import readiness
-from dlmsvdd.service.api.schemas import ScoreOptions
 from dlmsvdd.service.api.tensors import JSON_LENGTH, OUTPUTS, read_request, write_reply
-from dlmsvdd.service.serving.scoring import Part
+from dlmsvdd.service.serving.scoring import ScoreInput, ScoreOptions
 
 router = APIRouter(prefix="/v2", tags=["open inference protocol"], max_body_size=MAX_INFER_BODY)
 
@@ -54,21 +53,22 @@ def model_metadata(service: Service, ref: str) -> dict[str, Any]:
 
 @router.get("/models/{ref}/ready")
 async def model_ready(service: Service, ref: str) -> dict[str, Any]:
-    """Loads the version, so a first request need not wait."""
-    return {"name": (await service.models.serve(ref))[0].model, "ready": True}
+    """Load the version, so that a first request need not wait."""
+    return {"name": (await service.models.serve(ref)).version.model, "ready": True}
 
 
 @router.post("/models/{ref}/infer", **_INFER)
 async def infer(service: Service, ref: str, request: Request, json_length: JsonLength = None) -> Response:
-    """The input `image` is BYTES [n] of image files, or UINT8 [n, height, width, channels]."""
+    """Score images. The input `image` is BYTES [n] of image files, or UINT8 [n, height, width, channels]."""
     if request.headers.get("content-encoding", "identity") != "identity":
         raise DataError("a compressed request is not accepted")
     loaded = await service.models.serve(ref)
     async with spooled(request, "send an inference request") as file:
         asked, images = await run_in_threadpool(lambda: read_request(file.read(), json_length))
     part_id = str(asked.parameters.get("part_id", ""))[:MAX_PART_ID] or None
-    results = await service.scorer.score(loaded, [Part("image", image, part_id) for image in images], ScoreOptions())
-    body, length = write_reply(asked, results, {"model_name": loaded[0].model, "model_version": str(loaded[0].version)})
+    inputs, version = [ScoreInput("image", image, part_id) for image in images], loaded.version
+    results = await service.scoring.score(loaded, inputs, ScoreOptions())
+    body, length = write_reply(asked, results, {"model_name": version.model, "model_version": str(version.version)})
     if length is None:
         return Response(body, media_type="application/json")
     return Response(body, media_type="application/octet-stream", headers={JSON_LENGTH: str(length)})

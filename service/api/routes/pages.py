@@ -1,4 +1,4 @@
-"""The console and the API's reference. Their files hold no data, and the browser may load nothing from other hosts."""
+"""Static files of the console and the API reference. They hold no data, and may load nothing from other hosts."""
 
 from importlib.resources import files
 from pathlib import Path, PurePosixPath
@@ -19,7 +19,7 @@ _POLICY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; form
 @router.get("/")
 async def console(service: Service) -> Response:
     try:
-        keyed = await service.keyring.required()
+        keyed = await service.key_cache.required()
     except StoreError:  # the page will say so
         keyed = False
     page = (_CONSOLE / "index.html").read_bytes()

@@ -13,8 +13,8 @@ from dlmsvdd.errors import DataError
 from dlmsvdd.service.api.bodies import BINARY, RAW_BODY, is_form, spooled
 from dlmsvdd.service.api.deps import Service
 from dlmsvdd.service.api.limits import MAX_FILES, MAX_METADATA, MAX_PART_ID, MAX_SCORE_BODY
-from dlmsvdd.service.api.schemas import Rates, ScoreOptions
-from dlmsvdd.service.serving.scoring import Part, Upload
+from dlmsvdd.service.api.schemas import ScoreQuery
+from dlmsvdd.service.serving.scoring import Rates, ScoreInput, Upload
 
 router = APIRouter(prefix="/v1/models", tags=["score"], max_body_size=MAX_SCORE_BODY)
 
@@ -29,7 +29,7 @@ _BODIES = {"multipart/form-data": {"schema": _FORM}, "application/octet-stream":
 
 
 @router.post("/{ref}/score", openapi_extra={"requestBody": {"required": True, "content": _BODIES}})
-async def score(service: Service, ref: str, request: Request, options: Annotated[ScoreOptions, Query()]) -> ScoreReply:
+async def score(service: Service, ref: str, request: Request, options: Annotated[ScoreQuery, Query()]) -> ScoreReply:
     """Score one raw image or multipart `files`. `ref` is `name`, `name@3` or `name@alias`.
 
     Results keep the order of the files. One that cannot be read has `error` set, and the others are still scored.
@@ -45,20 +45,21 @@ async def score(service: Service, ref: str, request: Request, options: Annotated
             form, images = FormData(), [(RAW_IMAGE_NAME, await stack.enter_async_context(spooled(request, _HOW)))]
         part_ids = _each("part_id", options.part_id, form, len(images), MAX_PART_ID)
         metadata = [_json_object(text) for text in _each("metadata", options.metadata, form, len(images), MAX_METADATA)]
-        parts = [Part(*image, part_id, more) for image, part_id, more in zip(images, part_ids, metadata, strict=True)]
-        results = await service.scorer.score(loaded, parts, options)
-    return ScoreReply(model=loaded[0].model, version=loaded[0].version, results=results)
+        inputs = [ScoreInput(*image, part, more) for image, part, more in zip(images, part_ids, metadata, strict=True)]
+        results = await service.scoring.score(loaded, inputs, options)
+    return ScoreReply(model=loaded.version.model, version=loaded.version.version, results=results)
 
 
 @router.post(
     "/{ref}/heatmap", response_class=Response, responses={200: {"content": {"image/png": {}}}}, openapi_extra=RAW_BODY
 )
 async def heatmap(service: Service, ref: str, request: Request, rates: Annotated[Rates, Query()]) -> Response:
-    """One raw image under its heat map and regions, as a PNG of the upright original's size."""
+    """Score one raw image, and draw its heat map and regions on it. The PNG has the upright original's size."""
     loaded = await service.models.serve(ref)
     async with spooled(request, _RAW) as file:
-        result, picture = await service.scorer.draw(loaded, file, rates)
-    headers = {"Dlmsvdd-Version": loaded[0].version, "Dlmsvdd-Score": result.score, "Dlmsvdd-Verdict": result.verdict}
+        result, picture = await service.scoring.draw(loaded, file, rates)
+    version = loaded.version.version
+    headers = {"Dlmsvdd-Version": version, "Dlmsvdd-Score": result.score, "Dlmsvdd-Verdict": result.verdict}
     return Response(picture, media_type="image/png", headers={name: str(value) for name, value in headers.items()})
 
 
@@ -74,7 +75,7 @@ def _files(form: FormData) -> list[UploadFile]:
 
 
 def _each(name: str, in_query: str | None, form: FormData, count: int, longest: int) -> Sequence[str | None]:
-    """A caller's field for each of `count` images."""
+    """Read a text field from the query or the form, and return one value for each of `count` images."""
     texts = [text for text in (in_query, *form.getlist(name)) if isinstance(text, str)]
     if len(texts) not in (0, 1, count):
         raise DataError(f"there are {len(texts)} of `{name}` for {count} images; give one each, or one for all")

@@ -1,0 +1,43 @@
+"""A limit on the scoring requests in progress. One over the limit gets 429 before its body is read."""
+
+import anyio
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from dlmsvdd.service.api.auth import SCORING
+from dlmsvdd.service.api.problems import problem
+from dlmsvdd.service.serving.metrics import Metrics
+from dlmsvdd.service.settings import Settings
+
+
+class LimitPending:
+    def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
+        self._app, self._limit, self._idle_seconds = app, settings.max_pending, settings.upload_idle_seconds
+        self._pending = 0
+        metrics.pending.set_function(lambda: self._pending)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or not SCORING.fullmatch(f"{scope['method']} {scope['path']}"):
+            return await self._app(scope, receive, send)
+        if self._pending >= self._limit:
+            refusal = problem(429, f"{self._limit} scoring requests are in hand already; try again")
+            return await refusal(scope, receive, send)
+        self._pending += 1
+        try:
+            await self._app(scope, self._with_idle_timeout(receive), send)
+        finally:
+            self._pending -= 1
+
+    def _with_idle_timeout(self, receive: Receive) -> Receive:
+        """Answer 408 to a stalled upload. An unplugged camera would otherwise hold its place for ever."""
+        timeout: float | None = self._idle_seconds
+
+        async def receive_in_time() -> Message:
+            nonlocal timeout
+            with anyio.move_on_after(timeout):
+                message = await receive()
+                timeout = timeout if message.get("more_body") else None
+                return message
+            raise HTTPException(408, f"no more of the body came for {timeout:g} seconds", {"Connection": "close"})
+
+        return receive_in_time
