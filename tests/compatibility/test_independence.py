@@ -67,20 +67,21 @@ def test_reading_an_old_manifest_leaves_no_field_to_a_default(release):
         assert list(left_to_defaults([read, stored_config(read.config)])) == []
 
 
-@pytest.mark.parametrize(
-    "number",
-    [
-        *("pooling.peak_share", "pooling.mean_weight", "pooling.area_weight", "fusion.sharpness", "fusion.guard"),
-        *("preprocessing.min_side", "preprocessing.ignored_grey", "preprocessing.tile_margin"),
-        *("regions.fineness", "regions.core", "regions.faint"),
-    ],
-)
+WRONG = {
+    "pooling": {"peak_share": 0.006, "mean_weight": 0.2, "area_weight": 0.4},
+    "fusion": {"sharpness": 0.5, "guard": 8.0},
+    "preprocessing": {"min_side": 16, "ignored_grey": 0.25, "tile_margin": 2},
+    "regions": {"fineness": 4, "core": 0.15, "faint": 0.5},
+}
+
+
+@pytest.mark.parametrize("number", [f"{section}.{key}" for section in WRONG for key in WRONG[section]])
 def test_a_score_that_is_broken_on_purpose_is_noticed(release, number, monkeypatch):
     (section, key), read = number.split("."), manifest._from_format_1
 
     def misread(old):
         fields = read(old)
-        fields[section][key] = type(fields[section][key])(fields[section][key] / 2)
+        fields[section][key] = WRONG[section][key]
         return fields
 
     monkeypatch.setattr(manifest, "_from_format_1", misread)
