@@ -31,7 +31,7 @@ Side = Annotated[Integer, Field(ge=32, le=2048)]
 Name = Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)]
 Backend = Literal["auto", "exact", "nystrom", "rpcholesky", "rff", "orf", "qmc", "sorf", "fastfood"]
 Rank = Annotated[Integer, Field(ge=2, le=8192)]
-ViewKind = Literal["image", "patch"]  # one feature vector for the image, or one for each cell of a grid
+ViewScope = Literal["image", "patch"]  # one feature vector for the image, or one for each cell of a grid
 Precision = Literal["float32", "bfloat16"]
 Subject = Literal["kind", "variant"]  # what a classifier names
 ObjectiveName = Literal[

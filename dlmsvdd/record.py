@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from dlmsvdd.config import Subject, ViewKind
+from dlmsvdd.config import Subject, ViewScope
 from dlmsvdd.data.samples import Skipped
 
 
@@ -15,7 +15,7 @@ class Trial(BaseModel):
 
 
 class BoundaryRecord(BaseModel):
-    view: ViewKind
+    view: ViewScope
     labelled: bool
     tuned: bool
     weight: float
@@ -34,7 +34,7 @@ class BoundaryRecord(BaseModel):
 class Epoch(BaseModel):
     """`spread` is the variance of the good images' features over what it was at epoch 0."""
 
-    view: ViewKind
+    view: ViewScope
     epoch: int
     loss: float | None
     auroc: float

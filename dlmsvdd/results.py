@@ -45,7 +45,7 @@ class Result(BaseModel):
 
     An image that could not be read has `error` set and None in every other field but `file`.
     `heatmap` and `nearest` are None unless they were asked for. `kind` and `variant` are None for an image that is like
-    none of those that the model learned, and `kind` is for a normal image too.
+    none of those that the model learned. `kind` is also None when the verdict is normal.
     """
 
     file: str

@@ -9,7 +9,7 @@ class KindResult(BaseModel):
     count: int
     recall: float
     auroc: float | None
-    named: float | None  # of those found: rightly, or as none of the model's kinds if it never learned this one
+    named: float | None  # of those found: correctly, or as none of the model's kinds if it never learned this one
 
 
 class Evaluation(BaseModel):

@@ -73,7 +73,7 @@ def evaluate(model: Model, dataset: Dataset, progress: Progress) -> tuple[Evalua
     bad = np.array([outcome.sample.anomalous for outcome in outcomes])
     flagged, both = scores > model.decision.threshold, bad.any() and not bad.all()
     found = [(each.sample.kind, each.kind) for each in outcomes if each.score > model.decision.threshold]
-    named = _named_rightly(model, "kind", found)
+    named = _named_correctly(model, "kind", found)
     variants = [(each.sample.variant, each.variant) for each in outcomes if not each.sample.anomalous]
     by_kind = {}
     for kind in sorted(set(kinds[bad])):
@@ -90,7 +90,7 @@ def evaluate(model: Model, dataset: Dataset, progress: Progress) -> tuple[Evalua
         false_alarm_rate=None if bad.all() else flagged[~bad].mean(),
         recall=flagged[bad].mean() if bad.any() else None,
         kind_accuracy=_mean(named),
-        variant_accuracy=_mean(_named_rightly(model, "variant", variants)),
+        variant_accuracy=_mean(_named_correctly(model, "variant", variants)),
         threshold=model.decision.threshold,
         counts={"normal": int((~bad).sum()), "anomalous": int(bad.sum())},
         kinds=by_kind,
@@ -102,7 +102,7 @@ def evaluate(model: Model, dataset: Dataset, progress: Progress) -> tuple[Evalua
     return evaluation, outcomes
 
 
-def _named_rightly(model: Model, subject: Subject, answers: list[tuple[str | None, str | None]]) -> dict[str, float]:
+def _named_correctly(model: Model, subject: Subject, answers: list[tuple[str | None, str | None]]) -> dict[str, float]:
     """From (truth, answer), the share of each class that is named, or is called none if the model never learned it."""
     if subject not in model.classifiers:
         return {}
@@ -126,7 +126,7 @@ def _tally(pixels: PixelTally, sample: Sample, result: Result) -> None:
 
 
 def _warnings(model: Model, familiar: int, alarms: np.ndarray) -> list[str]:
-    found = [f"{familiar} of these images were trained on, so the figures are too kind."] if familiar else []
+    found = [f"{familiar} of these images were trained on, so the figures are too optimistic."] if familiar else []
     # Given the calibration scores, the true rate has a beta distribution, and so the count a beta-binomial one.
     calibration = model.decision.calibration.scores
     rank = int((calibration >= model.decision.threshold).sum())

@@ -81,7 +81,7 @@ class Extractor:
 
     def extract(self, images: Sequence[NetworkInput], branches: Collection[Branch]) -> list[FeatureMaps]:
         """The feature maps of each prepared image. Images of one size share a pass."""
-        tiled = [branch for branch in branches if branch.view.kind == "patch" and self.preprocessing.tiles > 1]
+        tiled = [branch for branch in branches if branch.view.scope == "patch" and self.preprocessing.tiles > 1]
         whole = [branch for branch in branches if branch not in tiled]
         found: list[FeatureMaps] = [{branch: self._stitched(image, branch) for branch in tiled} for image in images]
         sizes = [str(image.whole.shape) for image in images if whole]  # as text, since an export's sizes are symbols

@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dlmsvdd.config import ViewKind
+from dlmsvdd.config import ViewScope
 from dlmsvdd.features.spec import Taps
 from dlmsvdd.images.geometry import Size
 
@@ -21,7 +21,7 @@ from dlmsvdd.images.geometry import Size
 @dataclass(frozen=True)
 class View:
     name: str
-    kind: ViewKind  # a "patch" view has a cell for each stride of the input; an "image" view has one cell
+    scope: ViewScope  # a "patch" view has a cell for each stride of the input; an "image" view has one cell
     levels: Callable[[Taps], tuple[int, ...]]  # those that it reads, in rising order
     pool: Callable[[Sequence[Tensor], Size], Tensor]  # from those levels, and the rows and columns of the patch grid
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from pydantic import BaseModel, ConfigDict, FiniteFloat, field_validator
 
-Levels = tuple[FiniteFloat, FiniteFloat]  # black, white
+BlackWhite = tuple[FiniteFloat, FiniteFloat]  # black, white
 
 _DEFAULTS = {"uint8": (0.0, 255.0), "uint16": (0.0, 65535.0), "float32": (0.0, 1.0)}
 _SENSOR_WHITES = (255.0, 1023.0, 4095.0, 16383.0, 65535.0)  # 8, 10, 12, 14 and 16 bits
@@ -22,14 +22,14 @@ class IntensityScale(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    uint16: Levels | None = None
-    float32: Levels | None = None
+    uint16: BlackWhite | None = None
+    float32: BlackWhite | None = None
     # To a model that saw no floats, a float image brighter than the first holds 8-bit counts; than the second, 16-bit.
     counts_above: tuple[float, float] = 4.0, 255 * (1 + _OVERSHOOT)
 
     @field_validator("uint16", "float32")
     @classmethod
-    def _ordered(cls, levels: Levels | None) -> Levels | None:
+    def _ordered(cls, levels: BlackWhite | None) -> BlackWhite | None:
         if levels is not None and levels[0] >= levels[1]:
             raise ValueError("black must be below white")
         return levels

@@ -59,8 +59,8 @@ class DecisionRule:
         result.kind, result.kind_probability = self._likeliest("kind", found)
         result.variant, result.variant_probability = self._likeliest("variant", found)
         if found.anomaly_map is not None and score > review:
-            level = threshold if score > threshold else review
-            result.regions = self.regions(found.anomaly_map, (height, width), level, self.config.min_defect_area)
+            cutoff = threshold if score > threshold else review
+            result.regions = self.regions(found.anomaly_map, (height, width), cutoff, self.config.min_defect_area)
         if found.anomaly_map is not None and heatmap:
             result.heatmap = Heatmap(width=width, height=height, values=found.anomaly_map.round(4).tolist())
         return result

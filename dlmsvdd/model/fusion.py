@@ -47,8 +47,9 @@ class Fusion(BaseModel):
     def __call__(self, scores: Sequence[Tensor]) -> Tensor:
         """Fuse each scorer's score of an image, or its scores of many."""
         standard = [scale(each) for scale, each in zip(self.scales, scores, strict=True)]
-        # The floor catches what is unlike all training data. It grows slowly, so as not to reorder real defects.
-        novelty = torch.stack([each for each, known in zip(standard, self.labelled, strict=True) if not known]).amax(0)
+        novelty = torch.stack([each for i, each in enumerate(standard) if not self.labelled[i]]).amax(0)
+        # The floor catches what is unlike all training data. It rises one for one past `guard`, and then only as
+        # 2 log(novelty / 2), so as not to reorder real defects.
         floor = torch.minimum(novelty - self.guard, 2 * (novelty.clamp_min(self.guard) / 2).log())
         return torch.maximum(self.combine(dict(enumerate(standard)), self.weights), floor)
 

@@ -46,10 +46,10 @@ class Model:
     def _measure(self, extracted: Extracted) -> Measurement:
         features, statistics = extracted
         score, anomaly_map = self.scoring(features, int(statistics.height * statistics.width))
-        suspect = float(score) > self.decision.review_threshold  # only a defect has a kind
+        flagged = float(score) > self.decision.review_threshold  # only a defect has a kind
         classes = {
             subject: classify(features, anomaly_map)
             for subject, classify in self.classifiers.items()
-            if suspect or subject == "variant"
+            if flagged or subject == "variant"
         }
         return Measurement(float(score), None if anomaly_map is None else anomaly_map.numpy(), statistics, classes)

@@ -31,9 +31,11 @@ class Pooling(BaseModel):
         count = torch.ones_like(cells, dtype=torch.float64).sum()
         return (count.new_tensor(self.peak_share) * count / self.tiles**2).round().clamp_min(1).to(cells.dtype)
 
-    def suppress_small(self, cells: Tensor, pixels: int) -> Tensor:
-        """Cap the cells at the highest level that a connected `min_area` of the original's `pixels` reaches."""
-        if not self.min_area or (fewest := min(cells.numel(), math.ceil(cells.numel() * self.min_area / pixels))) <= 1:
+    def suppress_small(self, cells: Tensor, original_area: int) -> Tensor:
+        """Cap the cells at the highest level that a connected `min_area` of the original reaches."""
+        if not self.min_area:
+            return cells
+        if (fewest := min(cells.numel(), math.ceil(cells.numel() * self.min_area / original_area))) <= 1:
             return cells
 
         def wide_enough(level: float) -> bool:
@@ -49,8 +51,8 @@ class Pooling(BaseModel):
         Scores up to `highest_good` are left alone, and with them every threshold and p-value.
         """
         excess = (anomaly_map - highest_good).relu()
-        width = (excess.sum() / self._peak_sum(excess).clamp_min(1e-30)).clamp_min(1)
-        return score + (score - highest_good).relu() * self.area_weight * width.log()
+        extent = (excess.sum() / self._peak_sum(excess).clamp_min(1e-30)).clamp_min(1)
+        return score + (score - highest_good).relu() * self.area_weight * extent.log()
 
     def _peak_sum(self, cells: Tensor) -> Tensor:
         ordered = cells.flatten().sort(descending=True).values

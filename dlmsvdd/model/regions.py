@@ -14,21 +14,21 @@ class RegionFinder(BaseModel):
     """It is saved with the model, so the defaults apply to new models only."""
 
     fineness: int = 8  # regions are traced on a grid this many times finer than the map
-    core: float = 0.3  # a region's edge lies this far from the level to its peak, since a strong defect's halo is wide
-    faint: float = 1.0  # where the map barely reaches the level, or does not, a region is what lies this near its peak
+    core: float = 0.3  # a region's edge is this share of the way from the cutoff to its peak, which trims the halo
+    faint: float = 1.0  # where the map barely reaches the cutoff, or does not, a region is what lies this near its peak
     max_regions: int = 50
 
-    def __call__(self, anomaly_map: np.ndarray, size: Size, level: float, min_area: int) -> list[Region]:
-        """Find the areas of an original of this size that score above `level`, highest first. There is at least one."""
+    def __call__(self, anomaly_map: np.ndarray, size: Size, cutoff: float, min_area: int) -> list[Region]:
+        """Find the areas that score above `cutoff` in an original of this size: at least one, highest first."""
         fine = resample(
             anomaly_map,
             (min(size[0], self.fineness * anomaly_map.shape[0]), min(size[1], self.fineness * anomaly_map.shape[1])),
         )
         fine = fine.astype(np.float64) - fine.max() + anomaly_map.max()  # resampling rounds the peak off
-        level = min(level, fine.max() - self.faint)
-        halos, count = ndimage.label(fine > level)
+        cutoff = min(cutoff, fine.max() - self.faint)
+        halos, count = ndimage.label(fine > cutoff)
         peaks = np.array([math.inf, *ndimage.maximum(fine, halos, range(1, count + 1))])
-        cores, _ = ndimage.label(fine >= level + self.core * (peaks[halos] - level))
+        cores, _ = ndimage.label(fine >= cutoff + self.core * (peaks[halos] - cutoff))
 
         down, across = size[0] / fine.shape[0], size[1] / fine.shape[1]
         regions = []

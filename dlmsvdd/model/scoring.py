@@ -38,9 +38,11 @@ class ScoringModule:
     highest_good: float = math.inf  # the highest score among the good images that calibrated the threshold
     dtype: torch.dtype = torch.float64  # an export takes float32, which every ONNX runtime has
 
-    def __call__(self, features: FeatureMaps, pixels: int = 0) -> tuple[Tensor, Tensor | None]:
-        """Return the score, and the anomaly map if a head reads patches. `pixels` is the original's area."""
-        cells = [self.pooling.suppress_small(head.cell_scores(features, self.dtype), pixels) for head in self.heads]
+    def __call__(self, features: FeatureMaps, original_area: int) -> tuple[Tensor, Tensor | None]:
+        """Return the score, and the anomaly map if a head reads patches. The area is in pixels."""
+        cells = [
+            self.pooling.suppress_small(head.cell_scores(features, self.dtype), original_area) for head in self.heads
+        ]
         score, anomaly_map = self.fusion([self.pooling(each) for each in cells]), self.anomaly_map(cells)
         if anomaly_map is not None:
             score = self.pooling.with_area(score, anomaly_map, self.highest_good)
@@ -49,7 +51,7 @@ class ScoringModule:
     @property
     def patch_heads(self) -> list[int]:
         """The numbers of the heads that can tell where a fault is."""
-        return [i for i, head in enumerate(self.heads) if head.branch.view.kind == "patch"]
+        return [i for i, head in enumerate(self.heads) if head.branch.view.scope == "patch"]
 
     def anomaly_map(self, cells: Sequence[Tensor]) -> Tensor | None:
         """Fuse the patch heads' cell scores, in the units of an image's score: (rows, columns)."""

@@ -67,8 +67,8 @@ class LabelFreeBoundary:
     labelled: ClassVar[bool] = False
 
     def candidates(self, config: Config, good: Sequence[Tensor], defects: int) -> list[Settings]:
-        usual = PATCH_SETTINGS if self.view.kind == "patch" else usual_settings(0)
-        return settings_to_try(config, self.view.kind, good, usual)
+        usual = PATCH_SETTINGS if self.view.scope == "patch" else usual_settings(0)
+        return settings_to_try(config, self.view.scope, good, usual)
 
     def fit(
         self, good: Sequence[Tensor], faults: Sequence[Tensor], bank_size: int, candidates: Sequence[Settings]
@@ -76,7 +76,7 @@ class LabelFreeBoundary:
         (settings,) = candidates
         generator = seeded(settings.seed)
         vectors, positions = sample_cells(good, max(SAMPLED_CELLS, 4 * bank_size), generator)
-        if self.view.kind == "patch":
+        if self.view.scope == "patch":
             projection = principal_axes(vectors, DIMENSIONS, generator, whiten=False)
             projection = replace(projection, span=vectors.new_tensor(POSITION_SPAN))
             rows = torch.arange(len(vectors), device=vectors.device)  # in blocks, which spares a centred copy of all

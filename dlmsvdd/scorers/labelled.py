@@ -53,8 +53,8 @@ class LabelledBoundary:
     labelled: ClassVar[bool] = True
 
     def candidates(self, config: Config, good: Sequence[Tensor], defects: int) -> list[Settings]:
-        usual = PATCH_SETTINGS if self.view.kind == "patch" else usual_settings(defects)
-        return settings_to_try(config, self.view.kind, good, usual)
+        usual = PATCH_SETTINGS if self.view.scope == "patch" else usual_settings(defects)
+        return settings_to_try(config, self.view.scope, good, usual)
 
     def fit(
         self,
@@ -65,7 +65,7 @@ class LabelledBoundary:
         earlier: LabelledFit | None = None,
     ) -> list[LabelledFit]:
         """As `Scorer.fit`. Fine-tuning passes the `earlier` epoch's fit, to keep its projection and start from it."""
-        usual, patches = candidates[0], self.view.kind == "patch"
+        usual, patches = candidates[0], self.view.scope == "patch"
         generator = seeded(usual.seed)
         vectors, _ = sample_cells(good, SAMPLED_CELLS, generator)
         # Drawn apart from the projection, so that every fit on these images samples the same rows.

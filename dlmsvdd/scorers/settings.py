@@ -7,21 +7,21 @@ from torch import Tensor
 
 from dlmsvdd.boundary.fit import Settings, seeded
 from dlmsvdd.boundary.selection import candidates
-from dlmsvdd.config import Config, ViewKind
+from dlmsvdd.config import Config, ViewScope
 from dlmsvdd.kernels.auto import Kernel
 from dlmsvdd.kernels.gaussian import median_gamma
 
 
 def settings_to_try(
-    config: Config, kind: ViewKind, good: Sequence[Tensor], usual: tuple[float, float]
+    config: Config, scope: ViewScope, good: Sequence[Tensor], usual: tuple[float, float]
 ) -> list[Settings]:
     """The `usual` settings, then their neighbours. A setting that the config gives is not varied.
 
     `usual` is gamma, as a multiple of the median heuristic, and nu. `good` has the good images' features.
     """
-    given, shared, own = config.boundary, config.kernel, getattr(config.views, kind)
+    given, shared, own = config.boundary, config.kernel, getattr(config.views, scope)
     median = 1.0  # patches are scaled to a median squared distance of 1
-    if kind == "image":
+    if scope == "image":
         median = min(1e6, median_gamma(torch.stack([each.flatten() for each in good]), seeded(config.seed)))
     backend, rank = own.kernel.backend or shared.backend, own.kernel.rank or shared.rank
     kernel = Kernel(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 MIN_FOR_A_TAIL, LONGEST_TAIL = 25, 20
-STRAY_CHANCE = 0.15  # that such a tail loses its highest score
+STRAY_CHANCE = 0.15  # of wrongly dropping the highest score when it is a good one
 ROUNDING = 1e-9  # 0.29 * 100 falls just short of 29
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 
 def placements(scores: np.ndarray, anomalous: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each normal item, then each anomalous one, the share of the other class that it is ranked rightly against."""
+    """For each normal item, then each anomalous one, the share of the other class that it ranks correctly against."""
 
     def share_below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
         others = np.sort(others)

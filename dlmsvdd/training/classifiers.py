@@ -160,7 +160,9 @@ def _embeddings(
 ) -> tuple[Tensor, Tensor]:
     """Each image's embedding, (images, width), and the scales that have been applied to it."""
     images = classes.images.tolist()
-    each = track(data.recall(images, branches), len(images), f"extracting features of the {classes.subject}s", progress)
+    each = track(
+        data.features_of(images, branches), len(images), f"extracting features of the {classes.subject}s", progress
+    )
     found = {index: embed(features, branches, maps(index, features) if maps else None) for index, features in each}
     parts = [torch.stack(part) for part in zip(*(found[index] for index in images), strict=True)]
     spreads = torch.stack([part.var(0).sum().clamp_min(1e-8).sqrt() for part in parts])

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from dlmsvdd.boundary.fit import Boundary
 from dlmsvdd.boundary.selection import choose
-from dlmsvdd.config import Config, ViewKind
+from dlmsvdd.config import Config, ViewScope
 from dlmsvdd.features.backbone import Branch
 from dlmsvdd.model.fusion import Fusion
 from dlmsvdd.model.scoring import Head
@@ -23,7 +23,7 @@ from dlmsvdd.scorers.protocol import Fit, ScoreFunction, Scorer
 from dlmsvdd.stats.ranking import auroc
 from dlmsvdd.training.mining import Fault, locate_faults
 from dlmsvdd.training.training_set import ALWAYS_FITTED, TrainingSet, indices
-from dlmsvdd.training.views import ViewPrior, view_kinds
+from dlmsvdd.training.views import ViewPrior, view_scopes
 
 BACKGROUND_IMAGES = 5
 
@@ -50,21 +50,21 @@ def fit_scorers(data: TrainingSet, config: Config, prior: ViewPrior, progress: P
     """Cross-fit every scorer that the settings and the data can use, on the frozen network."""
     defects = data.anomalous.any()
     # Without defects nothing can give the image view a share that it starts without, and it needs the last stage.
-    kinds = [kind for kind in view_kinds(config) if kind == "patch" or prior.image_share or defects]
-    usable = {name: scorer for name, scorer in SCORERS.items() if scorer.view.kind in kinds}
+    scopes = [scope for scope in view_scopes(config) if scope == "patch" or prior.image_share or defects]
+    usable = {name: scorer for name, scorer in SCORERS.items() if scorer.view.scope in scopes}
     fits = [_cross_fit(data, config, name, (), progress) for name, scorer in usable.items() if not scorer.labelled]
     for name, scorer in usable.items():
         if scorer.labelled and defects and config.boundary.label_free_weight != 1:
-            guide = next(fit.head for fit in fits if fit.scorer.view.kind == scorer.view.kind)
+            guide = next(fit.head for fit in fits if fit.scorer.view.scope == scorer.view.scope)
             faults = locate_faults(data, guide, Branch(scorer.view), progress)
             fits.append(_cross_fit(data, config, name, faults, progress))
     return fits
 
 
-def quick_scores(data: TrainingSet, config: Config, kind: ViewKind, progress: Progress) -> np.ndarray:
+def quick_scores(data: TrainingSet, config: Config, scope: ViewScope, progress: Progress) -> np.ndarray:
     """Held-out label-free scores from half the bank, with no final fit."""
-    scorer = next(each for each in SCORERS.values() if each.view.kind == kind and not each.labelled)
-    folds = _Folds(data, scorer, (), getattr(config.views, kind).bank_size // 2)
+    scorer = next(each for each in SCORERS.values() if each.view.scope == scope and not each.labelled)
+    folds = _Folds(data, scorer, (), getattr(config.views, scope).bank_size // 2)
     candidates = scorer.candidates(config, data.good_features(Branch(scorer.view)), 0)[:1]
     scores, _ = folds.hold_out(candidates, lambda done: progress("checking labels", done, len(folds.numbers)))
     return np.asarray(scores[0])
@@ -86,8 +86,8 @@ def background_of(function: ScoreFunction, good: Sequence[Tensor]) -> float:
 
 
 def _cross_fit(data: TrainingSet, config: Config, name: str, faults: Sequence[Fault], progress: Progress) -> CrossFit:
-    scorer, kind = SCORERS[name], SCORERS[name].view.kind
-    folds = _Folds(data, scorer, faults, getattr(config.views, kind).bank_size)
+    scorer, scope = SCORERS[name], SCORERS[name].view.scope
+    folds = _Folds(data, scorer, faults, getattr(config.views, scope).bank_size)
     phase, steps = f"fitting the {scorer.view} view{' to defects' if faults else ''}", len(folds.numbers) + 1
     good = data.good_features(Branch(scorer.view))
     candidates = scorer.candidates(config, good, len({fault.image for fault in faults}))

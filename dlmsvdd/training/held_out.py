@@ -20,13 +20,16 @@ class HeldOut:
     """The scorers with their held-out scores complete, and what is known of all the good images."""
 
     frozen: list[CrossFit]
-    served: list[CrossFit]  # the same, with the fine-tuned one in its rival's place
+    served: list[CrossFit]  # the same, but a fine-tuned scorer replaces its frozen version
     usual: UsualRange
     neighbours: NeighbourIndex
 
 
 def score_the_rest(data: TrainingSet, frozen: Sequence[CrossFit], tuning: Tuning, progress: Progress) -> HeldOut:
-    """Score the images that did not fit in memory, and those that calibrate a fine-tuned scorer."""
+    """Score the images that did not fit in memory, and those that calibrate a fine-tuned scorer.
+
+    The same pass collects the good images' statistics and embeddings.
+    """
     fits = [replace(fit, scores=fit.scores.copy()) for fit in [*frozen, *filter(None, [tuning.tuned])]]
     good = indices(data.in_memory & ~data.anomalous)
     embeddings = {index: data.features(index, WHOLE_IMAGE) for index in good}
@@ -44,7 +47,7 @@ def score_the_rest(data: TrainingSet, frozen: Sequence[CrossFit], tuning: Tuning
     names = [data.survey.samples[index].name for index in embeddings]
     return HeldOut(
         frozen=fits[: len(frozen)],
-        served=list({fit.head.scorer: fit for fit in fits}.values()),
+        served=list({fit.head.scorer: fit for fit in fits}.values()),  # of two with one name, the later stays
         usual=UsualRange.of(list(statistics.values())),
         neighbours=NeighbourIndex(names, torch.stack([each.flatten().cpu() for each in embeddings.values()])),
     )

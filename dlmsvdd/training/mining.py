@@ -31,7 +31,7 @@ class Fault:
 def locate_faults(data: TrainingSet, guide: Head, branch: Branch, progress: Progress) -> list[Fault]:
     """Take each defect's cells that the label-free `guide` scores highest, inside its mask if it has one."""
     defects = indices(data.in_memory & data.anomalous)
-    if branch.view.kind == "image":  # it has one cell
+    if branch.view.scope == "image":  # it has one cell
         cell = torch.zeros(1, dtype=torch.long, device=data.extractor.backbone.device)
         return [Fault(index, (), cell, data.features(index, branch)[0]) for index in defects]
     faults, flips = [], FLIPS if len(defects) <= MAX_TO_FLIP else ()

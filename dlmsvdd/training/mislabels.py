@@ -43,10 +43,10 @@ def suspect_warnings(suspects: list[Suspect], left_out: int) -> list[str]:
     good = [suspect.file for suspect in suspects if suspect.labelled == "normal"]
     bad = [suspect.file for suspect in suspects if suspect.labelled != "normal"]
     action = f" The fit left out {left_out}; if they are good, set fit_suspects to true." if left_out else ""
-    kinds = (good, "good but score far above the others", action), (bad, "defective but score like good ones", "")
+    groups = (good, "good but score far above the others", action), (bad, "defective but score like good ones", "")
     return [
         f"These training images may be mislabelled. They are labelled {how}: {listed(names, most=20)}.{after}"
-        for names, how, after in kinds
+        for names, how, after in groups
         if names
     ]
 

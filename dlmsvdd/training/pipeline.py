@@ -40,24 +40,29 @@ def train(
     data = extract_training_set(survey, replace(extractor, cache=cache), config, progress)
     prior = view_prior(config, data.good_features(WHOLE_IMAGE), survey.sizes)
     data = leave_out_suspects(data, config, prior, progress)
-    frozen = fit_scorers(data, config, prior, progress)
-    frozen_fusion = fit_fusion(frozen, data.anomalous, config, prior)
-    tuning = fine_tune(data, config, frozen, frozen_fusion, progress, checkpoints)
-    classes = fit_classifiers(data, config, frozen, frozen_fusion, progress, checkpoints)
-    held_out = score_the_rest(data, frozen, tuning, progress)
+
+    # Fit on the frozen network. Its fusion guides fine-tuning and the classifiers.
+    frozen_fits = fit_scorers(data, config, prior, progress)
+    frozen_fusion = fit_fusion(frozen_fits, data.anomalous, config, prior)
+    tuning = fine_tune(data, config, frozen_fits, frozen_fusion, progress, checkpoints)
+    classifiers = fit_classifiers(data, config, frozen_fits, frozen_fusion, progress, checkpoints)
+
+    # Fuse again, with any fine-tuned scorer and every image's held-out score, and calibrate on the result.
+    held_out = score_the_rest(data, frozen_fits, tuning, progress)
     fusion = fit_fusion(held_out.served, data.anomalous, config, prior)
     calibration, defect_scores = _calibrate(data, config, fused_scores(held_out.served, fusion), tuning)
-    record = summarise(dataset, data, config, prior, held_out, tuning, classes, fusion, len(calibration.scores))
+    record = summarise(dataset, data, config, prior, held_out, tuning, classifiers, fusion, len(calibration.scores))
 
     heads, backgrounds = [fit.head for fit in held_out.served], [fit.background for fit in held_out.served]
-    scoring = ScoringModule(heads, backgrounds, data.pooling, fusion, float(calibration.scores[-1]))
-    names = {subject: classifier.names for subject, classifier in classes.fitted.items()}
+    scoring = ScoringModule(heads, backgrounds, data.pooling, fusion, highest_good=float(calibration.scores[-1]))
+    names = {subject: classifier.names for subject, classifier in classifiers.fitted.items()}
     decision = DecisionRule(config, calibration, defect_scores, held_out.usual, RegionFinder(), names, record)
-    return Model(extractor, scoring, decision, classes.fitted, held_out.neighbours)
+    return Model(extractor, scoring, decision, classifiers.fitted, held_out.neighbours)
 
 
 def _calibrate(data: TrainingSet, config: Config, scores: np.ndarray, tuning: Tuning) -> tuple[Calibration, np.ndarray]:
     """Split held-out scores into the good images', which set the threshold, and the known defects'."""
+    # A fine-tuned network has seen every fold but one.
     unseen = True if tuning.calibration_fold is None else data.folds == tuning.calibration_fold
     good = scores[~data.anomalous & unseen]
     calibration = calibrate(good if config.fit_suspects else without_stray(good, config.false_alarm_rate))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dlmsvdd.boundary.selection import MIN_TO_COMPARE
 from dlmsvdd.config import Config
 from dlmsvdd.data.samples import Dataset
 from dlmsvdd.model.fusion import Fusion
@@ -37,9 +38,10 @@ def summarise(
     choices = [f"The whole-image view starts with a share of {prior.image_share:.2f}, because {prior.reason}."]
     choices += [f"The scorer {fit.head.scorer} has a weight of {w:.2f}." for fit, w in weighted if not fit.boundary]
     if any(fusion.labelled):
-        choices.append("The weights, gamma and margin_weight were chosen by the AUROC of held-out images.")
+        compared = ", gamma and margin_weight" * bool(anomalous.sum() >= MIN_TO_COMPARE)
+        choices.append(f"Held-out AUROC chose the weights{compared}, except where the settings fix them.")
     if not data.in_memory.all():
-        choices.append(f"{data.in_memory.sum()} images were fitted on, to bound memory; all others were held out.")
+        choices.append(f"{data.in_memory.sum()} images were kept for fitting, to bound memory; the rest were held out.")
 
     warnings = (
         size_warnings(data, config)
@@ -73,7 +75,7 @@ def _boundary_record(fit: CrossFit, weight: float, anomalous: np.ndarray) -> Bou
     if fit.boundary is None:
         return None
     return BoundaryRecord(
-        view=fit.scorer.view.kind,
+        view=fit.scorer.view.scope,
         labelled=fit.scorer.labelled,
         tuned=fit.head.branch.tail is not None,
         weight=weight,

@@ -19,7 +19,7 @@ from dlmsvdd.model.pooling import Pooling
 from dlmsvdd.progress import Progress, track
 from dlmsvdd.scorers import SCORERS
 from dlmsvdd.scorers.protocol import ScoreFunction
-from dlmsvdd.training.views import view_kinds
+from dlmsvdd.training.views import view_scopes
 
 MAX_CELLS = 2**18  # of good images in memory; defects get a quarter as many
 MIN_IN_MEMORY, MAX_IN_MEMORY = 10, 4000  # images
@@ -71,7 +71,7 @@ class TrainingSet:
 
         return self.extractor.stream([self.survey.samples[index].source for index in images], branches, numbered)
 
-    def recall(self, images: Sequence[int], branches: Collection[Branch]) -> Iterator[tuple[int, FeatureMaps]]:
+    def features_of(self, images: Sequence[int], branches: Collection[Branch]) -> Iterator[tuple[int, FeatureMaps]]:
         """As `extract`, but from memory where it can be, and so in another order."""
         held = {i for i in images if i in self.extracted and self.extracted[i].features.keys() >= set(branches)}
         yield from ((index, self.extracted[index].features) for index in sorted(held))
@@ -88,16 +88,16 @@ class TrainingSet:
 
 def extract_training_set(survey: Survey, extractor: Extractor, config: Config, progress: Progress) -> TrainingSet:
     """Deal the images into folds, and extract the features of as many as fit in memory."""
-    anomalous, folds, kinds = survey.anomalous, _folds(survey, config.seed), view_kinds(config)
+    anomalous, folds, scopes = survey.anomalous, _folds(survey, config.seed), view_scopes(config)
     height, width = extractor.preprocessing.input_size(tuple(survey.sizes[0]))
     cells = height * width * (config.tiles / extractor.preprocessing.stride) ** 2
-    room = int(np.clip(MAX_CELLS / cells, MIN_IN_MEMORY, MAX_IN_MEMORY)) if "patch" in kinds else MAX_IN_MEMORY
+    room = int(np.clip(MAX_CELLS / cells, MIN_IN_MEMORY, MAX_IN_MEMORY)) if "patch" in scopes else MAX_IN_MEMORY
     kept = _sample_folds(~anomalous, folds, room, config.seed)
     kept |= _sample_folds(anomalous, folds, max(MIN_IN_MEMORY, room // 4), config.seed)
 
     pooling = Pooling(tiles=config.tiles, min_area=config.min_defect_area)
     data = TrainingSet(survey, extractor, pooling, folds, kept, np.zeros_like(kept), {})
-    branches = {WHOLE_IMAGE, *(Branch(scorer.view) for scorer in SCORERS.values() if scorer.view.kind in kinds)}
+    branches = {WHOLE_IMAGE, *(Branch(scorer.view) for scorer in SCORERS.values() if scorer.view.scope in scopes)}
     extracted = dict(track(data.extract(indices(kept), branches), int(kept.sum()), "extracting features", progress))
     if kept.all() and (~anomalous).sum() < FEW_GOOD:
         folds = _folds(survey, config.seed, _by_likeness([each.features[WHOLE_IMAGE] for each in extracted.values()]))

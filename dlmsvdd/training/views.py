@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dlmsvdd.boundary.fit import seeded
-from dlmsvdd.config import Config, ViewKind
+from dlmsvdd.config import Config, ViewScope
 from dlmsvdd.kernels.gaussian import median_gamma
 
 # The median squared distance between unit embeddings, at which good images are one product and are many scenes.
@@ -32,8 +32,8 @@ def given_image_share(config: Config) -> float | None:
     return 0.0 if config.min_defect_area else None  # the image view cannot tell a defect's area
 
 
-def view_kinds(config: Config) -> list[ViewKind]:
-    """The kinds of view that the settings leave any weight."""
+def view_scopes(config: Config) -> list[ViewScope]:
+    """The scopes of the views that the settings leave any weight."""
     share = given_image_share(config)
     return ["patch"] if share == 0 else ["image"] if share == 1 else ["patch", "image"]
 

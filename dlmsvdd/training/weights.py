@@ -25,7 +25,7 @@ STEPS = np.linspace(0, 1, 11)
 
 def fit_fusion(fits: Sequence[CrossFit], anomalous: np.ndarray, config: Config, prior: ViewPrior) -> Fusion:
     """Take the weights' posterior mean. A mean moves gently with few defects, where a maximum jumps."""
-    roles = [(fit.scorer.labelled, fit.scorer.view.kind == "image") for fit in fits]
+    roles = [(fit.scorer.labelled, fit.scorer.view.scope == "image") for fit in fits]
     scales = [Scale.of(fit.scores[~anomalous]) for fit in fits]
     fusion = Fusion(scales=scales, weights=[], labelled=[labelled for labelled, _ in roles])
     shares, belief = _shares(config, prior, any(fusion.labelled))

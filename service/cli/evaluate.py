@@ -49,5 +49,5 @@ def _print_table(evaluation: "Evaluation") -> None:
     for name, value in evaluation.figures():
         say(f"{name:18} {value}")
     for kind, result in evaluation.kinds.items():
-        named = "" if result.named is None else f", and {result.named:.1%} of those named rightly"
+        named = "" if result.named is None else f", and {result.named:.1%} of those named correctly"
         say(f"  {kind:16} {result.recall:.1%} of {result.count}" + named)

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from pydantic import BaseModel
 
 import dlmsvdd
@@ -69,7 +70,7 @@ def test_reading_an_old_manifest_leaves_no_field_to_a_default(release):
 
 WRONG = {
     "pooling": {"peak_share": 0.006, "mean_weight": 0.2, "area_weight": 0.4},
-    "fusion": {"sharpness": 0.5, "guard": 8.0},
+    "fusion": {"sharpness": 0.5},
     "preprocessing": {"min_side": 16, "ignored_grey": 0.25, "tile_margin": 2},
     "regions": {"fineness": 4, "core": 0.15, "faint": 0.5},
 }
@@ -86,3 +87,11 @@ def test_a_score_that_is_broken_on_purpose_is_noticed(release, number, monkeypat
 
     monkeypatch.setattr(manifest, "_from_format_1", misread)
     assert any(model_differences(release, name) for name in model_names(release) if "transformers" not in name)
+
+
+def test_format_1_keeps_its_label_free_floor(release):
+    """Release 1's floor starts 4 standard deviations out. No recorded image lies near enough to show that number."""
+    fusion = dlmsvdd.Detector.load(release / "models" / "labelled_only")._model.scoring.fusion
+    deviations = [-9 if labelled else 5 for labelled in fusion.labelled]
+    scores = [torch.tensor(scale.middle + n * scale.spread) for scale, n in zip(fusion.scales, deviations, strict=True)]
+    assert float(fusion(scores)) == pytest.approx(1, abs=1e-3)

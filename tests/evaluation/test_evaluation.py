@@ -63,7 +63,7 @@ def test_the_interval_covers_the_true_auroc_about_95_times_in_100():
 def test_good_images_alone_give_a_false_alarm_rate_and_warnings_when_it_cannot_be_trusted(labelled, root, tmp_path):
     evaluation = labelled.evaluate(root / "train" / "good", report=tmp_path / "report.html")
     assert (evaluation.auroc, evaluation.recall) == (None, None)
-    assert evaluation.warnings == ["24 of these images were trained on, so the figures are too kind."]
+    assert evaluation.warnings == ["24 of these images were trained on, so the figures are too optimistic."]
     assert "too many for chance" in labelled.evaluate([plate(seed).T for seed in range(900, 910)]).warnings[0]
     with pytest.raises(DataError, match="no image could be scored"):
         labelled.evaluate([b"text"])

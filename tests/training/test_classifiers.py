@@ -70,7 +70,7 @@ def test_the_commands_and_the_evaluation_give_kinds(namer, call, tmp_path):
     evaluation = namer.evaluate(tmp_path / "data", report=tmp_path / "report.html")
     assert evaluation.kinds["mesh"].named == expected[:4].count(None) / 4
     assert evaluation.kind_accuracy == pytest.approx(np.mean([each.named for each in evaluation.kinds.values()]))
-    assert "Named rightly" in (tmp_path / "report.html").read_text()
+    assert "Named correctly" in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.parametrize(

@@ -138,7 +138,7 @@ def test_images_past_the_memory_bound_calibrate_and_do_not_grow_the_boundary(mon
     monkeypatch.setattr(training_set, "MAX_CELLS", 20 * 36)
     few, many = fit(PLATES, **BOTH_VIEWS), fit([plate(seed) for seed in range(200)], **BOTH_VIEWS)
     assert many.record.counts["calibration"] == 200
-    assert "20 images were fitted on" in " ".join(many.record.choices)
+    assert "20 images were kept for fitting" in " ".join(many.record.choices)
     for detector in (few, many):
         assert [
             len(head.function.points) <= most

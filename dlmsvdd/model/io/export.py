@@ -71,7 +71,7 @@ def _checked_graph(model: Model, dtype: Depth, size: Size | None, usual: Size) -
     probes = [_probe(shape, levels, dtype) for shape in shapes]
     # Scored first, which also fills the values that scorers cache and a trace cannot compute.
     results = list(model.score([("", pixels) for pixels in probes], model.has_anomaly_map, why=0))
-    graph = _with_metadata(_trace(model, dtype, size), model, dtype).SerializeToString()
+    graph = _with_metadata(_trace(model, dtype, size, usual), model, dtype).SerializeToString()
     session = open_session(graph, torch.get_num_threads())
     for pixels, expected in zip(probes, results, strict=True):
         found = session.run(None, {"image": pixels})
@@ -81,7 +81,7 @@ def _checked_graph(model: Model, dtype: Depth, size: Size | None, usual: Size) -
     return bytes(graph)
 
 
-def _trace(model: Model, dtype: Depth, size: Size | None) -> onnx.ModelProto:
+def _trace(model: Model, dtype: Depth, size: Size | None, usual: Size) -> onnx.ModelProto:
     """Two graphs, joined. The first computes the network's input size, which the exporter cannot carry further."""
     (backbone := copy.copy(model.extractor.backbone)).runtime = "torch"
     extractor, scoring = replace(model.extractor, backbone=backbone), replace(model.scoring, dtype=torch.float32)
@@ -94,7 +94,7 @@ def _trace(model: Model, dtype: Depth, size: Size | None) -> onnx.ModelProto:
 
     def score(*prepared: Tensor) -> list[Tensor]:
         (features,) = extractor.extract([NetworkInput(prepared[0], prepared[-1])], {h.branch for h in scoring.heads})
-        value, anomaly_map = scoring(features)
+        value, anomaly_map = scoring(features, usual[0] * usual[1])
         threshold = torch.full_like(value, model.decision.threshold)
         p_value = (1 + (good_scores >= value).float().sum()) / (len(good_scores) + 1)
         return [value, threshold, p_value, value > threshold, *([] if anomaly_map is None else [anomaly_map])]

@@ -41,10 +41,10 @@ class Manifest(BaseModel):
     pooling: Pooling
     fusion: Fusion
     regions: RegionFinder
-    looks: UsualRange  # of the training images' statistics
+    looks: UsualRange  # the stored name of `DecisionRule.usual`
     record: Record
     examples: list[str]  # the names of the good training images
-    namers: dict[Subject, SavedClassifier]
+    namers: dict[Subject, SavedClassifier]  # the stored name of `Model.classifiers`
 
 
 def read_manifest(fields: dict[str, Any]) -> Manifest:

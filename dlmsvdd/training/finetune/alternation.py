@@ -84,7 +84,7 @@ class Alternation(Generic[B]):
         """
         first = solved = self._solve(None, "epoch 0")
         best = self._snapshot(solved, 0)
-        self.history = [Epoch(view=self.view.kind, epoch=0, loss=None, auroc=solved.auroc, spread=1)]
+        self.history = [Epoch(view=self.view.scope, epoch=0, loss=None, auroc=solved.auroc, spread=1)]
         if checkpoints and checkpoints.last:
             solved, best = self._resume(unpack(checkpoints.last), best)
         while (epoch := len(self.history)) <= min(epochs, best.epoch + patience):
@@ -93,7 +93,7 @@ class Alternation(Generic[B]):
                 break
             solved = self._solve(solved.boundary, f"epoch {epoch}")
             spread = solved.spread / first.spread
-            self.history.append(Epoch(view=self.view.kind, epoch=epoch, loss=loss, auroc=solved.auroc, spread=spread))
+            self.history.append(Epoch(view=self.view.scope, epoch=epoch, loss=loss, auroc=solved.auroc, spread=spread))
             if solved.auroc > best.solved.auroc:
                 best = self._snapshot(solved, epoch)
             if checkpoints:
@@ -150,7 +150,7 @@ class Alternation(Generic[B]):
     def _resume(self, last: Checkpoint, first: Outcome[B]) -> tuple[Solved[B], Outcome[B]]:
         """Restore the latest and the best epoch. Their boundaries are solved again from the weights."""
         # Another machine's rounding may have tipped the choice of view, and another release may name weights otherwise.
-        if last.history[0].view != self.view.kind or last.networks["current"].keys() != self.tail.state_dict().keys():
+        if last.history[0].view != self.view.scope or last.networks["current"].keys() != self.tail.state_dict().keys():
             return first.solved, first
         self.history, best, start = last.history, first, first.solved.boundary
         if epoch := int(np.argmax([each.auroc for each in last.history])):

@@ -46,7 +46,7 @@ class AgainstDefects:
     ) -> Solved[LabelledFit]:
         normal, defective = training[: self.good], training[self.good :]
         faulty = [features.flatten(0, 1)[fault.cells] for features, fault in zip(defective, self.faults, strict=True)]
-        bank_size = getattr(self.config.views, self.scorer.view.kind).bank_size
+        bank_size = getattr(self.config.views, self.scorer.view.scope).bank_size
         (fit,) = self.scorer.fit(normal, faulty, bank_size, [self.settings], earlier)
         scores = np.array([self.data.score(fit.function, features) for features in validation])
         return Solved(fit, scores, auroc(scores, self.truth), _spread(normal), background_of(fit.function, normal))

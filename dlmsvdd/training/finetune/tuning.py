@@ -53,7 +53,7 @@ def fine_tune(
     trainable = [
         (weight, fit)
         for weight, fit in zip(fusion.weights, frozen, strict=True)
-        if isinstance(fit.scorer, LabelledBoundary) and (fit.scorer.view.kind == "image" or config.tiles == 1)
+        if isinstance(fit.scorer, LabelledBoundary) and (fit.scorer.view.scope == "image" or config.tiles == 1)
     ]
     if obstacle := _obstacle(data, config, bool(trainable), held, fused_scores(frozen, fusion)):
         return Tuning(f"The network stays frozen, because {obstacle}.")
@@ -124,8 +124,8 @@ def _trains(data: TrainingSet, defect: int, held: list[int]) -> bool:
     return fold not in held or (fold == held[1] and bool(data.anomalous[groups == groups[defect]].all()))
 
 
-def _obstacle(data: TrainingSet, config: Config, trainable: bool, held: list[int], frozen: np.ndarray) -> str | None:
-    """Why the network should stay frozen, if it should. `frozen` has its held-out scores."""
+def _obstacle(data: TrainingSet, config: Config, trainable: bool, held: list[int], scores: np.ndarray) -> str | None:
+    """Why the network should stay frozen, if it should. `scores` are its held-out scores."""
     defects = int(data.anomalous.sum())
     if not defects and config.epochs != 0:
         return "training it without known defects shrinks the features and loses accuracy"
@@ -134,7 +134,7 @@ def _obstacle(data: TrainingSet, config: Config, trainable: bool, held: list[int
     if config.boundary.label_free_weight == 1:
         return "boundary.label_free_weight is 1"
     if not trainable:
-        return "no boundary that uses the defects can be trained: the patch view cannot be with tiles"
+        return "the patch view cannot be fine-tuned when tiles is above 1"
     if not held:
         return "there are too few separate images to train, validate and calibrate on"
     if config.epochs != "auto" or config.objective.name != "none":
@@ -143,6 +143,6 @@ def _obstacle(data: TrainingSet, config: Config, trainable: bool, held: list[int
         return f"it takes {MIN_DEFECTS} known defects to tell whether training helps, and there are {defects}"
     if (~data.anomalous & (data.folds == held[1])).sum() < scores_needed(config.false_alarm_rate):
         return "a fifth of the good images would be too few to calibrate the false-alarm rate on"
-    if (area := held_out_auroc(frozen, data.anomalous) or 0) >= GOOD_ENOUGH:
+    if (area := held_out_auroc(scores, data.anomalous) or 0) >= GOOD_ENOUGH:
         return f"its held-out AUROC is already {area:.3f}"
     return None
