@@ -3,6 +3,7 @@
 from pydantic import BaseModel
 
 from dlmsvdd.data.samples import Skipped
+from dlmsvdd.evaluation.pixels import AUPRO_LIMIT
 
 
 class KindResult(BaseModel):
@@ -19,6 +20,8 @@ class Evaluation(BaseModel):
     auroc_interval: tuple[float, float] | None
     average_precision: float | None
     pixel_auroc: float | None
+    aupro: float | None = None  # the defaults let the JSON of earlier releases be read
+    pixel_average_precision: float | None = None
     false_alarm_rate: float | None
     recall: float | None
     kind_accuracy: float | None
@@ -39,6 +42,8 @@ class Evaluation(BaseModel):
             ("AUROC", self.auroc, "{:.3f}" + interval),
             ("Average precision", self.average_precision, "{:.3f}"),
             ("Pixel AUROC", self.pixel_auroc, "{:.3f}"),
+            ("AUPRO", self.aupro, f"{{:.3f}} up to a false-positive rate of {AUPRO_LIMIT:.0%}"),
+            ("Pixel AP", self.pixel_average_precision, "{:.3f}"),
             ("False alarms", self.false_alarm_rate, f"{{:.1%}} of {good} good images"),
             ("Recall", self.recall, f"{{:.1%}} of {bad} defects"),
             ("Kinds named", self.kind_accuracy, "{:.1%} of those found, as a mean over kinds"),

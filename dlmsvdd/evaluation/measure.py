@@ -12,15 +12,16 @@ from dlmsvdd.data.labels import names_no_kind
 from dlmsvdd.data.samples import Dataset, Sample, Skipped
 from dlmsvdd.errors import DataError, ImageError
 from dlmsvdd.evaluation.figures import Evaluation, KindResult
-from dlmsvdd.images.decode import decode_mask
-from dlmsvdd.images.geometry import resample
+from dlmsvdd.evaluation.pixels import PixelTally
+from dlmsvdd.images.decode import ImageSource, decode, decode_mask
+from dlmsvdd.images.geometry import Size, resample
+from dlmsvdd.images.masks import resize_mask
 from dlmsvdd.model.model import Model
 from dlmsvdd.progress import Progress, track
-from dlmsvdd.results import Heatmap, Result
+from dlmsvdd.results import Heatmap
 from dlmsvdd.stats.ranking import auroc, auroc_interval
 
-PIXEL_GRID = 256  # every image counts as this many pixels a side, so a large one weighs no more than a small one
-BINS = 2**16
+PIXEL_GRID = 256  # the pixel figures read each anomaly map at this many cells a side, at most
 
 
 @dataclass(frozen=True)
@@ -31,39 +32,20 @@ class Outcome:
     variant: str | None
 
 
-class PixelTally:
-    """Counts of good and faulty pixels by score, in bins fine enough to rank by, so that memory does not grow."""
-
-    def __init__(self) -> None:
-        self.counts = np.zeros((2, BINS))
-
-    def add(self, heatmap: Heatmap, mask: np.ndarray | None) -> None:
-        size = PIXEL_GRID, PIXEL_GRID
-        bins = ((np.arcsinh(resample(heatmap.values, size)) + 16) * (BINS / 32)).clip(0, BINS - 1).astype(int)
-        cover = np.zeros(size) if mask is None else resample(mask, size)
-        faulty = cover >= 0.5 if cover.max() >= 0.5 else cover > cover.max() / 2  # a hairline must not vanish
-        self.counts += [np.bincount(bins[chosen], minlength=BINS) for chosen in (~faulty, faulty)]
-
-    def auroc(self) -> float | None:
-        good, bad = self.counts
-        return float(bad @ (good.cumsum() - good / 2) / good.sum() / bad.sum()) if good.any() and bad.any() else None
-
-
 def evaluate(model: Model, dataset: Dataset, progress: Progress) -> tuple[Evaluation, list[Outcome]]:
     samples, skipped = dataset.samples, list(dataset.skipped)
     with_masks = model.has_anomaly_map and any(sample.mask is not None for sample in samples)
     results = model.score([(sample.name, sample.source) for sample in samples], with_masks, why=1)
-    outcomes, unscored, pixels, familiar = [], [], PixelTally(), 0
+    outcomes, unscored, tally, familiar, unmasked = [], [], PixelTally(), 0, 0
     for sample, result in track(zip(samples, results, strict=True), len(samples), "scoring", progress):
         if result.score is None:
             unscored.append(Skipped(sample.name, result.error or ""))
             continue
         outcomes.append(Outcome(sample, result.score, result.kind, result.variant))
         familiar += any(neighbour.distance < 1e-4 for neighbour in result.nearest or [])
-        try:
-            _tally(pixels, sample, result)
-        except ImageError as error:
-            skipped.append(Skipped(f"the mask of {sample.name}", str(error)))
+        if result.heatmap is not None:
+            counted = _count_pixels(tally, sample, result.heatmap, skipped)
+            unmasked += sample.anomalous and not counted
     if not outcomes:
         causes = "; ".join(f"{item.file} ({item.reason})" for item in unscored[:3])
         raise DataError(f"no image could be scored: {causes or 'the data holds none'}")
@@ -82,11 +64,14 @@ def evaluate(model: Model, dataset: Dataset, progress: Progress) -> tuple[Evalua
         by_kind[str(kind)] = KindResult(
             count=members.sum(), recall=flagged[members].mean(), auroc=area, named=named.get(kind)
         )
+    pixels = tally.figures()
     evaluation = Evaluation(
         auroc=auroc(scores, bad) if both else None,
         auroc_interval=auroc_interval(scores, bad) if both else None,
         average_precision=average_precision_score(bad, scores) if both else None,
-        pixel_auroc=pixels.auroc(),
+        pixel_auroc=pixels.auroc if pixels else None,
+        aupro=pixels.aupro if pixels else None,
+        pixel_average_precision=pixels.average_precision if pixels else None,
         false_alarm_rate=None if bad.all() else flagged[~bad].mean(),
         recall=flagged[bad].mean() if bad.any() else None,
         kind_accuracy=_mean(named),
@@ -97,7 +82,7 @@ def evaluate(model: Model, dataset: Dataset, progress: Progress) -> tuple[Evalua
         readings=dataset.readings,
         skipped=skipped,
         unscored=unscored,
-        warnings=_warnings(model, familiar, flagged[~bad]),
+        warnings=_warnings(model, familiar, unmasked, flagged[~bad]),
     )
     return evaluation, outcomes
 
@@ -118,15 +103,34 @@ def _mean(shares: dict[str, float]) -> float | None:
     return float(np.mean(list(shares.values()))) if shares else None
 
 
-def _tally(pixels: PixelTally, sample: Sample, result: Result) -> None:
-    """Count an image's pixels. A defect without a mask is left out: which of its pixels are good is unknown."""
-    if (heatmap := result.heatmap) is None or (sample.anomalous and sample.mask is None):
-        return
-    pixels.add(heatmap, None if sample.mask is None else decode_mask(sample.mask, (heatmap.height, heatmap.width)))
+def _count_pixels(tally: PixelTally, sample: Sample, heatmap: Heatmap, skipped: list[Skipped]) -> bool:
+    """Add an image to the tally, and say whether it was added. A mask that cannot be used goes on `skipped`."""
+    try:
+        mask = None if sample.mask is None else _read_mask(sample.mask, (heatmap.height, heatmap.width))
+    except ImageError as error:
+        skipped.append(Skipped(f"the mask of {sample.name}", str(error)))
+        return False
+    marked = mask is not None and mask.any()
+    if sample.anomalous and not marked:  # which of its pixels are good is unknown
+        if mask is not None:
+            skipped.append(Skipped(f"the mask of {sample.name}", "it is empty, but the image is labelled defective"))
+        return False
+    grid = min(heatmap.height, PIXEL_GRID), min(heatmap.width, PIXEL_GRID)
+    tally.add(resample(heatmap.values, grid), mask if marked else None)
+    return True
 
 
-def _warnings(model: Model, familiar: int, alarms: np.ndarray) -> list[str]:
+def _read_mask(source: ImageSource, size: Size) -> np.ndarray:
+    """Read a mask at its image's size, or at its own if that is larger, since shrinking can erase a small defect."""
+    mask = decode_mask(source, decode(source).shape[:2])
+    return max(mask, resize_mask(mask, size), key=np.size)
+
+
+def _warnings(model: Model, familiar: int, unmasked: int, alarms: np.ndarray) -> list[str]:
     found = [f"{familiar} of these images were trained on, so the figures are too optimistic."] if familiar else []
+    if unmasked:
+        defects = "1 defect" if unmasked == 1 else f"{unmasked} defects"
+        found.append(f"The pixel figures leave out {defects} whose mask is missing, empty or unusable.")
     # Given the calibration scores, the true rate has a beta distribution, and so the count a beta-binomial one.
     calibration = model.decision.calibration.scores
     rank = int((calibration >= model.decision.threshold).sum())

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import numpy as np
@@ -7,10 +8,16 @@ from playwright.sync_api import sync_playwright
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from dlmsvdd import DataError
+from dlmsvdd.data.samples import Dataset, Sample
 from dlmsvdd.stats.ranking import auroc_interval
-from tests.parts import defect, plate, scores, write
+from tests.evaluation.oracles import exact_figures
+from tests.parts import defect, plate, scores, spotted, write
 
 MARKUP = "<img src=x onerror=alert(1)>"
+
+
+def pixel_figures(evaluation):
+    return evaluation.pixel_auroc, evaluation.aupro, evaluation.pixel_average_precision
 
 
 @pytest.fixture(scope="module")
@@ -40,18 +47,49 @@ def test_the_figures_agree_with_scikit_learn(labelled, hard):
         "spot": 1,
         MARKUP: flagged[kinds == MARKUP].mean(),
     }
-    assert evaluation.pixel_auroc is None
+    assert pixel_figures(evaluation) == (None, None, None)
+    assert not any("pixel" in warning for warning in evaluation.warnings)
     assert [item.file for item in evaluation.unscored] == ["spot/cut.png"]
 
 
-def test_pixel_auroc_agrees_with_one_worked_out_at_full_size(labelled, root):
+def test_the_pixel_figures_agree_with_those_worked_out_at_full_size(labelled, root):
     files = sorted(root.glob("test/*/*"))
     heat = [result.heatmap.array() for result in labelled.score(files, heatmaps=True)]
     masks = [root / "ground_truth" / "spot" / f"{file.stem}_mask.png" for file in files]
     truth = [np.asarray(Image.open(mask)) > 0 if mask.exists() else np.zeros((96, 96), bool) for mask in masks]
-    expected = roc_auc_score(np.ravel(truth), np.ravel(heat))
-    assert labelled.evaluate(root).pixel_auroc == pytest.approx(expected, abs=1e-3)
-    assert expected > 0.98
+    expected = exact_figures(heat, truth)
+    assert pixel_figures(labelled.evaluate(root)) == pytest.approx(expected, abs=1e-3)
+    assert expected[0] > 0.98
+
+
+def test_the_table_the_json_and_the_report_give_the_pixel_figures(call, saved, root, tmp_path):
+    fields = json.loads(call("evaluate", saved, root, "--json")[1])
+    table = call("evaluate", saved, root, "--report", tmp_path / "report.html")[1]
+    for name, field in ("Pixel AUROC", "pixel_auroc"), ("AUPRO", "aupro"), ("Pixel AP", "pixel_average_precision"):
+        assert f"{name:18} {fields[field]:.3f}" in table
+        assert f"<dt>{name}</dt><dd><b>{fields[field]:.3f}</b>" in (tmp_path / "report.html").read_text()
+
+
+def test_defects_without_a_usable_mask_are_left_out_of_the_pixel_figures_with_a_warning(labelled):
+    picture, mask = defect(940)
+    usable = [Sample(picture, "marked", "spot", mask), Sample(plate(941), "good", mask=0 * mask)]
+    masks = {"missing": None, "empty": 0 * mask, "broken": b"text", "narrow": mask[:, :40]}
+    others = [Sample(defect(942)[0], name, "spot", each) for name, each in masks.items()]
+    alone, evaluation = labelled.evaluate(Dataset(usable)), labelled.evaluate(Dataset(usable + others))
+    assert (alone.warnings, alone.skipped) == ([], [])
+    assert pixel_figures(evaluation) == pytest.approx(pixel_figures(alone), abs=1e-4)
+    assert evaluation.counts == {"normal": 1, "anomalous": 5}
+    assert evaluation.warnings == ["The pixel figures leave out 4 defects whose mask is missing, empty or unusable."]
+    assert [item.file for item in evaluation.skipped] == [f"the mask of {name}" for name in list(masks)[1:]]
+
+
+def test_a_missed_speck_counts_as_a_region_though_its_mask_is_far_larger_than_the_image(labelled):
+    mask = spotted(np.zeros((960, 960), np.uint8), 100, 100, side=120)
+    picture = spotted(plate(943), 10, 10)
+    heat = labelled.score([picture], heatmaps=True)[0].heatmap.array()
+    speck = spotted(mask, *np.multiply(np.unravel_index(heat.argmin(), heat.shape), 10), side=1)
+    found, half = (labelled.evaluate(Dataset([Sample(picture, "a", "spot", each)])).aupro for each in (mask, speck))
+    assert found > 0.5 and half == pytest.approx(found / 2, abs=1e-3)
 
 
 def test_the_interval_covers_the_true_auroc_about_95_times_in_100():
