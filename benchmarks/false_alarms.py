@@ -38,12 +38,13 @@ def summary(rates: np.ndarray) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder of sets")
+    parser.add_argument("--sets", nargs="+", help="only these")
     parser.add_argument("--splits", type=int, default=10, help="of each set, with good images only")
     parser.add_argument("--splits-with-defects", type=int, default=4, help="of each set")
     given = parser.parse_args()
 
     good, known = {}, []
-    for data in each_set(given.data):
+    for data in each_set(given.data, given.sets):
         good[data.name] = np.array([alarm_rates(data, seed, False) for seed in range(given.splits)])
         known += [alarm_rates(data, given.splits + seed, True) for seed in range(given.splits_with_defects)]
     rates = good | {"all sets": np.concatenate(list(good.values())), "all sets, with known defects": np.array(known)}

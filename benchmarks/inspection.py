@@ -11,6 +11,7 @@ import numpy as np
 from benchmarks.harness import print_table, trained
 from benchmarks.sets import InspectionSet, each_set, shuffled
 from dlmsvdd.data.dataset import Dataset
+from dlmsvdd.data.files import atomic_write
 from dlmsvdd.evaluation.measure import Evaluation
 
 HIDDEN = 0.02  # of the good images, and at least one
@@ -24,6 +25,20 @@ def with_hidden_defects(data: InspectionSet, preset: str, seed: int) -> tuple[Ev
     detector = trained(Dataset(data.good + relabelled), preset=preset, seed=seed)
     warnings = " ".join(detector.record.warnings)
     return detector.evaluate(data.test), [f"'{sample.name}'" in warnings for sample in hidden]
+
+
+def evaluated(data: InspectionSet, mode: str, preset: str, seed: int, results: Path | None) -> Evaluation:
+    """Train on the good images, and in the mode "known" on the defects too. A run in `results` is not made again."""
+    file = results / f"{data.name} {preset} {mode} {seed}.json" if results else None
+    if file and file.exists():
+        return Evaluation.model_validate_json(file.read_bytes())
+    samples = data.good + data.defects * (mode == "known")
+    evaluation = trained(Dataset(samples), preset=preset, seed=seed).evaluate(data.test)
+    if file:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(file) as stream:
+            stream.write(evaluation.model_dump_json().encode())
+    return evaluation
 
 
 def mean(runs: Runs, figure: str) -> float | None:
@@ -42,6 +57,10 @@ def auroc_text(sets: Sequence[Runs]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder of sets")
+    parser.add_argument("--sets", nargs="+", help="only these")
+    parser.add_argument(
+        "--results", type=Path, help="a folder to keep runs in and resume from; empty it after a change"
+    )
     parser.add_argument("--preset", default="fast")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--hidden", action="store_true", help="also hide defects among the good images")
@@ -51,10 +70,9 @@ def main() -> None:
     good: dict[str, Runs] = {}
     known: dict[str, Runs] = {}
     hidden: dict[str, list[tuple[Evaluation, list[bool]]]] = {}
-    for data in each_set(given.data):
-        for runs, samples in (good, data.good), (known, data.good + data.defects):
-            detectors = (trained(Dataset(samples), preset=given.preset, seed=seed) for seed in range(given.seeds))
-            runs[data.name] = [detector.evaluate(data.test) for detector in detectors]
+    for data in each_set(given.data, given.sets):
+        for runs, mode in (good, "good"), (known, "known"):
+            runs[data.name] = [evaluated(data, mode, given.preset, seed, given.results) for seed in range(given.seeds)]
         if given.hidden:
             hidden[data.name] = [with_hidden_defects(data, given.preset, seed) for seed in range(given.seeds)]
 
@@ -74,9 +92,9 @@ def main() -> None:
     for runs, mode in zip((good, known), modes, strict=True):
         by_seed = np.mean(np.array([[run.auroc for run in each] for each in runs.values()]), axis=0)
         print(f"{mode}, mean by seed: {np.round(100 * by_seed, 2).tolist()}")
-    for title, figure in ("Pixel AUROC", "pixel_auroc"), ("False alarms", "false_alarm_rate"), ("Recall", "recall"):
+    for figure in "pixel_auroc", "aupro", "pixel_average_precision", "false_alarm_rate", "recall":
         table = [[name, mean(good[name], figure), mean(known[name], figure)] for name in good]
-        print_table(title, ["Set", *modes], table)
+        print_table(figure, ["Set", *modes], table)
     if hidden:
         _print_hidden(good, hidden)
 

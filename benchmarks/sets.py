@@ -24,9 +24,9 @@ class InspectionSet:
             return cls(root.name, good, [sample for sample in train.samples if sample.anomalous], test)
 
 
-def each_set(folder: Path) -> Iterator[InspectionSet]:
-    """Features are shared among the runs on one set."""
-    for root in sorted(path for path in folder.iterdir() if path.is_dir()):
+def each_set(folder: Path, names: Sequence[str] | None = None) -> Iterator[InspectionSet]:
+    """The named sets, or all. Features are shared among the runs on one set."""
+    for root in [folder / name for name in names] if names else sorted(filter(Path.is_dir, folder.iterdir())):
         with features_shared():
             yield InspectionSet.read(root)
 

@@ -15,7 +15,7 @@ from benchmarks.sets import InspectionSet, files
 from dlmsvdd import Config, Detector
 from dlmsvdd.data.dataset import Dataset
 from dlmsvdd.features.extract import chunks
-from dlmsvdd.features.views import PATCH
+from dlmsvdd.features.views import CONTRAST
 from dlmsvdd.images.decode import decode
 from dlmsvdd.runtimes.onnx_graphs import open_session
 from dlmsvdd.stats.ranking import auroc
@@ -43,7 +43,7 @@ def backbones(detector: Detector) -> dict[str, Callable[[Path], object]]:
     return {
         "Backbone alone, eager": lambda _: whole(pixels),
         "Backbone alone, eager, to stage 3": lambda _: cut(pixels),
-        "Backbone alone, as we run it, to stage 3": lambda _: backbone.frozen(pixels, [PATCH]),
+        "Backbone alone, as we run it, to stage 3": lambda _: backbone.frozen(pixels, [CONTRAST]),
     }
 
 

@@ -31,6 +31,7 @@ Side = Annotated[Integer, Field(ge=32, le=2048)]
 Name = Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)]
 Backend = Literal["auto", "exact", "nystrom", "rpcholesky", "rff", "orf", "qmc", "sorf", "fastfood"]
 Rank = Annotated[Integer, Field(ge=2, le=8192)]
+BankSize = Annotated[Integer, Field(ge=16, le=20_000)]
 ViewScope = Literal["image", "patch"]  # one feature vector for the image, or one for each cell of a grid
 Precision = Literal["float32", "bfloat16"]
 Subject = Literal["kind", "variant"]  # what a classifier names
@@ -52,6 +53,7 @@ OBJECTIVE_KEYS = {
     "objective.share": ("latent_boost", "difference_alignment"),
     "objective.form": ("difference_alignment",),
 }
+FORMER_BACKBONES = ("resnet18.a1_in1k",)  # the presets' in earlier releases, which stored models and jobs still name
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": {},
     "accurate": {"backbone": "facebook/dinov2-small", "image_size": 280},
@@ -119,22 +121,26 @@ class RecognitionConfig(Section):
 
 class ViewConfig(Section):
     weight: Share | Auto = "auto"
-    bank_size: Annotated[Integer, Field(ge=16, le=20_000)] = 2000
+    bank_size: BankSize = 2000
     kernel: ViewKernelConfig = ViewKernelConfig()
+
+
+class PatchViewConfig(ViewConfig):
+    bank_size: BankSize = 3000
 
 
 class ViewsConfig(Section):
     image: ViewConfig = ViewConfig()
-    patch: ViewConfig = ViewConfig()
+    patch: PatchViewConfig = PatchViewConfig()
 
 
 class Config(Section):
     """Training settings, described in docs/configuration.md. A key that is not given takes its value from `preset`."""
 
     preset: Literal["fast", "accurate", "paper"] = "fast"
-    backbone: Name = "resnet18.a1_in1k"
+    backbone: Name = "resnet18.tv_in1k"
     weights: Name | None = None
-    image_size: Side | tuple[Side, Side] = 256
+    image_size: Side | tuple[Side, Side] | Auto = "auto"
     tiles: Annotated[Integer, Field(ge=1, le=16)] = 1
     ignore_mask: Name | None = None
     min_defect_area: Annotated[Integer, Field(ge=0, le=10**9)] = 0

@@ -45,7 +45,8 @@ class Result(BaseModel):
 
     An image that could not be read has `error` set and None in every other field but `file`.
     `heatmap` and `nearest` are None unless they were asked for. `kind` and `variant` are None for an image that is like
-    none of those that the model learned. `kind` is also None when the verdict is normal.
+    none of those that the model learned. `scorer` names the scorer that raised the alarm. It and `kind` are None when
+    the verdict is normal.
     """
 
     file: str
@@ -53,6 +54,7 @@ class Result(BaseModel):
     threshold: float | None = None
     p_value: float | None = None
     verdict: Verdict | None = None
+    scorer: str | None = None
     kind: str | None = None
     kind_probability: float | None = None
     variant: str | None = None

@@ -13,7 +13,7 @@ from dlmsvdd.config import Precision
 from dlmsvdd.errors import ConfigError
 from dlmsvdd.features.network import Levels, Network
 from dlmsvdd.features.spec import BackboneSpec, Taps
-from dlmsvdd.features.views import IMAGE, PATCH, View
+from dlmsvdd.features.views import CONTRAST, IMAGE, UNIT, View
 from dlmsvdd.images.geometry import Size
 from dlmsvdd.runtimes.protocol import Outputs, Program
 from dlmsvdd.runtimes.selection import requested_runtime, runner_for
@@ -101,7 +101,7 @@ class Backbone:
             torch.cuda.empty_cache()
 
     def _program(self, wanted: Collection[Output]) -> Program:
-        outputs = tuple(sorted({*range(1, self.taps.image + 1), PATCH, IMAGE, *wanted}, key=str))
+        outputs = tuple(sorted({*range(1, self.taps.image + 1), CONTRAST, UNIT, IMAGE, *wanted}, key=str))
         # A transformer gains little on another runtime, and a trace of one may hold for one size only.
         cnn = self.spec.library == "timm" and self.taps.any_size and "dynamic_img_size" not in self.spec.options
         portable = cnn and (self.device.type, self.precision) == ("cpu", "float32")

@@ -39,20 +39,38 @@ def _image_embedding(levels: Sequence[Tensor], grid: Size) -> Tensor:
     return F.normalize(pooled)[:, None, None]
 
 
-def _patch_features(levels: Sequence[Tensor], grid: Size) -> Tensor:
-    """Each level's vectors at unit length, side by side. Unnormalised, the level with the largest values would rule."""
+def _contrast_features(levels: Sequence[Tensor], grid: Size) -> Tensor:
+    """Each level's vectors with one more coordinate that is the same all over the image, scaled to unit length.
+
+    At their own length, the busiest good cells would score highest. At unit length alone, contrast would be lost, and
+    noise on a plain background would look like structure. The added coordinate ends up large where contrast is low.
+    """
     parts = []
     for level in levels:
-        if level.ndim == 3:  # tokens, with any class and register tokens first
-            level = level[:, -grid[0] * grid[1] :].unflatten(1, grid).permute(0, 3, 1, 2)
-        level = F.normalize(level)
-        if level.shape[2:] != grid:
-            smoothed = F.avg_pool2d(level, 3, 1, 1, count_include_pad=False)
-            step = int(level.shape[2] // grid[0])
-            even = level.shape[2:] == (step * grid[0], step * grid[1])  # a plain pool can be exported for any size
-            level = F.normalize(F.avg_pool2d(smoothed, step) if even else F.adaptive_avg_pool2d(smoothed, grid))
-        parts.append(level.permute(0, 2, 3, 1))
+        cells = _on_grid(_as_map(level, grid), grid).permute(0, 2, 3, 1)
+        usual = torch.linalg.vector_norm(cells, dim=3, keepdim=True).mean((1, 2), keepdim=True)
+        parts.append(F.normalize(torch.cat([cells, (0.7 * usual).expand(*cells.shape[:3], 1)], 3), dim=3))
     return torch.cat(parts, 3) / math.sqrt(len(parts))
+
+
+def _unit_features(levels: Sequence[Tensor], grid: Size) -> Tensor:
+    """Each level's vectors at unit length, side by side."""
+    parts = [F.normalize(_on_grid(F.normalize(_as_map(level, grid)), grid)) for level in levels]
+    return torch.cat([part.permute(0, 2, 3, 1) for part in parts], 3) / math.sqrt(len(parts))
+
+
+def _as_map(level: Tensor, grid: Size) -> Tensor:
+    """(batch, width, rows, columns), from that or from tokens, which have any class and register tokens first."""
+    return level if level.ndim == 4 else level[:, -grid[0] * grid[1] :].unflatten(1, grid).permute(0, 3, 1, 2)
+
+
+def _on_grid(level: Tensor, grid: Size) -> Tensor:
+    """Smooth a finer level, and average it down to the grid."""
+    if level.shape[2:] == grid:
+        return level
+    smoothed, step = F.avg_pool2d(level, 3, 1, 1, count_include_pad=False), int(level.shape[2] // grid[0])
+    even = level.shape[2:] == (step * grid[0], step * grid[1])  # a plain pool can be exported for any size
+    return F.avg_pool2d(smoothed, step) if even else F.adaptive_avg_pool2d(smoothed, grid)
 
 
 def _image_levels(taps: Taps) -> tuple[int, ...]:
@@ -60,4 +78,5 @@ def _image_levels(taps: Taps) -> tuple[int, ...]:
 
 
 IMAGE = View("image", "image", _image_levels, _image_embedding)
-PATCH = View("patch", "patch", attrgetter("patch"), _patch_features)
+CONTRAST = View("contrast", "patch", attrgetter("patch"), _contrast_features)
+UNIT = View("patch", "patch", attrgetter("patch"), _unit_features)  # only older models read it

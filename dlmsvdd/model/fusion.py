@@ -41,6 +41,7 @@ class Fusion(BaseModel):
     scales: list[Scale]
     weights: list[float]
     labelled: list[bool]
+    groups: list[int]  # scorers with one number are averaged
     sharpness: float = 1.0  # of the soft maximum: near 0 it is a mean, and far above 1 a maximum
     guard: float = 4.0  # standard deviations past which a label-free scorer counts whatever its weight
 
@@ -53,17 +54,25 @@ class Fusion(BaseModel):
         floor = torch.minimum(novelty - self.guard, 2 * (novelty.clamp_min(self.guard) / 2).log())
         return torch.maximum(self.combine(dict(enumerate(standard)), self.weights), floor)
 
-    def combine(self, standard: dict[int, Tensor], weights: Sequence[float]) -> Tensor:
-        """The soft maximum of two weighted means: of the label-free scorers and of the labelled ones.
+    def leader(self, scores: Sequence[Tensor]) -> int:
+        """The number of the scorer that does most to raise an image's score."""
+        leads = []
+        for scale, score, weight, labelled in zip(self.scales, scores, self.weights, self.labelled, strict=True):
+            weight = weight if labelled else max(weight, math.exp(-self.guard))
+            leads.append(float(scale(score)) + math.log(weight) if weight else -math.inf)
+        return int(np.argmax(leads))
 
-        Either can raise an alarm alone. Under a plain mean, the labelled ones would talk down a kind of defect that
-        they have never seen. `standard` has standardised scores, by the scorer's number.
+    def combine(self, standard: dict[int, Tensor], weights: Sequence[float]) -> Tensor:
+        """The soft maximum of the groups' weighted means. `standard` has standardised scores, by the scorer's number.
+
+        Any group can raise an alarm alone. Under a plain mean, the labelled scorers would talk down a kind of defect
+        that they have never seen.
         """
         total, terms = sum(weights[i] for i in standard), []
-        for labelled in False, True:
-            members = [i for i in standard if self.labelled[i] == labelled]
+        for group in sorted(set(self.groups)):
+            members = [i for i in standard if self.groups[i] == group]
             if (share := sum(weights[i] for i in members)) > 0:
                 mean = torch.stack([standard[i] * (weights[i] / share) for i in members]).sum(0)
                 terms.append(self.sharpness * mean + math.log(share / total))
-        high, low = torch.maximum(terms[0], terms[-1]), torch.minimum(terms[0], terms[-1])
-        return (high if len(terms) == 1 else high + (low - high).exp().log1p()) / self.sharpness
+        high = (stacked := torch.stack(terms)).amax(0)
+        return (high + (stacked - high).exp().sum(0).log()) / self.sharpness

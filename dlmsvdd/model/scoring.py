@@ -6,6 +6,7 @@ Scoring runs this code and an export traces it, so it is written once, in tensor
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -29,6 +30,12 @@ class Head:
         return self.function(features[self.branch]).to("cpu", dtype)
 
 
+class Scored(NamedTuple):
+    score: Tensor
+    anomaly_map: Tensor | None  # if a head reads patches
+    by_head: list[Tensor]  # each head's own score of the image
+
+
 @dataclass(frozen=True)
 class ScoringModule:
     heads: Sequence[Head]
@@ -38,15 +45,16 @@ class ScoringModule:
     highest_good: float = math.inf  # the highest score among the good images that calibrated the threshold
     dtype: torch.dtype = torch.float64  # an export takes float32, which every ONNX runtime has
 
-    def __call__(self, features: FeatureMaps, original_area: int) -> tuple[Tensor, Tensor | None]:
-        """Return the score, and the anomaly map if a head reads patches. The area is in pixels."""
+    def __call__(self, features: FeatureMaps, original_area: int) -> Scored:
+        """Score an image, whose area before resizing was this many pixels."""
         cells = [
             self.pooling.suppress_small(head.cell_scores(features, self.dtype), original_area) for head in self.heads
         ]
-        score, anomaly_map = self.fusion([self.pooling(each) for each in cells]), self.anomaly_map(cells)
+        by_head = [self.pooling(each) for each in cells]
+        score, anomaly_map = self.fusion(by_head), self.anomaly_map(cells)
         if anomaly_map is not None:
             score = self.pooling.with_area(score, anomaly_map, self.highest_good)
-        return score, anomaly_map
+        return Scored(score, anomaly_map, by_head)
 
     @property
     def patch_heads(self) -> list[int]:

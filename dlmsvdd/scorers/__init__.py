@@ -3,14 +3,18 @@
 To add one, implement `Scorer` in a file of its own and name it here. Saved models use the name, so it never changes.
 """
 
-from dlmsvdd.features.views import IMAGE, PATCH
+from dlmsvdd.features.views import CONTRAST, IMAGE, UNIT
 from dlmsvdd.scorers.label_free import LabelFreeBoundary
 from dlmsvdd.scorers.labelled import LabelledBoundary
+from dlmsvdd.scorers.layout import Layout
 from dlmsvdd.scorers.protocol import Scorer
 
 SCORERS: dict[str, Scorer] = {
-    "patch_label_free": LabelFreeBoundary(PATCH),
+    "surface": LabelFreeBoundary(CONTRAST),
+    "layout": Layout(),
     "image_label_free": LabelFreeBoundary(IMAGE),
-    "patch_labelled": LabelledBoundary(PATCH),
+    "surface_labelled": LabelledBoundary(CONTRAST),
     "image_labelled": LabelledBoundary(IMAGE),
 }
+# Older models score with these, and no new one is trained with them.
+RETIRED: dict[str, Scorer] = {"patch_label_free": LabelFreeBoundary(UNIT), "patch_labelled": LabelledBoundary(UNIT)}

@@ -1,38 +1,53 @@
 """Memory banks: a fixed number of cells that stand for any number of them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Generator, Tensor
 
 from dlmsvdd.kernels.gaussian import by_blocks, sample_rows, squared_distances
-from dlmsvdd.scorers.projection import cell_positions
+from dlmsvdd.scorers.projection import Projection, cell_positions
 
-SAMPLED_CELLS = 30_000  # cells from which a bank is chosen
-PER_ROUND, SHORTLIST = 50, 200  # a round of the coreset picks this many, among this many of the farthest points
+SAMPLED_CELLS = 30_000  # enough to find the principal axes, or to draw typical cells from
+CHOOSING_AXES = 128  # the leading ones, in which the coreset is chosen; its points keep all of theirs
+PER_ROUND, SHORTLIST = 100, 400  # a round of the coreset picks this many, among this many of the farthest points
 CACHED_WIDTH = 512  # gives blocks of rows that stay in a core's cache
 
 
-def sample_cells(maps: Sequence[Tensor], count: int, generator: Generator) -> tuple[Tensor, Tensor]:
-    """Sample about `count` cells at most, an equal share from each feature map. Returns their vectors and positions."""
+def sample_cells(maps: Sequence[Tensor], count: int, generator: Generator) -> Tensor:
+    """Sample about `count` cells at most, an equal share from each feature map."""
     share = -(-count // len(maps))
-    vectors, positions = [], []
-    for features in maps:
-        chosen = sample_rows(
-            torch.arange(features.shape[0] * features.shape[1], device=features.device), share, generator
-        )
-        vectors.append(features.flatten(0, 1)[chosen])
-        positions.append(cell_positions(features)[chosen])
-    return torch.cat(vectors), torch.cat(positions)
+    return torch.cat([sample_rows(features.flatten(0, 1), share, generator) for features in maps])
+
+
+def memory_bank(maps: Sequence[Tensor], projection: Projection, count: int) -> Tensor:
+    """At most `count` projected points that stand for every cell: the means of the coreset's clusters.
+
+    Every cell is a candidate. A sample would miss the rare good cells, which are the ones that raise false alarms.
+    """
+    assert projection.matrix is not None
+    leading = replace(projection, matrix=projection.matrix[:, -CHOOSING_AXES:].contiguous())
+    cells, positions = [each.flatten(0, 1) for each in maps], [cell_positions(each) for each in maps]
+    owners = coreset(torch.cat([leading(*each) for each in zip(cells, positions, strict=True)]), count)
+    members = torch.bincount(owners)
+
+    def means(parts: Sequence[Tensor]) -> Tensor:
+        sums = parts[0].new_zeros(len(members), parts[0].shape[1])
+        for part, owner in zip(parts, owners.split([len(part) for part in parts]), strict=True):
+            sums.index_add_(0, owner, part)
+        return sums[members > 0] / members[members > 0, None]
+
+    return projection(means(cells), means(positions))
 
 
 def coreset(points: Tensor, count: int) -> Tensor:
-    """Choose at most `count` points that leave none of `points` far away: greedy k-centre, then one step of k-means.
+    """Choose at most `count` centres that leave no point far away, by greedy k-centre. Returns each point's centre.
 
     Each round picks greedily among the farthest few, so that the pass over all points is a matrix product.
     """
     if len(points) <= count:
-        return points
+        return torch.arange(len(points), device=points.device)
     norms = points.square().sum(1)
     chosen = [0]
     distance = squared_distances(points, points[:1])[:, 0]
@@ -51,10 +66,7 @@ def coreset(points: Tensor, count: int) -> Tensor:
         owner[moved] = len(chosen) + _offsets(points[moved], points[new]).min(0).indices
         distance = torch.minimum(distance, nearest)
         chosen += new.tolist()
-
-    sums = points.new_zeros(len(chosen), points.shape[1]).index_add_(0, owner, points)
-    members = torch.bincount(owner, minlength=len(chosen))
-    return sums[members > 0] / members[members > 0, None]
+    return owner
 
 
 def _offsets(points: Tensor, centres: Tensor) -> Tensor:

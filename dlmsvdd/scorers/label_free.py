@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,14 +15,16 @@ from dlmsvdd.config import Config
 from dlmsvdd.features.views import View
 from dlmsvdd.kernels.gaussian import LOWEST_EXPONENT, by_blocks, sample_rows
 from dlmsvdd.runtimes.tensors import Tensors, flatten, group
-from dlmsvdd.scorers.bank import CACHED_WIDTH, SAMPLED_CELLS, coreset, neighbour_distance, sample_cells
+from dlmsvdd.scorers.bank import SAMPLED_CELLS, memory_bank, neighbour_distance, sample_cells
+from dlmsvdd.scorers.pose import place_share
 from dlmsvdd.scorers.projection import Projection, cell_positions, principal_axes
 from dlmsvdd.scorers.protocol import Fit
 from dlmsvdd.scorers.settings import settings_to_try
 
 PATCH_SETTINGS = 32.0, 1.0  # gamma, as a multiple of the median heuristic, and nu
-DIMENSIONS = 128
+DIMENSIONS = 512
 POSITION_SPAN = 0.35  # a patch that is usual in one place can be a fault in another
+PLACE_SHARES = 0.4, 0.7  # at which position starts to count, and counts in full
 SPACING_NEIGHBOURS, MIN_SPACING = 5, 0.1
 
 
@@ -65,6 +68,7 @@ class BankDistance:
 class LabelFreeBoundary:
     view: View
     labelled: ClassVar[bool] = False
+    specialist: ClassVar[bool] = False
 
     def candidates(self, config: Config, good: Sequence[Tensor], defects: int) -> list[Settings]:
         usual = PATCH_SETTINGS if self.view.scope == "patch" else usual_settings(0)
@@ -74,13 +78,14 @@ class LabelFreeBoundary:
         self, good: Sequence[Tensor], faults: Sequence[Tensor], bank_size: int, candidates: Sequence[Settings]
     ) -> list[Fit]:
         (settings,) = candidates
-        generator = seeded(settings.seed)
-        vectors, positions = sample_cells(good, max(SAMPLED_CELLS, 4 * bank_size), generator)
+        generator, note = seeded(settings.seed), None
+        vectors = sample_cells(good, SAMPLED_CELLS, generator)
         if self.view.scope == "patch":
+            weight = float(np.interp(share := place_share(good), PLACE_SHARES, (0, 1)))
+            note = f"Place explains {share:.0%} of how good cells differ, so position has a weight of {weight:.2f}."
             projection = principal_axes(vectors, DIMENSIONS, generator, whiten=False)
-            projection = replace(projection, span=vectors.new_tensor(POSITION_SPAN))
-            rows = torch.arange(len(vectors), device=vectors.device)  # in blocks, which spares a centred copy of all
-            bank = coreset(by_blocks(lambda i: projection(vectors[i], positions[i]), rows, CACHED_WIDTH), bank_size)
+            projection = replace(projection, span=vectors.new_tensor(weight * POSITION_SPAN))
+            bank = memory_bank(good, projection, bank_size)
             spacing = neighbour_distance(bank, SPACING_NEIGHBOURS).clamp_min(MIN_SPACING).sqrt()
         else:
             projection = Projection(vectors.double().mean(0))
@@ -89,9 +94,8 @@ class LabelFreeBoundary:
         boundary = fit_boundary(bank, None, settings)
         used = boundary.alpha > 1e-12
         weights = (boundary.alpha[used] * len(bank)).to(bank.dtype)
-        return [
-            Fit(BankDistance(projection, bank[used], weights, bank.new_tensor(settings.gamma), spacing[used]), boundary)
-        ]
+        function = BankDistance(projection, bank[used], weights, bank.new_tensor(settings.gamma), spacing[used])
+        return [Fit(function, boundary, note)]
 
     def load(self, tensors: Tensors) -> BankDistance:
         return BankDistance(Projection(**group(tensors, "projection")), **group(tensors, "function"))

@@ -51,6 +51,7 @@ class LabelledFit(Fit):
 class LabelledBoundary:
     view: View
     labelled: ClassVar[bool] = True
+    specialist: ClassVar[bool] = False
 
     def candidates(self, config: Config, good: Sequence[Tensor], defects: int) -> list[Settings]:
         usual = PATCH_SETTINGS if self.view.scope == "patch" else usual_settings(defects)
@@ -67,7 +68,7 @@ class LabelledBoundary:
         """As `Scorer.fit`. Fine-tuning passes the `earlier` epoch's fit, to keep its projection and start from it."""
         usual, patches = candidates[0], self.view.scope == "patch"
         generator = seeded(usual.seed)
-        vectors, _ = sample_cells(good, SAMPLED_CELLS, generator)
+        vectors = sample_cells(good, SAMPLED_CELLS, generator)
         # Drawn apart from the projection, so that every fit on these images samples the same rows.
         order = torch.randperm(len(vectors), generator=generator, device="cpu").to(vectors.device)
         faulty = sample_rows(torch.cat(list(faults)), bank_size // 2, generator)
@@ -89,7 +90,7 @@ class LabelledBoundary:
             boundary = fit_boundary(points[chosen], anomalous, usual)
         others = [fit_boundary(points[chosen], anomalous, settings, boundary.alpha) for settings in candidates[1:]]
         return [
-            LabelledFit(CentreDistance(projection, _centre_as(each, points.dtype)), each, start)
+            LabelledFit(CentreDistance(projection, _centre_as(each, points.dtype)), each, start=start)
             for each in (boundary, *others)
         ]
 

@@ -29,6 +29,7 @@ class ScoreFunction(Protocol):
 class Fit:
     function: ScoreFunction
     boundary: Boundary | None = None  # the lp-SVDD solution behind it, if there is one, for the record
+    note: str | None = None  # what it chose from the data and why, for the record
 
 
 class Scorer(Protocol):
@@ -40,8 +41,12 @@ class Scorer(Protocol):
     def labelled(self) -> bool:
         """Whether it needs known defects. Such a scorer is left out when there are none."""
 
+    @property
+    def specialist(self) -> bool:
+        """Whether it finds only some faults. It then has a small weight, and is not averaged with the others."""
+
     def candidates(self, config: Config, good: Sequence[Tensor], defects: int) -> Sequence[Any]:
-        """Its settings: the usual ones first, then any rivals to try on held-out images."""
+        """Its settings: the usual ones first, then any rivals to try on held-out images. None leaves it out."""
 
     def fit(
         self, good: Sequence[Tensor], faults: Sequence[Tensor], bank_size: int, candidates: Sequence[Any]

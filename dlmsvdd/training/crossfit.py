@@ -35,6 +35,7 @@ class CrossFit:
     head: Head
     background: float  # the mean score of good cells
     boundary: Boundary | None
+    note: str | None
     settings: Any  # the candidate that won
     trials: list[tuple[Any, float | None]]  # every candidate, with its held-out AUROC
     faults: Sequence[Fault]  # those that it was fitted on
@@ -52,19 +53,24 @@ def fit_scorers(data: TrainingSet, config: Config, prior: ViewPrior, progress: P
     # Without defects nothing can give the image view a share that it starts without, and it needs the last stage.
     scopes = [scope for scope in view_scopes(config) if scope == "patch" or prior.image_share or defects]
     usable = {name: scorer for name, scorer in SCORERS.items() if scorer.view.scope in scopes}
-    fits = [_cross_fit(data, config, name, (), progress) for name, scorer in usable.items() if not scorer.labelled]
-    for name, scorer in usable.items():
-        if scorer.labelled and defects and config.boundary.label_free_weight != 1:
+    fits: list[CrossFit] = []
+    for name, scorer in sorted(usable.items(), key=lambda each: each[1].labelled):
+        faults: Sequence[Fault] = ()
+        if scorer.labelled and (not defects or config.boundary.label_free_weight == 1):
+            continue
+        if scorer.labelled:
             guide = next(fit.head for fit in fits if fit.scorer.view.scope == scorer.view.scope)
             faults = locate_faults(data, guide, Branch(scorer.view), progress)
-            fits.append(_cross_fit(data, config, name, faults, progress))
+        good = data.good_features(Branch(scorer.view))
+        if candidates := scorer.candidates(config, good, len({fault.image for fault in faults})):
+            fits.append(_cross_fit(data, config, name, candidates, faults, progress))
     return fits
 
 
 def quick_scores(data: TrainingSet, config: Config, scope: ViewScope, progress: Progress) -> np.ndarray:
-    """Held-out label-free scores from half the bank, with no final fit."""
+    """Held-out label-free scores from a quarter of the cells and a third of the bank, with no final fit."""
     scorer = next(each for each in SCORERS.values() if each.view.scope == scope and not each.labelled)
-    folds = _Folds(data, scorer, (), getattr(config.views, scope).bank_size // 2)
+    folds = _Folds(data, scorer, (), getattr(config.views, scope).bank_size // 3, step=2)
     candidates = scorer.candidates(config, data.good_features(Branch(scorer.view)), 0)[:1]
     scores, _ = folds.hold_out(candidates, lambda done: progress("checking labels", done, len(folds.numbers)))
     return np.asarray(scores[0])
@@ -85,12 +91,15 @@ def background_of(function: ScoreFunction, good: Sequence[Tensor]) -> float:
     return float(torch.stack([function(features).mean() for features in good[:BACKGROUND_IMAGES]]).median())
 
 
-def _cross_fit(data: TrainingSet, config: Config, name: str, faults: Sequence[Fault], progress: Progress) -> CrossFit:
+def _cross_fit(
+    data: TrainingSet, config: Config, name: str, candidates: Sequence[Any], faults: Sequence[Fault], progress: Progress
+) -> CrossFit:
     scorer, scope = SCORERS[name], SCORERS[name].view.scope
     folds = _Folds(data, scorer, faults, getattr(config.views, scope).bank_size)
-    phase, steps = f"fitting the {scorer.view} view{' to defects' if faults else ''}", len(folds.numbers) + 1
-    good = data.good_features(Branch(scorer.view))
-    candidates = scorer.candidates(config, good, len({fault.image for fault in faults}))
+    phase = (
+        f"fitting the {name} scorer" if scorer.specialist else f"fitting the {scope} view{' to defects' * bool(faults)}"
+    )
+    steps, good = len(folds.numbers) + 1, data.good_features(Branch(scorer.view))
     scores, functions = folds.hold_out(candidates, lambda done: progress(phase, done, steps))
     scored = np.isfinite(scores[0])
     best = choose(list(scores[:, scored]), data.anomalous[scored])
@@ -101,6 +110,7 @@ def _cross_fit(data: TrainingSet, config: Config, name: str, faults: Sequence[Fa
         head=Head(name, Branch(scorer.view), final.function),
         background=background_of(final.function, good),
         boundary=final.boundary,
+        note=final.note,
         settings=candidates[best],
         trials=[(tried, held_out_auroc(each, data.anomalous)) for tried, each in zip(candidates, scores, strict=True)],
         faults=faults,
@@ -117,6 +127,7 @@ class _Folds:
     scorer: Scorer
     faults: Sequence[Fault]
     bank_size: int
+    step: int = 1  # it fits on every `step`-th row and column of cells
 
     @property
     def numbers(self) -> list[int]:
@@ -124,9 +135,9 @@ class _Folds:
 
     def fit(self, used: np.ndarray, candidates: Sequence[Any]) -> Sequence[Fit]:
         faults = [fault.vectors for fault in self.faults if used[fault.image]]
-        return self.scorer.fit(
-            self.data.good_features(Branch(self.scorer.view), used), faults, self.bank_size, candidates
-        )
+        good = self.data.good_features(Branch(self.scorer.view), used)
+        good = good if self.step == 1 else [features[:: self.step, :: self.step] for features in good]
+        return self.scorer.fit(good, faults, self.bank_size, candidates)
 
     def hold_out(
         self, candidates: Sequence[Any], report: Callable[[int], None]

@@ -19,7 +19,9 @@ from dlmsvdd.progress import Progress
 from dlmsvdd.runtimes.devices import resolve_device
 from dlmsvdd.runtimes.threads import parallel_map
 from dlmsvdd.training.finetune.objective import check_objective
+from dlmsvdd.training.views import view_scopes
 
+USUAL_SIDE, DETAILED_SIDE = 256, 384  # the range of `image_size: auto`
 MAX_MASK_SIDE = 4096
 MAX_TILED_PIXELS = 4096**2
 
@@ -59,9 +61,13 @@ def _read_ignore_mask(config: Config) -> Tensor | None:
 def _preprocessing(config: Config, backbone: Backbone, found: Survey) -> Preprocessing:
     size, spec = config.image_size, backbone.spec
     if not backbone.taps.any_size:
-        if "image_size" in changed_keys(config) and tuple(np.broadcast_to(size, 2)) != spec.usual_size:
+        asked = "image_size" in changed_keys(config) and size != USUAL_SIDE  # which stored configs have as a default
+        if asked and tuple(np.broadcast_to(size, 2)) != spec.usual_size:
             raise ConfigError(f"image_size must be {list(spec.usual_size)}: {config.backbone} takes no other size")
         size = spec.usual_size
+    elif size == "auto":  # only the patch view gains from detail, and only where the originals have it
+        detail = np.sqrt(np.median(found.sizes.prod(1))) / config.tiles if "patch" in view_scopes(config) else 0
+        size = int(np.clip(32 * (detail // 32), USUAL_SIDE, DETAILED_SIDE))
     if (pixels := int(np.broadcast_to(size, 2).prod()) * config.tiles**2) > MAX_TILED_PIXELS:
         raise ConfigError(f"image_size and tiles come to {pixels:,} pixels, and the limit is {MAX_TILED_PIXELS:,}")
     if config.min_defect_area >= np.median(found.sizes.prod(1)):

@@ -36,6 +36,10 @@ def summarise(
     weighted = list(zip(held_out.served, fusion.weights, strict=True))
     boundaries = [record for fit, weight in weighted if (record := _boundary_record(fit, weight, anomalous))]
     choices = [f"The whole-image view starts with a share of {prior.image_share:.2f}, because {prior.reason}."]
+    if config.image_size == "auto":
+        side, size = np.sqrt(np.median(survey.sizes.prod(1))), data.extractor.preprocessing.size
+        choices.append(f"image_size is {size}, for originals of about {side:.0f} pixels a side.")
+    choices += [fit.note for fit in held_out.served if fit.note]
     choices += [f"The scorer {fit.head.scorer} has a weight of {w:.2f}." for fit, w in weighted if not fit.boundary]
     if any(fusion.labelled):
         compared = ", gamma and margin_weight" * bool(anomalous.sum() >= MIN_TO_COMPARE)

@@ -2,7 +2,7 @@
 
 Three shares fix the weights: that of the label-free scorers, and that of the image view among the label-free and among
 the labelled ones. Each starts from what the good images suggest, and known defects move it as far as they can bear
-out. Scorers that are alike in both respects split their weight evenly.
+out. Scorers that are alike in both respects split their weight evenly. A specialist gets a portion of it on top.
 """
 
 from collections.abc import Sequence
@@ -18,6 +18,7 @@ from dlmsvdd.training.views import ViewPrior, given_image_share
 
 LABEL_FREE_SHARE = 0.4
 LABELLED_IMAGE_SHARE = 0.2
+SPECIALIST_PORTION = 0.35  # so it decides only where it leads the others by about a standard deviation
 PRIOR_DEVIATIONS = 0.15, 0.05, 0.2  # of the three shares
 EVIDENCE = 0.4  # the log-likelihood that one defect gives for an e-fold fall in ranking errors
 STEPS = np.linspace(0, 1, 11)
@@ -27,9 +28,15 @@ def fit_fusion(fits: Sequence[CrossFit], anomalous: np.ndarray, config: Config, 
     """Take the weights' posterior mean. A mean moves gently with few defects, where a maximum jumps."""
     roles = [(fit.scorer.labelled, fit.scorer.view.scope == "image") for fit in fits]
     scales = [Scale.of(fit.scores[~anomalous]) for fit in fits]
-    fusion = Fusion(scales=scales, weights=[], labelled=[labelled for labelled, _ in roles])
+    groups = [2 + i if fit.scorer.specialist else int(fit.scorer.labelled) for i, fit in enumerate(fits)]
+    fusion = Fusion(scales=scales, weights=[], labelled=[labelled for labelled, _ in roles], groups=groups)
     shares, belief = _shares(config, prior, any(fusion.labelled))
-    weights = np.stack([_weight(*role, *shares) / roles.count(role) for role in roles], axis=1)  # (choices, scorers)
+    peers = [role for role, fit in zip(roles, fits, strict=True) if not fit.scorer.specialist]
+    portions = [
+        SPECIALIST_PORTION if fit.scorer.specialist else 1 / peers.count(role)
+        for role, fit in zip(roles, fits, strict=True)
+    ]
+    weights = np.stack([_weight(*role, *shares) for role in roles], axis=1) * portions  # (choices, scorers)
 
     standard = np.stack([scale(fit.scores) for scale, fit in zip(scales, fits, strict=True)])
     scored = np.isfinite(standard).all(0)

@@ -96,6 +96,8 @@ def _write_text(result: Result) -> None:
         return
     figures = f"score {result.score:6.2f} (threshold {result.threshold:.2f})  p {result.p_value:.3f}"
     say(f"{result.verdict:9}  {figures}  {result.file}")
+    if result.scorer is not None:
+        say(f"{'':11}raised by the scorer {result.scorer}")
     for subject, name, chance in (
         ("kind", result.kind, result.kind_probability),
         ("variant", result.variant, result.variant_probability),

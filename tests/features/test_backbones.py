@@ -35,7 +35,7 @@ def test_a_timm_architecture_with_a_weights_file(name, tmp_path):
 
 
 def test_a_weights_file_gives_the_model_that_the_hub_does_and_a_wrong_one_is_refused(tmp_path):
-    state = timm.create_model("resnet18.a1_in1k", pretrained=True).state_dict()
+    state = timm.create_model("resnet18.tv_in1k", pretrained=True).state_dict()
     torch.save(state, tmp_path / "w.pth")
     assert fit(PLATES, weights=tmp_path / "w.pth").threshold == fit(PLATES).threshold
     with pytest.raises(ConfigError, match=r"lacks \d+ tensors of resnet34"):

@@ -9,7 +9,7 @@ import torch
 from dlmsvdd import ConfigError, Detector
 from dlmsvdd.features.backbone import Backbone
 from dlmsvdd.features.loading import fetch_backbone
-from dlmsvdd.features.views import IMAGE, PATCH
+from dlmsvdd.features.views import CONTRAST, IMAGE
 from dlmsvdd.runtimes import onnx_runtime
 from dlmsvdd.runtimes.protocol import Program
 from dlmsvdd.runtimes.selection import runner_for
@@ -73,7 +73,7 @@ def test_a_model_of_good_images_alone_stops_at_the_last_stage_that_it_needs(good
     asked, compute = set(), Backbone.frozen
     monkeypatch.setattr(Backbone, "frozen", lambda self, x, wanted: asked.update(wanted) or compute(self, x, wanted))
     good_only.score(IMAGES)
-    assert asked == {PATCH}
+    assert asked == {CONTRAST}
 
 
 def test_bfloat16_is_calibrated_and_served_on_one_path(tmp_path):

@@ -26,7 +26,7 @@ class MeanDistance:
 
 class ToyScorer:
     view = View("texture", "patch", lambda taps: taps.patch[:1], pool)
-    labelled = False
+    labelled = specialist = False
 
     def candidates(self, config, good, defects):
         return [None]

@@ -11,7 +11,7 @@ from dlmsvdd.training.finetune import problems, tuning
 from dlmsvdd.training.finetune.checkpoint import Checkpoints
 from tests.parts import defect, fit, plate, scores
 
-SIZE = 64, 64
+SIZE, BACKBONE = (64, 64), "resnet18.a1_in1k"  # the clutter and the learning rates below are made for this network
 REPORTED = {"margin_weight": 1.2, "gamma": "median", "label_free_weight": 0}
 
 
@@ -34,7 +34,7 @@ FRESH = [cluttered(seed, seed % 2) for seed in range(1000, 1160)]
 
 def train(view, **settings):
     other = "patch" if view == "image" else "image"
-    return fit(DATA, image_size=64, boundary=REPORTED, **{f"views.{other}.weight": 0}, **settings)
+    return fit(DATA, backbone=BACKBONE, image_size=64, boundary=REPORTED, **{f"views.{other}.weight": 0}, **settings)
 
 
 def fresh_auroc(detector):

@@ -153,6 +153,7 @@ def variants(counts, start=0):
 
 def test_variants_are_named_and_joint_training_names_them_better(tmp_path):
     settings = {"image_size": 64, "views.patch.weight": 0, "recognition.unknown_rate": 0}
+    settings["backbone"] = "resnet18.a1_in1k"  # the clutter does not fool the default, which leaves nothing to gain
     data, fresh = variants([60, 40, 20, 20]), variants([25] * 4, 1000)
     frozen, joint = fit(data, **settings), fit(data, **settings, epochs=4, **{"training.learning_rate": 3e-4})
     before, after = (detector.evaluate(fresh).variant_accuracy for detector in (frozen, joint))

@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
-import torch
 
 from dlmsvdd import ConfigError, DataError, Detector, TrainingWarning
 from dlmsvdd.data.splits import assign_folds
-from dlmsvdd.scorers.bank import coreset
 from dlmsvdd.scorers.label_free import LabelFreeBoundary
+from dlmsvdd.scorers.layout import Layout
 from dlmsvdd.stats.calibration import without_stray
 from dlmsvdd.training import training_set
 from tests.parts import defect, encoded, fit, plate, scores, spotted, write
@@ -77,25 +76,29 @@ def test_no_image_is_scored_by_a_boundary_that_was_fitted_on_its_part(tmp_path, 
     lines = [f"{write(tmp_path / f'{i}.png', picture).name},good,part{i // 2}" for i, picture in enumerate(PLATES)]
     write(tmp_path / "manifest.csv", "\n".join(["path,label,group", *lines]).encode())
     fitted_on, checked = {}, []
-    fit_scorer, score = LabelFreeBoundary.fit, training_set.TrainingSet.score
+    score = training_set.TrainingSet.score
 
-    def noting(self, good, *rest):
-        (fitted,) = fit_scorer(self, good, *rest)
-        fitted_on[id(fitted.function)] = fitted, {id(features) for features in good}
-        return [fitted]
+    def noting(fit_scorer):
+        def noted(self, good, *rest):
+            (fitted,) = fit_scorer(self, good, *rest)
+            fitted_on[id(fitted.function)] = fitted, {features.data_ptr() for features in good}
+            return [fitted]
+
+        return noted
 
     def checking(self, function, features):
-        maps = {i: {id(each) for each in image.features.values()} for i, image in self.extracted.items()}
-        (index,) = (i for i in maps if id(features) in maps[i])
+        maps = {i: {each.data_ptr() for each in image.features.values()} for i, image in self.extracted.items()}
+        (index,) = (i for i in maps if features.data_ptr() in maps[i])
         part = [i for i, sample in enumerate(self.survey.samples) if sample.group == self.survey.samples[index].group]
         seen = fitted_on[id(function)][1]
         checked.append((len(seen), len(part), any(maps[i] & seen for i in part)))
         return score(self, function, features)
 
-    monkeypatch.setattr(LabelFreeBoundary, "fit", noting)
+    for scorer in LabelFreeBoundary, Layout:
+        monkeypatch.setattr(scorer, "fit", noting(scorer.fit))
     monkeypatch.setattr(training_set.TrainingSet, "score", checking)
     fit(tmp_path, **BOTH_VIEWS)
-    assert checked == [(16, 2, False)] * 60  # once to check the labels, and once for each view
+    assert checked == [(16, 2, False)] * 80  # once to check the labels, and once for each scorer
 
 
 def test_folds_keep_groups_together_and_spread_the_defects():
@@ -140,37 +143,11 @@ def test_images_past_the_memory_bound_calibrate_and_do_not_grow_the_boundary(mon
     assert many.record.counts["calibration"] == 200
     assert "20 images were kept for fitting" in " ".join(many.record.choices)
     for detector in (few, many):
-        assert [
-            len(head.function.points) <= most
-            for head, most in zip(detector._model.scoring.heads, (400, 20), strict=True)
-        ] == [True] * 2
+        functions = {head.scorer: head.function for head in detector._model.scoring.heads}
+        assert len(functions["surface"].points) <= 400 and len(functions["image_label_free"].points) <= 20
+        assert len(functions["layout"].basis) <= 20
     assert np.mean(scores(many, [plate(seed) for seed in range(1000, 1200)]) > many.threshold) < 0.12
     assert separates(many)
-
-
-def test_the_bank_covers_rare_patches_that_a_random_sample_would_miss():
-    generator = torch.Generator().manual_seed(0)
-    rare = 20 * torch.eye(8)
-    bank = coreset(torch.cat([torch.randn(5000, 8, generator=generator), rare]), 100)
-    assert len(bank) == 100
-    assert torch.cdist(rare, bank).min(1).values.max() < 0.1
-    assert len(coreset(rare.repeat(100, 1), 100)) == 8
-
-
-@pytest.mark.parametrize("backend", ["nystrom", "rff", "rpcholesky"])
-def test_each_backend_trains_and_survives_saving(backend, tmp_path):
-    settings = {
-        "kernel": {"backend": backend, "rank": 256},
-        "views.image.kernel.backend": "exact",
-        "views.patch.kernel.rank": 200,
-    }
-    detector = fit({"good": PLATES, "spot": DEFECTS}, **settings).save(tmp_path / "model")
-    assert {(each.view, each.backend) for each in detector.record.boundaries} == {
-        ("patch", backend),
-        ("image", "exact"),
-    }
-    assert separates(detector)
-    assert scores(Detector.load(tmp_path / "model"), DEFECTS) == pytest.approx(scores(detector, DEFECTS), rel=1e-5)
 
 
 def test_given_settings_are_used_as_they_are():

@@ -94,7 +94,7 @@ def _trace(model: Model, dtype: Depth, size: Size | None, usual: Size) -> onnx.M
 
     def score(*prepared: Tensor) -> list[Tensor]:
         (features,) = extractor.extract([NetworkInput(prepared[0], prepared[-1])], {h.branch for h in scoring.heads})
-        value, anomaly_map = scoring(features, usual[0] * usual[1])
+        value, anomaly_map, _ = scoring(features, usual[0] * usual[1])
         threshold = torch.full_like(value, model.decision.threshold)
         p_value = (1 + (good_scores >= value).float().sum()) / (len(good_scores) + 1)
         return [value, threshold, p_value, value > threshold, *([] if anomaly_map is None else [anomaly_map])]

@@ -54,7 +54,7 @@ def read_manifest(fields: dict[str, Any]) -> Manifest:
 
 def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     """Format 1 left these numbers in the code. They are its meaning, so they never change."""
-    config, steps = old["config"], old["preprocessing"]
+    config, steps, fusion = old["config"], old["preprocessing"], old["fusion"]
     intensity = steps["intensity"] | {"counts_above": (4.0, 318.75)}
     limits = {"min_side": 32, "max_brightness": 100.0, "ignored_grey": 0.5, "tile_margin": 3}
     slack = {"size_slack": 1.25, "exposure_slack": 1.3, "sharpness_slack": 1.6, "negligible": 0.01}
@@ -67,7 +67,7 @@ def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
             for head in old["heads"]
         ],
         "pooling": pooling | {"tiles": config["tiles"], "min_area": config["min_defect_area"]},
-        "fusion": old["fusion"] | {"sharpness": 1.0, "guard": 4.0},
+        "fusion": fusion | {"sharpness": 1.0, "guard": 4.0, "groups": [int(each) for each in fusion["labelled"]]},
         "regions": {"fineness": 8, "core": 0.3, "faint": 1.0, "max_regions": 50},
         "looks": old["looks"] | slack,
     }

@@ -29,7 +29,7 @@ from dlmsvdd.model.neighbours import NeighbourIndex
 from dlmsvdd.model.scoring import Head, ScoringModule
 from dlmsvdd.runtimes.selection import requested_runtime
 from dlmsvdd.runtimes.tensors import Tensors, flatten, group
-from dlmsvdd.scorers import SCORERS
+from dlmsvdd.scorers import RETIRED, SCORERS
 from dlmsvdd.stats.calibration import Calibration
 
 PROBE_TOLERANCE = 0.01  # of the probe's largest value. Devices differ by a hundredth of that
@@ -100,7 +100,8 @@ def load_model(folder: Path, device: torch.device) -> Model:
 
 def _assemble(manifest: Manifest, tensors: Tensors, device: torch.device) -> Model:
     config, family = stored_config(manifest.config), family_of(manifest.backbone)
-    if unknown := {head.scorer for head in manifest.heads} - SCORERS.keys():
+    scorers = SCORERS | RETIRED
+    if unknown := {head.scorer for head in manifest.heads} - scorers.keys():
         raise ConfigError(f"this release has no scorer {min(unknown)!r}; upgrade dlmsvdd")
     network = family.build(manifest.backbone)
     family.load_weights(network, group(tensors, "backbone"))
@@ -121,9 +122,9 @@ def _assemble(manifest: Manifest, tensors: Tensors, device: torch.device) -> Mod
         family.load_weights(tail := network.tail(last, last - tail_start), group(tensors, f"{prefix}.tail"))
         return Branch(view, tail.requires_grad_(False).to(device, memory_format=torch.channels_last))
 
-    heads, classifiers, views = [], {}, {scorer.view.name: scorer.view for scorer in SCORERS.values()}
+    heads, classifiers, views = [], {}, {scorer.view.name: scorer.view for scorer in scorers.values()}
     for number, head in enumerate(manifest.heads):
-        scorer, prefix = SCORERS[head.scorer], f"heads.{number}"
+        scorer, prefix = scorers[head.scorer], f"heads.{number}"
         heads.append(Head(head.scorer, branch(scorer.view, head.tail_start, prefix), scorer.load(on_device(prefix))))
     for subject, saved in manifest.namers.items():
         branches = [branch(views[view], saved.tail_start, f"namers.{subject}") for view in saved.views]

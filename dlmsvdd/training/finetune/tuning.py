@@ -73,17 +73,19 @@ def fine_tune(
     history, truth = alternation.history, anomalous[validation]
     figures = f"validation AUROC {history[best.epoch].auroc:.3f}, against {history[0].auroc:.3f} at epoch 0"
     if not best.epoch:
-        return Tuning(f"The network stays frozen: no epoch of the {view} view beat epoch 0.", history)
+        return Tuning(f"The network stays frozen: no epoch of the {view.scope} view beat epoch 0.", history)
     # Keeping it costs four fifths of the calibration images, so by default the gain must be more than noise.
     if config.epochs == "auto" and clear_gain(best.solved.scores, rival.scores[validation], truth) <= 0:
-        return Tuning(f"The network stays frozen: the {view} view's gain is unclear ({figures}).", history)
+        return Tuning(f"The network stays frozen: the {view.scope} view's gain is unclear ({figures}).", history)
 
     solved, scores = best.solved, np.full(len(folds), np.nan)
     scores[validation] = solved.scores
     head = Head(rival.head.scorer, best.branch, solved.boundary.function)
     tuned = replace(rival, head=head, background=solved.background, boundary=solved.boundary.boundary)
     tuned = replace(tuned, without=dict.fromkeys(held, head.function), scores=scores)
-    return Tuning(f"The {view} view uses the network of epoch {best.epoch} ({figures}).", history, tuned, calibrating)
+    return Tuning(
+        f"The {view.scope} view uses the network of epoch {best.epoch} ({figures}).", history, tuned, calibrating
+    )
 
 
 def schedule(config: Config) -> tuple[int, int]:

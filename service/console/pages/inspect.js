@@ -75,6 +75,7 @@ function resultCard(context, record, file, result) {
       h("div.stack",
         h("p", h("strong", `Score ${scoreText(result)}`), h("br"), h("span.hint", rarity)),
         gauge(result),
+        result.scorer === "layout" && h("p", "The layout is unusual: a piece may be missing, extra, misplaced or mismatched."),
         result.kind != null && h("p", "Kind of defect: ", h("strong", result.kind)),
         regions.length > 0 && h("div", h("h3", count(result.regions.length, "region"), result.regions.length > regions.length && `: the ${regions.length} strongest`), h("ul.regions", regions)),
         h("div", h("h3", "Nearest good images"), h("div.nearest", result.nearest.map((each) => neighbour(context, record, each.file)))),
