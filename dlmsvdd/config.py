@@ -53,7 +53,8 @@ OBJECTIVE_KEYS = {
     "objective.share": ("latent_boost", "difference_alignment"),
     "objective.form": ("difference_alignment",),
 }
-FORMER_BACKBONES = ("resnet18.a1_in1k",)  # the presets' in earlier releases, which stored models and jobs still name
+# Earlier releases' defaults. Users' config files and stored versions spell them out, so they count as unchanged.
+FORMER_DEFAULTS: dict[str, Any] = {"backbone": "resnet18.a1_in1k", "image_size": 256, "views.patch.bank_size": 2000}
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": {},
     "accurate": {"backbone": "facebook/dinov2-small", "image_size": 280},
@@ -224,7 +225,8 @@ def _validate(kind: type[C], settings: object, context: str | None = None) -> C:
 def changed_keys(config: Config) -> list[str]:
     """The dotted keys whose values are not the preset's."""
     usual = _flat(merge(Config.model_construct().model_dump(), PRESETS[config.preset]))
-    return [key for key, value in _flat(config.model_dump()).items() if key != "preset" and value != usual.get(key)]
+    given = _flat(config.model_dump(exclude={"preset"}))
+    return [key for key, value in given.items() if value not in (usual[key], FORMER_DEFAULTS.get(key, usual[key]))]
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

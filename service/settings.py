@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import Field, SecretStr, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from dlmsvdd.config import FORMER_BACKBONES, PRESETS, Config
+from dlmsvdd.config import FORMER_DEFAULTS, PRESETS, Config
 from dlmsvdd.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -28,7 +28,9 @@ class Settings(BaseSettings):
     port: int = Field(default=8000, ge=0, le=65535)
     admin_key: SecretStr | None = None
     key_cache_seconds: float = Field(default=300, ge=0)
-    backbones: str = ",".join([*(Config.parse({"preset": preset}).backbone for preset in PRESETS), *FORMER_BACKBONES])
+    backbones: str = ",".join(
+        [*(Config.parse({"preset": preset}).backbone for preset in PRESETS), FORMER_DEFAULTS["backbone"]]
+    )
     file_root: Path | None = None
 
     cached_models: int = Field(default=4, ge=1)

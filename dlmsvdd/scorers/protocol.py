@@ -11,6 +11,8 @@ from dlmsvdd.config import Config
 from dlmsvdd.features.views import View
 from dlmsvdd.runtimes.tensors import Tensors
 
+SPECIALIST_PORTION = 0.35  # of a usual weight, so it decides only where it leads by about a standard deviation
+
 
 class ScoreFunction(Protocol):
     """What a scorer learned from the training images."""

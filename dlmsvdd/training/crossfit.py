@@ -5,6 +5,7 @@ Each scorer is fitted once without each fold, and once on all images for the mod
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,11 @@ from dlmsvdd.boundary.fit import Boundary
 from dlmsvdd.boundary.selection import choose
 from dlmsvdd.config import Config, ViewScope
 from dlmsvdd.features.backbone import Branch
-from dlmsvdd.model.fusion import Fusion
+from dlmsvdd.model.fusion import Fusion, Scale
 from dlmsvdd.model.scoring import Head
 from dlmsvdd.progress import Progress
 from dlmsvdd.scorers import SCORERS
-from dlmsvdd.scorers.protocol import Fit, ScoreFunction, Scorer
+from dlmsvdd.scorers.protocol import SPECIALIST_PORTION, Fit, ScoreFunction, Scorer
 from dlmsvdd.stats.ranking import auroc
 from dlmsvdd.training.mining import Fault, locate_faults
 from dlmsvdd.training.training_set import ALWAYS_FITTED, TrainingSet, indices
@@ -68,12 +69,14 @@ def fit_scorers(data: TrainingSet, config: Config, prior: ViewPrior, progress: P
 
 
 def quick_scores(data: TrainingSet, config: Config, scope: ViewScope, progress: Progress) -> np.ndarray:
-    """Held-out label-free scores from a quarter of the cells and a third of the bank, with no final fit."""
-    scorer = next(each for each in SCORERS.values() if each.view.scope == scope and not each.labelled)
-    folds = _Folds(data, scorer, (), getattr(config.views, scope).bank_size // 3, step=2)
-    candidates = scorer.candidates(config, data.good_features(Branch(scorer.view)), 0)[:1]
-    scores, _ = folds.hold_out(candidates, lambda done: progress("checking labels", done, len(folds.numbers)))
-    return np.asarray(scores[0])
+    """Each image's highest standardised label-free score, held out. Banks are smaller, and see fewer cells."""
+    found = []
+    for scorer in (each for each in SCORERS.values() if each.view.scope == scope and not each.labelled):
+        folds = _Folds(data, scorer, (), getattr(config.views, scope).bank_size // 3, 1 if scorer.specialist else 2)
+        if candidates := scorer.candidates(config, data.good_features(Branch(scorer.view)), 0)[:1]:
+            (scores,), _ = folds.hold_out(candidates, partial(progress, "checking labels"))
+            found.append(Scale.of(scores[~data.anomalous])(scores) + np.log(SPECIALIST_PORTION) * scorer.specialist)
+    return np.asarray(np.max(found, axis=0))
 
 
 def fused_scores(fits: Sequence[CrossFit], fusion: Fusion) -> np.ndarray:
@@ -100,7 +103,7 @@ def _cross_fit(
         f"fitting the {name} scorer" if scorer.specialist else f"fitting the {scope} view{' to defects' * bool(faults)}"
     )
     steps, good = len(folds.numbers) + 1, data.good_features(Branch(scorer.view))
-    scores, functions = folds.hold_out(candidates, lambda done: progress(phase, done, steps))
+    scores, functions = folds.hold_out(candidates, lambda done, _: progress(phase, done, steps))
     scored = np.isfinite(scores[0])
     best = choose(list(scores[:, scored]), data.anomalous[scored])
     # The first candidate always comes too, as in the folds: a scorer may choose its bank with it.
@@ -140,16 +143,16 @@ class _Folds:
         return self.scorer.fit(good, faults, self.bank_size, candidates)
 
     def hold_out(
-        self, candidates: Sequence[Any], report: Callable[[int], None]
+        self, candidates: Sequence[Any], report: Callable[[int, int], None]
     ) -> tuple[np.ndarray, dict[int, list[ScoreFunction]]]:
         """Return held-out scores, (candidates, images), and what was fitted without each fold."""
         data, functions = self.data, {}
         scores = np.full((len(candidates), len(data.folds)), np.nan)
-        report(0)
+        report(0, len(self.numbers))
         for done, fold in enumerate(self.numbers, 1):
             functions[fold] = [fit.function for fit in self.fit(data.folds != fold, candidates)]
             for index in indices(data.in_memory & (data.folds == fold)):
                 features = data.features(index, Branch(self.scorer.view))
                 scores[:, index] = [data.score(function, features) for function in functions[fold]]
-            report(done)
+            report(done, len(self.numbers))
         return scores, functions

@@ -61,12 +61,13 @@ def _read_ignore_mask(config: Config) -> Tensor | None:
 def _preprocessing(config: Config, backbone: Backbone, found: Survey) -> Preprocessing:
     size, spec = config.image_size, backbone.spec
     if not backbone.taps.any_size:
-        asked = "image_size" in changed_keys(config) and size != USUAL_SIDE  # which stored configs have as a default
+        asked = "image_size" in changed_keys(config) and size != "auto"
         if asked and tuple(np.broadcast_to(size, 2)) != spec.usual_size:
             raise ConfigError(f"image_size must be {list(spec.usual_size)}: {config.backbone} takes no other size")
         size = spec.usual_size
     elif size == "auto":  # only the patch view gains from detail, and only where the originals have it
         detail = np.sqrt(np.median(found.sizes.prod(1))) / config.tiles if "patch" in view_scopes(config) else 0
+        detail = min(detail, MAX_TILED_PIXELS**0.5 / config.tiles)
         size = int(np.clip(32 * (detail // 32), USUAL_SIDE, DETAILED_SIDE))
     if (pixels := int(np.broadcast_to(size, 2).prod()) * config.tiles**2) > MAX_TILED_PIXELS:
         raise ConfigError(f"image_size and tiles come to {pixels:,} pixels, and the limit is {MAX_TILED_PIXELS:,}")

@@ -12,13 +12,13 @@ import torch
 
 from dlmsvdd.config import Config
 from dlmsvdd.model.fusion import Fusion, Scale
+from dlmsvdd.scorers.protocol import SPECIALIST_PORTION
 from dlmsvdd.stats.ranking import auroc
 from dlmsvdd.training.crossfit import CrossFit
 from dlmsvdd.training.views import ViewPrior, given_image_share
 
 LABEL_FREE_SHARE = 0.4
 LABELLED_IMAGE_SHARE = 0.2
-SPECIALIST_PORTION = 0.35  # so it decides only where it leads the others by about a standard deviation
 PRIOR_DEVIATIONS = 0.15, 0.05, 0.2  # of the three shares
 EVIDENCE = 0.4  # the log-likelihood that one defect gives for an e-fold fall in ranking errors
 STEPS = np.linspace(0, 1, 11)

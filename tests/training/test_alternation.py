@@ -121,3 +121,14 @@ def test_the_paper_preset_trains_the_whole_of_resnet_50(tmp_path):
     assert record.epochs[1].loss > 0 and record.epochs[1].spread != pytest.approx(1, abs=1e-4)
     good, bad = scores(Detector.load(tmp_path / "model"), [plate(900, SIZE), defect(900, SIZE, 30)[0]])
     assert good < bad
+
+
+def test_a_checkpoint_of_another_pretrained_network_is_not_resumed():
+    settings, saved, phases = {"image_size": 32, "views.patch.weight": 0, "epochs": 1}, [], set()
+    with open_data({label: images[:20] for label, images in DATA.items()}, "train") as dataset:
+        pipeline.train(
+            dataset, Config.parse(settings | {"backbone": BACKBONE}), silent, Checkpoints(None, saved.append)
+        )
+        last = Checkpoints(saved[0], saved.append)
+        pipeline.train(dataset, Config.parse(settings), lambda phase, *_: phases.add(phase), last)
+    assert "epoch 1: training" in phases

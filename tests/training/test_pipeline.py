@@ -98,7 +98,7 @@ def test_no_image_is_scored_by_a_boundary_that_was_fitted_on_its_part(tmp_path, 
         monkeypatch.setattr(scorer, "fit", noting(scorer.fit))
     monkeypatch.setattr(training_set.TrainingSet, "score", checking)
     fit(tmp_path, **BOTH_VIEWS)
-    assert checked == [(16, 2, False)] * 80  # once to check the labels, and once for each scorer
+    assert checked == [(16, 2, False)] * 100  # two scorers check the labels, and three are fitted
 
 
 def test_folds_keep_groups_together_and_spread_the_defects():

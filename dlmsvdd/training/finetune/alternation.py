@@ -70,6 +70,7 @@ class Alternation(Generic[B]):
         self.view, self.problem, self.config, self.progress = branch.view, problem, config, progress
         self.activations = Activations(data, branch, config.training.cache_mb)
         self.backbone = data.extractor.backbone
+        self.origin = f"{self.backbone.identity} {self.view} {data.extractor.preprocessing.size}".encode()
         self.tail = self.activations.tail.requires_grad_(True)
         self.optimiser = torch.optim.Adam(self.tail.parameters(), config.training.learning_rate, fused=True)
         classes = class_numbers([data.survey.samples[index] for index, _ in problem.training])
@@ -98,7 +99,7 @@ class Alternation(Generic[B]):
                 best = self._snapshot(solved, epoch)
             if checkpoints:
                 networks = {"current": self.tail, "best": best.branch.tail, "objective": self.objective}
-                checkpoints.save(pack(self.history, networks, self.optimiser))
+                checkpoints.save(pack(self.origin, self.history, networks, self.optimiser))
         return best
 
     @torch.no_grad()
@@ -149,8 +150,8 @@ class Alternation(Generic[B]):
 
     def _resume(self, last: Checkpoint, first: Outcome[B]) -> tuple[Solved[B], Outcome[B]]:
         """Restore the latest and the best epoch. Their boundaries are solved again from the weights."""
-        # Another machine's rounding may have tipped the choice of view, and another release may name weights otherwise.
-        if last.history[0].view != self.view.scope or last.networks["current"].keys() != self.tail.state_dict().keys():
+        # Another machine's rounding may have tipped the choice of view, and another release may have other defaults.
+        if last.origin != self.origin or last.networks["current"].keys() != self.tail.state_dict().keys():
             return first.solved, first
         self.history, best, start = last.history, first, first.solved.boundary
         if epoch := int(np.argmax([each.auroc for each in last.history])):

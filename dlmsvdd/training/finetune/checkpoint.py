@@ -23,12 +23,15 @@ class Checkpoints:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    origin: bytes  # names the pretrained network, the view and the size; it is empty in older checkpoints
     history: list[Epoch]
     networks: dict[str, dict[str, Tensor]]  # the weights of each
     adam: dict[int, dict[str, Tensor]]
 
 
-def pack(history: list[Epoch], networks: Mapping[str, nn.Module | None], optimiser: torch.optim.Optimizer) -> bytes:
+def pack(
+    origin: bytes, history: list[Epoch], networks: Mapping[str, nn.Module | None], optimiser: torch.optim.Optimizer
+) -> bytes:
     parts = {name: network.state_dict() for name, network in networks.items() if network is not None}
     parts |= {f"adam.{number}": state for number, state in optimiser.state_dict()["state"].items()}
     tensors = {
@@ -36,8 +39,9 @@ def pack(history: list[Epoch], networks: Mapping[str, nn.Module | None], optimis
         for part, each in parts.items()
         for name, t in each.items()
     }
-    text = torch.frombuffer(bytearray(_HISTORY.dump_json(history)), dtype=torch.uint8)
-    return safetensors.torch.save(tensors | {"history/json": text})
+    texts = {"history/json": _HISTORY.dump_json(history), "history/origin": origin}
+    tensors |= {name: torch.frombuffer(bytearray(text), dtype=torch.uint8) for name, text in texts.items()}
+    return safetensors.torch.save(tensors)
 
 
 def unpack(content: bytes) -> Checkpoint:
@@ -46,5 +50,5 @@ def unpack(content: bytes) -> Checkpoint:
         part, _, name = key.partition("/")
         parts.setdefault(part, {})[name] = tensor
     adam = {int(part.removeprefix("adam.")): state for part, state in parts.items() if part.startswith("adam.")}
-    history = _HISTORY.validate_json(parts["history"]["json"].numpy().tobytes())
-    return Checkpoint(history, parts, adam)
+    texts = {name: tensor.numpy().tobytes() for name, tensor in parts["history"].items()}
+    return Checkpoint(texts.get("origin", b""), _HISTORY.validate_json(texts["json"]), parts, adam)
