@@ -17,7 +17,7 @@ class Measurement:
     """What the network and the scorers found in one image."""
 
     score: float
-    scorer: str  # the one that did most to raise the score
+    scorer: str | None  # the one that did most to raise the score; None for a normal image
     anomaly_map: np.ndarray | None  # (rows, columns)
     statistics: ImageStatistics
     classes: dict[Subject, np.ndarray | None]  # each class's probability; None for an image that is like none
@@ -54,7 +54,7 @@ class DecisionRule:
             threshold=threshold,
             p_value=self.calibration.p_value(score),
             verdict="anomalous" if score > threshold else "review" if score > review else "normal",
-            scorer=found.scorer if score > review else None,
+            scorer=found.scorer,
             regions=[],
             warnings=self.usual.warnings(found.statistics),
         )

@@ -46,12 +46,12 @@ class Model:
     def _measure(self, extracted: Extracted) -> Measurement:
         features, statistics = extracted
         score, anomaly_map, by_head = self.scoring(features, int(statistics.height * statistics.width))
-        flagged = float(score) > self.decision.review_threshold  # only a defect has a kind
+        flagged = float(score) > self.decision.review_threshold  # only a defect has a kind, or a scorer that found it
         classes = {
             subject: classify(features, anomaly_map)
             for subject, classify in self.classifiers.items()
             if flagged or subject == "variant"
         }
-        leader = self.scoring.heads[self.scoring.fusion.leader(by_head)].scorer
+        leader = self.scoring.heads[self.scoring.fusion.leader(by_head)].scorer if flagged else None
         cells = None if anomaly_map is None else anomaly_map.numpy()
         return Measurement(float(score), leader, cells, statistics, classes)

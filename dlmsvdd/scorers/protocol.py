@@ -48,7 +48,7 @@ class Scorer(Protocol):
         """Whether it finds only some faults. It then has a small weight, and is not averaged with the others."""
 
     def candidates(self, config: Config, good: Sequence[Tensor], defects: int) -> Sequence[Any]:
-        """Its settings: the usual ones first, then any rivals to try on held-out images. None leaves it out."""
+        """Its settings: the usual ones first, then any rivals for held-out trial. An empty list leaves it out."""
 
     def fit(
         self, good: Sequence[Tensor], faults: Sequence[Tensor], bank_size: int, candidates: Sequence[Any]
