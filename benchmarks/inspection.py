@@ -5,6 +5,7 @@ import csv
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,15 @@ from dlmsvdd.data.files import atomic_write
 from dlmsvdd.evaluation.measure import Evaluation
 
 HIDDEN = 0.02  # of the good images, and at least one
+FEW = 8
+MODES: dict[str, dict[str, Any]] = {  # a name says which images train, and the settings say what is turned off
+    "good": {},
+    "known": {},
+    "good-frozen": {"epochs": 0},
+    "known-frozen": {"epochs": 0},
+    "few": {},
+    "few-unturned": {"turns": "none"},
+}
 Runs = list[Evaluation]
 
 
@@ -28,12 +38,12 @@ def with_hidden_defects(data: InspectionSet, preset: str, seed: int) -> tuple[Ev
 
 
 def evaluated(data: InspectionSet, mode: str, preset: str, seed: int, results: Path | None) -> Evaluation:
-    """Train on the good images, and in the mode "known" on the defects too. A run in `results` is not made again."""
+    """Train in one of the MODES. A run in `results` is not made again."""
     file = results / f"{data.name} {preset} {mode} {seed}.json" if results else None
     if file and file.exists():
         return Evaluation.model_validate_json(file.read_bytes())
-    samples = data.good + data.defects * (mode == "known")
-    evaluation = trained(Dataset(samples), preset=preset, seed=seed).evaluate(data.test)
+    samples = shuffled(data.good, seed)[:FEW] if "few" in mode else data.good + data.defects * ("known" in mode)
+    evaluation = trained(Dataset(samples), preset=preset, seed=seed, **MODES[mode]).evaluate(data.test)
     if file:
         file.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(file) as stream:
@@ -63,15 +73,17 @@ def main() -> None:
     )
     parser.add_argument("--preset", default="fast")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--parts", nargs="+", default=[], choices=list(MODES)[2:], help="also train in these modes")
     parser.add_argument("--hidden", action="store_true", help="also hide defects among the good images")
     parser.add_argument("--peers", type=Path, help="a CSV of set, method, image_auroc and pixel_auroc, in percent")
     given = parser.parse_args()
 
     good: dict[str, Runs] = {}
     known: dict[str, Runs] = {}
+    parts: dict[str, dict[str, Runs]] = {mode: {} for mode in given.parts}
     hidden: dict[str, list[tuple[Evaluation, list[bool]]]] = {}
     for data in each_set(given.data, given.sets):
-        for runs, mode in (good, "good"), (known, "known"):
+        for mode, runs in ({"good": good, "known": known} | parts).items():
             runs[data.name] = [evaluated(data, mode, given.preset, seed, given.results) for seed in range(given.seeds)]
         if given.hidden:
             hidden[data.name] = [with_hidden_defects(data, given.preset, seed) for seed in range(given.seeds)]
@@ -95,6 +107,10 @@ def main() -> None:
     for figure in "pixel_auroc", "aupro", "pixel_average_precision", "false_alarm_rate", "recall":
         table = [[name, mean(good[name], figure), mean(known[name], figure)] for name in good]
         print_table(figure, ["Set", *modes], table)
+    if parts:
+        areas = np.array([[mean(runs[name], "auroc") for runs in parts.values()] for name in good], dtype=float)
+        table = [[name, *row] for name, row in zip([*good, "mean"], [*areas, areas.mean(0)], strict=True)]
+        print_table("Image AUROC in other modes", ["Set", *parts], table)
     if hidden:
         _print_hidden(good, hidden)
 

@@ -54,7 +54,14 @@ OBJECTIVE_KEYS = {
     "objective.form": ("difference_alignment",),
 }
 # Earlier releases' defaults. Users' config files and stored versions spell them out, so they count as unchanged.
-FORMER_DEFAULTS: dict[str, Any] = {"backbone": "resnet18.a1_in1k", "image_size": 256, "views.patch.bank_size": 2000}
+FORMER_DEFAULTS: dict[str, Any] = {
+    "backbone": "resnet18.a1_in1k",
+    "image_size": 256,
+    "training.stages": 1,
+    "training.learning_rate": 1e-4,
+    "training.batch_size": 32,
+    "views.patch.bank_size": 2000,
+}
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": {},
     "accurate": {"backbone": "facebook/dinov2-small", "image_size": 280},
@@ -98,9 +105,9 @@ class BoundaryConfig(Section):
 
 
 class TrainingConfig(Section):
-    stages: Annotated[Integer, Field(ge=0)] | Literal["all"] = 1
-    learning_rate: Annotated[Number, Field(gt=0, le=1)] = 1e-4
-    batch_size: Annotated[Integer, Field(ge=1, le=4096)] = 32
+    stages: Annotated[Integer, Field(ge=0)] | Literal["all", "auto"] = "auto"
+    learning_rate: Annotated[Number, Field(gt=0, le=1)] | Auto = "auto"
+    batch_size: Annotated[Integer, Field(ge=1, le=4096)] | Auto = "auto"
     temperature: Positive = 1.0
     cache_mb: Annotated[Integer, Field(ge=0)] = 2048
 
@@ -143,6 +150,7 @@ class Config(Section):
     weights: Name | None = None
     image_size: Side | tuple[Side, Side] | Auto = "auto"
     tiles: Annotated[Integer, Field(ge=1, le=16)] = 1
+    turns: Literal["auto", "none", "flips", "all"] = "auto"
     ignore_mask: Name | None = None
     min_defect_area: Annotated[Integer, Field(ge=0, le=10**9)] = 0
     fit_suspects: bool = False
@@ -195,7 +203,7 @@ class Config(Section):
         for key, users in OBJECTIVE_KEYS.items():
             idle[key] = None if self.objective.name in users else f"objective.name is {self.objective.name}"
         if weights[1] == 0 or weights == (1, "auto"):
-            keys = ("tiles", "min_defect_area", "views.patch.bank_size", "views.patch.kernel")
+            keys = ("tiles", "turns", "min_defect_area", "views.patch.bank_size", "views.patch.kernel")
             idle |= dict.fromkeys(keys, "the patch view has no weight")
         if weights[0] == 0 or weights == ("auto", 1):
             idle |= dict.fromkeys(("views.image.bank_size", "views.image.kernel"), "the image view has no weight")

@@ -17,7 +17,7 @@ from dlmsvdd.errors import ConfigError, ModelError, TrainingWarning
 from dlmsvdd.images.decode import ImageSource, decode
 from dlmsvdd.model.io.saved import load_model, save_model
 from dlmsvdd.model.model import Model
-from dlmsvdd.progress import Progress, silent, track
+from dlmsvdd.progress import Progress, TimeLeft, silent, track
 from dlmsvdd.record import Record
 from dlmsvdd.results import MAX_NEIGHBOURS, Result
 from dlmsvdd.runtimes.devices import resolve_device
@@ -65,19 +65,21 @@ class Detector:
         all_normal: bool = False,
         progress: Progress = silent,
         cache: str | os.PathLike | None = None,
+        time_left: TimeLeft | None = None,
     ) -> Self:
         """Train on a folder, manifest or ZIP, on a list of good images, or on a mapping from label to images.
 
         `normal` names further folders or labels that are good. `progress(phase, done, total)` may raise to cancel.
         Unreadable images are listed in `record.skipped`, and each of `record.warnings` is also a TrainingWarning.
         `cache` is a folder in which up to 2 GiB of features are kept, for the next training on the same images.
+        `time_left(seconds)` is called with a rough estimate, once there is one, before each report of progress.
         """
         from dlmsvdd.runtimes.caches import DiskCache
         from dlmsvdd.training.pipeline import train
 
         features = None if cache is None else DiskCache(Path(cache).expanduser())
         with open_data(data, "train", normal, all_normal) as dataset:
-            self._model = train(dataset, self._config, progress, cache=features)
+            self._model = train(dataset, self._config, progress, cache=features, time_left=time_left)
         for message in self.record.warnings:
             warnings.warn(message, TrainingWarning, stacklevel=2)
         return self

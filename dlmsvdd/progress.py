@@ -8,6 +8,9 @@ T = TypeVar("T")
 Progress = Callable[[str, int, int], None]
 """Called with (phase, done, total). An exception that it raises cancels the work."""
 
+TimeLeft = Callable[[float], None]
+"""Called with an estimate of the seconds that the whole of the work has left."""
+
 
 def silent(phase: str, done: int, total: int) -> None:
     """Report nothing."""

@@ -60,8 +60,10 @@ def write_root(root, good=24, bad=4):
 
 
 def fit(data, progress=lambda *_: None, **settings):
-    """With a small bank, for speed, and with warnings left to the record."""
-    small = {} if settings.get("views.patch.weight") == 0 else {"views.patch.bank_size": 400}
+    """With warnings left to the record. For speed the bank is small, and the network is frozen unless asked for."""
+    small = {} if settings.get("views.patch.weight") == 0 else {"views.patch.bank_size": 400, "turns": "none"}
+    if not any(key.startswith(("training", "objective")) for key in settings):
+        small["epochs"] = 0
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", TrainingWarning)
         return Detector({"image_size": 96, **small, **settings}).fit(data, progress=progress)

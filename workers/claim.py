@@ -13,6 +13,7 @@ from dlmsvdd.workers.messages import (
     Checkpointed,
     Compared,
     Crashed,
+    Estimated,
     Logged,
     Outcome,
     Progressed,
@@ -81,6 +82,7 @@ def _folder(store: Store, job_id: str, attempt: int) -> Path:
 class _Attempt:
     def __init__(self, store: Store, job: Job, lease_seconds: float, stop: threading.Event) -> None:
         self.store, self.job, self.lease_seconds, self.stop = store, job, lease_seconds, stop
+        self.seconds_left: int | None = None
         self.checkpoint = self.newest_checkpoint = job.checkpoint  # the first is the one that the database has
         self.epochs = job.epochs
 
@@ -151,10 +153,12 @@ class _Attempt:
             else [],
         )
 
-    def _pass_on(self, message: Progressed | Logged | Checkpointed) -> None:
+    def _pass_on(self, message: Progressed | Estimated | Logged | Checkpointed) -> None:
         match message:
             case Progressed():
-                self.store.leases.report(self.job, message.phase, message.done, message.total)
+                self.store.leases.report(self.job, message.phase, message.done, message.total, self.seconds_left)
+            case Estimated():
+                self.seconds_left = message.seconds_left
             case Logged(line=line):
                 self._note(line)
             case Checkpointed(digest=digest, epochs=epochs):

@@ -34,6 +34,11 @@ class Progressed(BaseModel):
     total: int
 
 
+class Estimated(BaseModel):
+    type: Literal["estimated"] = "estimated"
+    seconds_left: int
+
+
 class Logged(BaseModel):
     type: Literal["logged"] = "logged"
     line: str
@@ -74,7 +79,7 @@ class Crashed(BaseModel):
 
 
 Outcome = Trained | Compared | Scored | Refused | Crashed
-Message = Progressed | Logged | Checkpointed | Outcome
+Message = Progressed | Estimated | Logged | Checkpointed | Outcome
 
 _MESSAGE: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="type")])
 

@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from dlmsvdd.client.replies import ComparisonReply
@@ -12,7 +13,7 @@ from dlmsvdd.data.samples import Dataset
 from dlmsvdd.errors import ModelError
 from dlmsvdd.evaluation.results_csv import cell, row
 from dlmsvdd.progress import Progress, track
-from dlmsvdd.workers.messages import Checkpointed, Compared, Logged, Message, Scored, Task, Trained
+from dlmsvdd.workers.messages import Checkpointed, Compared, Estimated, Logged, Message, Scored, Task, Trained
 from dlmsvdd.workers.store.blobs import Blobs
 from dlmsvdd.workers.store.errors import DamagedError
 from dlmsvdd.workers.store.registry import SavedModel
@@ -42,7 +43,10 @@ def train(task: Task, progress: Progress, send: Send) -> Trained:
     if held := set(task.holdout):
         send(Logged(line=f"Images held out of training, to compare versions on: {len(held)}."))
     training = replace(dataset, samples=[sample for i, sample in enumerate(dataset.samples) if i not in held])
-    model = pipeline.train(training, config, progress, checkpoints, cache=cache)
+    estimated = lru_cache(1)(lambda seconds: send(Estimated(seconds_left=seconds)))  # sent only when it changes
+    model = pipeline.train(
+        training, config, progress, checkpoints, cache=cache, time_left=lambda s: estimated(round(s))
+    )
     record = model.decision.record()
     for line in record.choices + record.warnings:
         send(Logged(line=line))

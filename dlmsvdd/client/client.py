@@ -19,7 +19,7 @@ from dlmsvdd.data.dataset import open_dataset
 from dlmsvdd.data.listing import printable
 from dlmsvdd.errors import DataError, ModelError, ServiceError
 from dlmsvdd.model.io.folder import MANIFEST, check_destination, read_folder, write_folder
-from dlmsvdd.progress import Progress, silent
+from dlmsvdd.progress import Progress, TimeLeft, silent
 from dlmsvdd.results import Verdict
 
 FilePath = str | os.PathLike
@@ -196,7 +196,9 @@ class Client:
         """List the jobs, newest first."""
         return self._api.paginate(JobReply, route("jobs"), **_given(state=state, model=model))
 
-    def wait(self, id: str, *, timeout: float | None = None, progress: Progress = silent) -> JobReply:
+    def wait(
+        self, id: str, *, timeout: float | None = None, progress: Progress = silent, time_left: TimeLeft | None = None
+    ) -> JobReply:
         """Wait until a job ends, even through a restart of the service, and return it.
 
         The job may have failed, so check its `state`. Raises a TimeoutError after `timeout` seconds.
@@ -212,6 +214,8 @@ class Client:
                 if error.status not in (None, 502, 503, 504):
                     raise
             if job.progress is not None:
+                if time_left and job.progress.seconds_left is not None:
+                    time_left(job.progress.seconds_left)
                 progress(job.progress.phase, job.progress.done, job.progress.total)
         return job
 

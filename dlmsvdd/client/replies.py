@@ -87,6 +87,7 @@ class ProgressReply(Reply):
     phase: str
     done: int
     total: int
+    seconds_left: int | None = Field(default=None, description="A rough estimate for the whole of training.")
 
 
 class JobReply(Reply):

@@ -112,7 +112,9 @@ class Extractor:
         for spans in chunks(product(rows, columns), self.batch_size):
             tiles = [image.detail[:, y * stride :, x * stride :][:, :height, :width] for (y, _), (x, _) in spans]
             maps = self._one_pass(torch.stack(tiles), [branch])[branch]
-            pieces += [each[down, across] for each, ((_, down), (_, across)) in zip(maps, spans, strict=True)]
+            step = maps.shape[1] * stride // height  # a view may have several cells to a stride
+            for each, span in zip(maps, spans, strict=True):
+                pieces.append(each[tuple(slice(step * kept.start, step * kept.stop) for _, kept in span)])
         return torch.cat([torch.cat(row, 1) for row in chunks(pieces, len(columns))])
 
     def _spans(self, cells: int) -> list[tuple[int, slice]]:

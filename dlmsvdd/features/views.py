@@ -21,7 +21,7 @@ from dlmsvdd.images.geometry import Size
 @dataclass(frozen=True)
 class View:
     name: str
-    scope: ViewScope  # a "patch" view has a cell for each stride of the input; an "image" view has one cell
+    scope: ViewScope  # a "patch" view has a grid of cells over the input; an "image" view has one cell
     levels: Callable[[Taps], tuple[int, ...]]  # those that it reads, in rising order
     pool: Callable[[Sequence[Tensor], Size], Tensor]  # from those levels, and the rows and columns of the patch grid
 
@@ -59,6 +59,15 @@ def _unit_features(levels: Sequence[Tensor], grid: Size) -> Tensor:
     return torch.cat([part.permute(0, 2, 3, 1) for part in parts], 3) / math.sqrt(len(parts))
 
 
+def _fine_features(levels: Sequence[Tensor], grid: Size) -> Tensor:
+    """Each level's vectors at unit length, on the first level's grid, which may be finer than the stride."""
+    maps = [_as_map(level, grid) for level in levels]
+    step = max(1, int(maps[0].shape[2] // grid[0]))
+    size = step * grid[0], step * grid[1]
+    parts = [each if each.shape[2:] == size else F.interpolate(each, size, mode="bilinear") for each in maps]
+    return torch.cat([F.normalize(part.permute(0, 2, 3, 1), dim=3) for part in parts], 3) / math.sqrt(len(parts))
+
+
 def _as_map(level: Tensor, grid: Size) -> Tensor:
     """(batch, width, rows, columns), from that or from tokens, which have any class and register tokens first."""
     return level if level.ndim == 4 else level[:, -grid[0] * grid[1] :].unflatten(1, grid).permute(0, 3, 1, 2)
@@ -77,6 +86,11 @@ def _image_levels(taps: Taps) -> tuple[int, ...]:
     return (taps.image,)
 
 
+def _fine_levels(taps: Taps) -> tuple[int, ...]:
+    return taps.patch[-2:]
+
+
 IMAGE = View("image", "image", _image_levels, _image_embedding)
 CONTRAST = View("contrast", "patch", attrgetter("patch"), _contrast_features)
+FINE = View("fine", "patch", _fine_levels, _fine_features)  # read through stages that were trained on crops
 UNIT = View("patch", "patch", attrgetter("patch"), _unit_features)  # only older models read it

@@ -32,7 +32,9 @@ def embed(features: FeatureMaps, branches: Sequence[Branch], anomaly_map: Tensor
     for branch in branches:
         cells = features[branch].flatten(0, 1)
         if branch.view.scope == "patch" and anomaly_map is not None:
-            weights = (anomaly_map.flatten() / anomaly_map.std(correction=0).clamp_min(1e-6)).softmax(0).to(cells)
+            rows, columns, _ = features[branch].shape
+            scores = F.adaptive_avg_pool2d(anomaly_map[None], (rows, columns)).flatten()  # it may be finer
+            weights = (scores / scores.std(correction=0).clamp_min(1e-6)).softmax(0).to(cells)
             parts.append(F.normalize(weights @ cells - cells.mean(0), dim=0, eps=1e-4))
         else:
             parts.append(cells.mean(0))

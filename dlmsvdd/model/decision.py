@@ -77,8 +77,11 @@ class DecisionRule:
     def rate_warnings(self) -> list[str]:
         found = []
         if shortfall := self.calibration.shortfall(self.config.false_alarm_rate):
-            trained = " A trained network calibrates on a fifth of the good images; with epochs 0 all of them count."
-            found.append(shortfall + trained * any(each.tuned for each in self.training_record.boundaries))
+            for tuned in (each for each in self.training_record.boundaries if each.tuned):
+                share = "a fifth" if tuned.trials else "only some"  # the boundary on crops has no trials
+                shortfall += f" A trained network calibrates on {share} of the good images;"
+                shortfall += " with epochs 0 all of them count."
+            found.append(shortfall)
         if self.config.review_rate is not None and self.review_threshold == self.threshold:
             found.append("The review band is empty: there are too few good images to tell its two rates apart.")
         return found

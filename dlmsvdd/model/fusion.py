@@ -32,6 +32,9 @@ class Scale(BaseModel):
     def __call__(self, scores: A) -> A:
         return (scores - self.middle) / self.spread
 
+    def inverse(self, standard: A) -> A:
+        return standard * self.spread + self.middle
+
 
 class Fusion(BaseModel):
     """Each list has an entry for each scorer. It is saved with the model, so the defaults apply to new models only."""
@@ -41,8 +44,8 @@ class Fusion(BaseModel):
     scales: list[Scale]
     weights: list[float]
     labelled: list[bool]
-    groups: list[int]  # scorers with one number are averaged
-    sharpness: float = 1.0  # of the soft maximum: near 0 it is a mean, and far above 1 a maximum
+    specialist: list[bool]
+    sharpness: float = 0.3  # of the soft maximum: near 0 it is a mean, and far above 1 a maximum
     guard: float = 4.0  # standard deviations past which a label-free scorer counts whatever its weight
 
     def __call__(self, scores: Sequence[Tensor]) -> Tensor:
@@ -63,16 +66,26 @@ class Fusion(BaseModel):
         return int(np.argmax(leads))
 
     def combine(self, standard: dict[int, Tensor], weights: Sequence[float]) -> Tensor:
-        """The soft maximum of the groups' weighted means. `standard` has standardised scores, by the scorer's number.
+        """Join standardised scores, which `standard` has by the scorer's number.
 
-        Any group can raise an alarm alone. Under a plain mean, the labelled scorers would talk down a kind of defect
-        that they have never seen.
+        The label-free scorers are averaged, and so are the labelled ones. A soft maximum joins the two: under a plain
+        mean, the labelled scorers would talk down a kind of defect that they have never seen. A specialist is blind to
+        most faults, so it joins under a sharper one, and can only raise the score.
         """
-        total, terms = sum(weights[i] for i in standard), []
-        for group in sorted(set(self.groups)):
-            members = [i for i in standard if self.groups[i] == group]
-            if (share := sum(weights[i] for i in members)) > 0:
-                mean = torch.stack([standard[i] * (weights[i] / share) for i in members]).sum(0)
-                terms.append(self.sharpness * mean + math.log(share / total))
-        high = (stacked := torch.stack(terms)).amax(0)
-        return (high + (stacked - high).exp().sum(0).log()) / self.sharpness
+        used = [i for i in standard if weights[i] > 0]
+        means = []
+        for labelled in False, True:
+            if members := [i for i in used if self.labelled[i] == labelled and not self.specialist[i]]:
+                share = sum(weights[i] for i in members)
+                means.append((torch.stack([standard[i] * (weights[i] / share) for i in members]).sum(0), share))
+        general = _soft_maximum(means, self.sharpness), sum(share for _, share in means)
+        return _soft_maximum([general, *((standard[i], weights[i]) for i in used if self.specialist[i])], 1.0)
+
+
+def _soft_maximum(weighted: Sequence[tuple[Tensor, float]], sharpness: float) -> Tensor:
+    if len(weighted) == 1:
+        return weighted[0][0]
+    total = sum(weight for _, weight in weighted)
+    terms = torch.stack([sharpness * scores + math.log(weight / total) for scores, weight in weighted])
+    high = terms.amax(0)
+    return (high + (terms - high).exp().sum(0).log()) / sharpness

@@ -19,11 +19,18 @@ class Pooling(BaseModel):
     mean_weight: float = 0.25  # of the mean over all cells, beside the peak; it catches faint, wide faults
     area_weight: float = 0.5  # how much an e-fold wider defect adds to a score's excess over all good images
 
-    def __call__(self, cells: Tensor) -> Tensor:
-        """(rows, columns) -> the image's score."""
-        return self.blend(self._peak_sum(cells) / self.peak_count(cells), cells.mean())
+    def __call__(self, cells: Tensor, softness: float | None = None) -> Tensor:
+        """(rows, columns) -> the image's score. With a `softness` it is the cells' soft maximum, and not their peak."""
+        if softness is None:
+            return self._blend(self._peak_sum(cells) / self.peak_count(cells), cells.mean())
+        high = cells.max()
+        return high + softness * ((cells - high) / softness).exp().sum().log()
 
-    def blend(self, peak: Tensor, mean: Tensor | float) -> Tensor:
+    def as_peaks(self, cells: Tensor, background: float, softness: float | None) -> Tensor:
+        """For each cell, the score of an image whose peak is made of such cells and whose other cells are good."""
+        return self._blend(cells, background) if softness is None else cells + softness * self.peak_count(cells).log()
+
+    def _blend(self, peak: Tensor, mean: Tensor | float) -> Tensor:
         return (peak + self.mean_weight * mean) / (1 + self.mean_weight)
 
     def peak_count(self, cells: Tensor) -> Tensor:

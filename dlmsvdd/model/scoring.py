@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from dlmsvdd.features.backbone import Branch, FeatureMaps
+from dlmsvdd.features.views import FINE
 from dlmsvdd.model.fusion import Fusion
 from dlmsvdd.model.pooling import Pooling
 from dlmsvdd.scorers.protocol import ScoreFunction
@@ -21,9 +23,10 @@ from dlmsvdd.scorers.protocol import ScoreFunction
 class Head:
     """A fitted scorer, attached to the features that it reads."""
 
-    scorer: str  # its name in SCORERS
+    scorer: str  # its name in `all_scorers`
     branch: Branch
     function: ScoreFunction
+    softness: float | None = None  # as `Pooling` takes it
 
     def cell_scores(self, features: FeatureMaps, dtype: torch.dtype = torch.float64) -> Tensor:
         """(rows, columns), on the CPU."""
@@ -50,7 +53,7 @@ class ScoringModule:
         cells = [
             self.pooling.suppress_small(head.cell_scores(features, self.dtype), original_area) for head in self.heads
         ]
-        by_head = [self.pooling(each) for each in cells]
+        by_head = [self.pooling(each, head.softness) for each, head in zip(cells, self.heads, strict=True)]
         score, anomaly_map = self.fusion(by_head), self.anomaly_map(cells)
         if anomaly_map is not None:
             score = self.pooling.with_area(score, anomaly_map, self.highest_good)
@@ -62,8 +65,12 @@ class ScoringModule:
         return [i for i, head in enumerate(self.heads) if head.branch.view.scope == "patch"]
 
     def anomaly_map(self, cells: Sequence[Tensor]) -> Tensor | None:
-        """Fuse the patch heads' cell scores, in the units of an image's score: (rows, columns)."""
-        fusion = self.fusion
-        maps = {i: fusion.scales[i](self.pooling.blend(cells[i], self.backgrounds[i])) for i in self.patch_heads}
+        """Fuse the patch heads' cell scores, in the units of an image's score, on the finest of their grids."""
+        fusion, maps = self.fusion, {}
+        for i in self.patch_heads:
+            peaks = self.pooling.as_peaks(cells[i], self.backgrounds[i], self.heads[i].softness)
+            maps[i] = fusion.scales[i](peaks)
+        if fine := [each.shape for i, each in maps.items() if self.heads[i].branch.view == FINE]:
+            maps = {i: F.interpolate(each[None, None], fine[0], mode="bilinear")[0, 0] for i, each in maps.items()}
         weights = fusion.weights if any(fusion.weights[i] for i in maps) else [1.0] * len(cells)
         return fusion.combine(maps, weights) if maps else None

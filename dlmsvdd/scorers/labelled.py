@@ -90,7 +90,7 @@ class LabelledBoundary:
             boundary = fit_boundary(points[chosen], anomalous, usual)
         others = [fit_boundary(points[chosen], anomalous, settings, boundary.alpha) for settings in candidates[1:]]
         return [
-            LabelledFit(CentreDistance(projection, _centre_as(each, points.dtype)), each, start=start)
+            LabelledFit(CentreDistance(projection, centre_as(each, points.dtype)), each, start=start)
             for each in (boundary, *others)
         ]
 
@@ -98,7 +98,7 @@ class LabelledBoundary:
         return CentreDistance(Projection(**group(tensors, "projection")), load_centre(group(tensors, "function")))
 
 
-def _centre_as(boundary: Boundary, dtype: torch.dtype) -> Centre:
+def centre_as(boundary: Boundary, dtype: torch.dtype) -> Centre:
     """Cast an exact centre. A low-rank one has large weights that cancel, so it stays in double precision."""
     if boundary.backend != "exact":
         return boundary.centre

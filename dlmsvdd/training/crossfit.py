@@ -15,11 +15,11 @@ from torch import Tensor
 from dlmsvdd.boundary.fit import Boundary
 from dlmsvdd.boundary.selection import choose
 from dlmsvdd.config import Config, ViewScope
-from dlmsvdd.features.backbone import Branch
+from dlmsvdd.features.backbone import Branch, FeatureMaps
 from dlmsvdd.model.fusion import Fusion, Scale
 from dlmsvdd.model.scoring import Head
 from dlmsvdd.progress import Progress
-from dlmsvdd.scorers import SCORERS
+from dlmsvdd.scorers import SCORERS, all_scorers
 from dlmsvdd.scorers.protocol import SPECIALIST_PORTION, Fit, ScoreFunction, Scorer
 from dlmsvdd.stats.ranking import auroc
 from dlmsvdd.training.mining import Fault, locate_faults
@@ -45,7 +45,14 @@ class CrossFit:
 
     @property
     def scorer(self) -> Scorer:
-        return SCORERS[self.head.scorer]
+        return all_scorers()[self.head.scorer]
+
+    def scale(self, anomalous: np.ndarray) -> Scale:
+        return Scale.of(self.scores[~anomalous])
+
+    def held_out_score(self, data: TrainingSet, index: int, features: FeatureMaps) -> float:
+        """Score an image's features with the fit that never saw its fold."""
+        return data.score(self.without[data.folds[index]], features[self.head.branch], self.head.softness)
 
 
 def fit_scorers(data: TrainingSet, config: Config, prior: ViewPrior, progress: Progress) -> list[CrossFit]:

@@ -20,7 +20,7 @@ class HeldOut:
     """The scorers with their held-out scores complete, and what is known of all the good images."""
 
     frozen: list[CrossFit]
-    served: list[CrossFit]  # the same, but a fine-tuned scorer replaces its frozen version
+    served: list[CrossFit]  # the same, but a fine-tuned scorer replaces its frozen version, or follows them
     usual: UsualRange
     neighbours: NeighbourIndex
 
@@ -30,16 +30,18 @@ def score_the_rest(data: TrainingSet, frozen: Sequence[CrossFit], tuning: Tuning
 
     The same pass collects the good images' statistics and embeddings.
     """
-    fits = [replace(fit, scores=fit.scores.copy()) for fit in [*frozen, *filter(None, [tuning.tuned])]]
+    trained = [tuning.added.fit] if tuning.added else [tuning.tuned] if tuning.tuned else []
+    fits = [replace(fit, scores=fit.scores.copy()) for fit in [*frozen, *trained]]
     good = indices(data.in_memory & ~data.anomalous)
     embeddings = {index: data.features(index, WHOLE_IMAGE) for index in good}
     statistics = {index: data.extracted[index].statistics for index in good}
-    rest = indices(~data.in_memory | (~data.anomalous & (data.folds == tuning.calibration_fold)))
+    calibrates = ~data.anomalous & np.isin(data.folds, tuning.calibration_folds)
+    rest = indices(~data.in_memory | (calibrates & np.isnan(fits[-1].scores)))
     extracted = data.extract(rest, {WHOLE_IMAGE, *(fit.head.branch for fit in fits)})
     for index, (features, measured) in track(extracted, len(rest), "calibrating", progress) if rest else ():
         for fit in fits:
-            if (function := fit.without.get(data.folds[index])) and np.isnan(fit.scores[index]):
-                fit.scores[index] = data.score(function, features[fit.head.branch])
+            if data.folds[index] in fit.without and np.isnan(fit.scores[index]):
+                fit.scores[index] = fit.held_out_score(data, index, features)
         if not data.anomalous[index]:
             statistics[index] = measured
             if len(embeddings) < MAX_EXAMPLES:

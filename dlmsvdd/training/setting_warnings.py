@@ -41,8 +41,9 @@ def unused_setting_warnings(
     causes: dict[tuple[str, ...], str] = {}
     if not tuning.epochs and config.epochs != 0:
         causes["epochs", "training.", "objective."] = tuning.note
-    if not any(each.labelled for each in boundaries):
-        causes[NEED_DEFECTS[-1:] if classifies else NEED_DEFECTS] = "No boundary uses known defects."
+    if not any(each.labelled and each.trials for each in boundaries):  # the boundary on crops has no trials
+        has_margin = classifies or any(each.labelled for each in boundaries)
+        causes[NEED_DEFECTS[-1:] if has_margin else NEED_DEFECTS] = "No boundary uses known defects."
     if not classifies and config.recognition.enabled:
         causes["recognition.",] = "The data has no kinds or variants to name."
     if all(each.backend == "exact" for each in boundaries):

@@ -7,11 +7,12 @@ from dlmsvdd.config import Config
 from dlmsvdd.data.samples import Dataset
 from dlmsvdd.model.fusion import Fusion
 from dlmsvdd.record import BoundaryRecord, Record, Trial
+from dlmsvdd.stats.calibration import Calibration
 from dlmsvdd.training.classifiers import Classifiers
 from dlmsvdd.training.crossfit import CrossFit, fused_scores, held_out_auroc
 from dlmsvdd.training.finetune.tuning import Tuning
 from dlmsvdd.training.held_out import HeldOut
-from dlmsvdd.training.mislabels import find_suspects, suspect_warnings
+from dlmsvdd.training.mislabels import find_suspects, stray_warnings, suspect_warnings
 from dlmsvdd.training.setting_warnings import size_warnings, unused_setting_warnings
 from dlmsvdd.training.training_set import TrainingSet
 from dlmsvdd.training.views import ViewPrior
@@ -27,11 +28,12 @@ def summarise(
     tuning: Tuning,
     classes: Classifiers,
     fusion: Fusion,
-    calibrating: int,
+    calibration: Calibration,
 ) -> Record:
     anomalous, survey, frozen = data.anomalous, data.survey, held_out.frozen
+    notes = [tuning.note] * bool(tuning.epochs and classes.tuning)
     tuning = classes.tuning or tuning  # with no defects, the network may have been trained for the variants
-    # A fine-tuned scorer has held-out scores for two folds only, so suspects are sought with the frozen ones.
+    # A fine-tuned scorer has held-out scores for some folds only, so suspects are sought with the frozen ones.
     suspects = find_suspects(data, fused_scores(frozen, fit_fusion(frozen, anomalous, config, prior)))
     weighted = list(zip(held_out.served, fusion.weights, strict=True))
     boundaries = [record for fit, weight in weighted if (record := _boundary_record(fit, weight, anomalous))]
@@ -39,9 +41,10 @@ def summarise(
     if config.image_size == "auto":
         side, size = np.sqrt(np.median(survey.sizes.prod(1))), data.extractor.preprocessing.size
         choices.append(f"image_size is {size}, for originals of about {side:.0f} pixels a side.")
+    choices += data.notes
     choices += [fit.note for fit in held_out.served if fit.note]
     choices += [f"The scorer {fit.head.scorer} has a weight of {w:.2f}." for fit, w in weighted if not fit.boundary]
-    if any(fusion.labelled):
+    if any(fit.scorer.labelled for fit in frozen):
         compared = ", gamma and margin_weight" * bool(anomalous.sum() >= MIN_TO_COMPARE)
         choices.append(f"Held-out AUROC chose the weights{compared}, except where the settings fix them.")
     if not data.in_memory.all():
@@ -52,6 +55,7 @@ def summarise(
         + unused_setting_warnings(config, boundaries, tuning, bool(classes.fitted))
         + classes.warnings
         + suspect_warnings(suspects, int(data.suspected.sum()))
+        + stray_warnings(data, fused_scores(held_out.served, fusion), calibration, config.false_alarm_rate)
     )
     if (gap := max(boundary.gap for boundary in boundaries)) > config.boundary.tol:
         warnings.append(f"The solver stopped with a gap of {gap:.3g}, above boundary.tol.")
@@ -61,12 +65,12 @@ def summarise(
             "normal": int((~anomalous).sum()),
             "anomalous": int(anomalous.sum()),
             "skipped": len(survey.skipped),
-            "calibration": calibrating,
+            "calibration": len(calibration.scores),
         },
         readings=dataset.readings,
         skipped=survey.skipped,
         metrics={"auroc": held_out_auroc(fused_scores(held_out.served, fusion), anomalous)},
-        choices=[*choices, tuning.note],
+        choices=[*choices, *notes, tuning.note],
         boundaries=boundaries,
         classes=classes.records,
         epochs=tuning.epochs,

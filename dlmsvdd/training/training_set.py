@@ -1,7 +1,7 @@
 """The training images, their folds, and the frozen features of as many as a fixed amount of memory holds."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from dlmsvdd.data.survey import Survey
 from dlmsvdd.errors import DataError, ImageError
 from dlmsvdd.features.backbone import WHOLE_IMAGE, Branch, FeatureMaps
 from dlmsvdd.features.extract import Extracted, Extractor
-from dlmsvdd.features.preprocess import NetworkInput
+from dlmsvdd.features.preprocess import NetworkInput, Preprocessing
 from dlmsvdd.model.pooling import Pooling
 from dlmsvdd.progress import Progress, track
 from dlmsvdd.scorers import SCORERS
@@ -38,6 +38,8 @@ class TrainingSet:
     in_memory: np.ndarray  # scorers are fitted on these; the others are only scored
     suspected: np.ndarray  # labelled good, but they look like defects; they too are only scored
     extracted: dict[int, Extracted]  # of the images in memory
+    copies: dict[tuple[int, Branch], list[Tensor]] = field(default_factory=dict)  # of good images, turned or flipped
+    notes: Sequence[str] = ()  # for the record
 
     @property
     def anomalous(self) -> np.ndarray:
@@ -49,7 +51,10 @@ class TrainingSet:
         return np.asarray(self.in_memory & ~self.anomalous & ~self.suspected)
 
     def good_features(self, branch: Branch, among: np.ndarray | bool = True) -> list[Tensor]:
-        return [self.features(index, branch) for index in indices(self.good & among)]
+        """The feature maps of the good images, and then of their copies."""
+        images = indices(self.good & among)
+        copies = [copy for index in images for copy in self.copies.get((index, branch), ())]
+        return [self.features(index, branch) for index in images] + copies
 
     def features(self, index: int, branch: Branch) -> Tensor:
         """The feature map of an image in memory."""
@@ -78,9 +83,9 @@ class TrainingSet:
         yield from ((i, each.features) for i, each in self.extract([i for i in images if i not in held], branches))
 
     @torch.no_grad()
-    def score(self, function: ScoreFunction, features: Tensor) -> float:
+    def score(self, function: ScoreFunction, features: Tensor, softness: float | None = None) -> float:
         """Score an image with no minimum area: a threshold calibrated on suppressed scores would fall, and undo it."""
-        return float(self.pooling(function(features).to("cpu", torch.float64)))
+        return float(self.pooling(function(features).to("cpu", torch.float64), softness))
 
     def _changed(self, index: int, cause: str) -> DataError:
         return DataError(f"{self.survey.samples[index].name} changed during training: {cause}")
@@ -89,9 +94,7 @@ class TrainingSet:
 def extract_training_set(survey: Survey, extractor: Extractor, config: Config, progress: Progress) -> TrainingSet:
     """Deal the images into folds, and extract the features of as many as fit in memory."""
     anomalous, folds, scopes = survey.anomalous, _folds(survey, config.seed), view_scopes(config)
-    height, width = extractor.preprocessing.input_size(tuple(survey.sizes[0]))
-    cells = height * width * (config.tiles / extractor.preprocessing.stride) ** 2
-    room = int(np.clip(MAX_CELLS / cells, MIN_IN_MEMORY, MAX_IN_MEMORY)) if "patch" in scopes else MAX_IN_MEMORY
+    room = room_in_memory(survey, extractor.preprocessing, config)
     kept = _sample_folds(~anomalous, folds, room, config.seed)
     kept |= _sample_folds(anomalous, folds, max(MIN_IN_MEMORY, room // 4), config.seed)
 
@@ -102,6 +105,13 @@ def extract_training_set(survey: Survey, extractor: Extractor, config: Config, p
     if kept.all() and (~anomalous).sum() < FEW_GOOD:
         folds = _folds(survey, config.seed, _by_likeness([each.features[WHOLE_IMAGE] for each in extracted.values()]))
     return replace(data, folds=folds, extracted=extracted)
+
+
+def room_in_memory(survey: Survey, steps: Preprocessing, config: Config) -> int:
+    """How many good images' features are kept."""
+    height, width = steps.input_size(tuple(survey.sizes[0]))
+    room = MAX_CELLS / (height * width * (config.tiles / steps.stride) ** 2)
+    return int(np.clip(room, MIN_IN_MEMORY, MAX_IN_MEMORY)) if "patch" in view_scopes(config) else MAX_IN_MEMORY
 
 
 def indices(chosen: np.ndarray) -> list[int]:

@@ -13,6 +13,7 @@ from dlmsvdd.kernels.gaussian import median_gamma
 
 # The median squared distance between unit embeddings, at which good images are one product and are many scenes.
 ALIKE, VARIED = 0.55, 0.70
+TO_SPAN_VARIETY = 100  # good images. Among fewer, a new good image is far from them all as a whole
 THUMBNAIL = 64  # pixels a side; patches of a smaller image hold little but blur
 
 
@@ -49,4 +50,6 @@ def view_prior(config: Config, embeddings: Sequence[Tensor], sizes: np.ndarray) 
     )
     if side <= THUMBNAIL and config.tiles == 1:
         return ViewPrior((1 + varied) / 2, f"{reason} and are small ({side:.0f} pixels a side)")
+    if varied and len(embeddings) < TO_SPAN_VARIETY:
+        return ViewPrior(varied / 2 * len(embeddings) / TO_SPAN_VARIETY, f"{reason} and are few")
     return ViewPrior(varied / 2, reason)

@@ -3,6 +3,7 @@
 Three shares fix the weights: that of the label-free scorers, and that of the image view among the label-free and among
 the labelled ones. Each starts from what the good images suggest, and known defects move it as far as they can bear
 out. Scorers that are alike in both respects split their weight evenly. A specialist gets a portion of it on top.
+The scorer that is trained on crops then takes a portion of the frozen patch scorers' weight.
 """
 
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from dlmsvdd.training.views import ViewPrior, given_image_share
 LABEL_FREE_SHARE = 0.4
 LABELLED_IMAGE_SHARE = 0.2
 PRIOR_DEVIATIONS = 0.15, 0.05, 0.2  # of the three shares
+PORTION_DEVIATION = 0.15
 EVIDENCE = 0.4  # the log-likelihood that one defect gives for an e-fold fall in ranking errors
 STEPS = np.linspace(0, 1, 11)
 
@@ -27,9 +29,12 @@ STEPS = np.linspace(0, 1, 11)
 def fit_fusion(fits: Sequence[CrossFit], anomalous: np.ndarray, config: Config, prior: ViewPrior) -> Fusion:
     """Take the weights' posterior mean. A mean moves gently with few defects, where a maximum jumps."""
     roles = [(fit.scorer.labelled, fit.scorer.view.scope == "image") for fit in fits]
-    scales = [Scale.of(fit.scores[~anomalous]) for fit in fits]
-    groups = [2 + i if fit.scorer.specialist else int(fit.scorer.labelled) for i, fit in enumerate(fits)]
-    fusion = Fusion(scales=scales, weights=[], labelled=[labelled for labelled, _ in roles], groups=groups)
+    fusion = Fusion(
+        scales=[fit.scale(anomalous) for fit in fits],
+        weights=[],
+        labelled=[fit.scorer.labelled for fit in fits],
+        specialist=[fit.scorer.specialist for fit in fits],
+    )
     shares, belief = _shares(config, prior, any(fusion.labelled))
     peers = [role for role, fit in zip(roles, fits, strict=True) if not fit.scorer.specialist]
     portions = [
@@ -37,15 +42,41 @@ def fit_fusion(fits: Sequence[CrossFit], anomalous: np.ndarray, config: Config, 
         for role, fit in zip(roles, fits, strict=True)
     ]
     weights = np.stack([_weight(*role, *shares) for role in roles], axis=1) * portions  # (choices, scorers)
+    posterior = _posterior(fits, anomalous, fusion, weights, belief)
+    return fusion.model_copy(update={"weights": (posterior @ weights).tolist()})
 
-    standard = np.stack([scale(fit.scores) for scale, fit in zip(scales, fits, strict=True)])
+
+def with_portion(fusion: Fusion, scale: Scale, donors: Sequence[int], portion: float) -> Fusion:
+    """Add the scorer that was trained on crops. It takes a portion of the weight of the scorers with these numbers."""
+    taken = [portion * weight * (i in donors) for i, weight in enumerate(fusion.weights)]
+    weights = [*np.subtract(fusion.weights, taken).tolist(), sum(taken)]
+    lists = {"labelled": [*fusion.labelled, True], "specialist": [*fusion.specialist, False]}
+    return fusion.model_copy(update={"scales": [*fusion.scales, scale], "weights": weights, **lists})
+
+
+def fit_portion(
+    fits: Sequence[CrossFit], anomalous: np.ndarray, frozen: Fusion, donors: Sequence[int], usual: float
+) -> float:
+    """The posterior mean of the portion that the last of `fits` takes. The donors always keep some weight."""
+    portions = STEPS[:-1]
+    choices = [with_portion(frozen, fits[-1].scale(anomalous), donors, portion) for portion in portions]
+    belief = -np.square((portions - usual) / PORTION_DEVIATION) / 2
+    weights = np.array([each.weights for each in choices])
+    return float(_posterior(fits, anomalous, choices[0], weights, belief) @ portions)
+
+
+def _posterior(
+    fits: Sequence[CrossFit], anomalous: np.ndarray, fusion: Fusion, weights: np.ndarray, belief: np.ndarray
+) -> np.ndarray:
+    """The probability of each row of `weights`, from the logarithm of its prior and from how it ranks the defects."""
+    standard = np.stack([scale(fit.scores) for scale, fit in zip(fusion.scales, fits, strict=True)])
     scored = np.isfinite(standard).all(0)
     truth, by_scorer = anomalous[scored], dict(enumerate(torch.from_numpy(standard[:, scored])))
     if truth.any():
         errors = 1 - np.array([auroc(fusion.combine(by_scorer, each).numpy(), truth) for each in weights.tolist()])
         belief = belief - EVIDENCE * min(truth.sum(), (~truth).sum()) * np.log(errors + 0.01)
     posterior = np.exp(belief - belief.max())
-    return fusion.model_copy(update={"weights": (posterior @ weights / posterior.sum()).tolist()})
+    return np.asarray(posterior / posterior.sum())
 
 
 def _shares(config: Config, prior: ViewPrior, labelled: bool) -> tuple[list[np.ndarray], np.ndarray]:

@@ -10,42 +10,45 @@ from rich.progress import BarColumn, MofNCompleteColumn, TaskID, TextColumn, Tim
 from rich.progress import Progress as Bars
 
 from dlmsvdd.data.samples import Skipped
-from dlmsvdd.progress import Progress
 from dlmsvdd.service.logs import plain
 
 LOG_SECONDS = 10.0
 MAX_SKIPPED = 50
 
 
+class ProgressDisplay:
+    """A bar for each phase on a terminal, or else a line when a phase starts and every few seconds."""
+
+    def __init__(self, bars: Bars | None) -> None:
+        self.bars, self.tasks = bars, dict[str, TaskID]()
+        self.phase, self.logged, self.estimate = "", 0.0, ""
+
+    def __call__(self, phase: str, done: int, total: int) -> None:
+        if self.bars is not None:
+            if self.phase:
+                self.bars.update(self.tasks[self.phase], estimate="")
+            if phase not in self.tasks:
+                self.tasks[phase] = self.bars.add_task(phase, estimate="")
+            self.bars.update(self.tasks[phase], completed=done, total=total, estimate=self.estimate)
+        elif phase != self.phase or time.monotonic() - self.logged > LOG_SECONDS:
+            self.logged = time.monotonic()
+            remark(f"{phase}: {done}/{total} {self.estimate}".rstrip())
+        self.phase = phase
+
+    def time_left(self, seconds: float) -> None:
+        amount = f"{round(seconds / 60)} min" if seconds >= 90 else f"{max(10, round(seconds, -1)):.0f} s"
+        self.estimate = f"(about {amount} left in all)"
+
+
 @contextmanager
-def progress_bars() -> Iterator[Progress]:
-    """Show progress: a bar for each phase on a terminal, or else a line when a phase starts and every few seconds."""
+def progress_bars() -> Iterator[ProgressDisplay]:
     console = Console(stderr=True)
     if not console.is_terminal:
-        yield _logged()
+        yield ProgressDisplay(None)
         return
     columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    with Bars(*columns, console=console, redirect_stdout=False) as bars:
-        tasks: dict[str, TaskID] = {}
-
-        def report(phase: str, done: int, total: int) -> None:
-            if phase not in tasks:
-                tasks[phase] = bars.add_task(phase)
-            bars.update(tasks[phase], completed=done, total=total)
-
-        yield report
-
-
-def _logged() -> Progress:
-    last = "", 0.0
-
-    def report(phase: str, done: int, total: int) -> None:
-        nonlocal last
-        if phase != last[0] or time.monotonic() - last[1] > LOG_SECONDS:
-            last = phase, time.monotonic()
-            remark(f"{phase}: {done}/{total}")
-
-    return report
+    with Bars(*columns, TextColumn("{task.fields[estimate]}"), console=console, redirect_stdout=False) as bars:
+        yield ProgressDisplay(bars)
 
 
 def say(text: str = "") -> None:

@@ -38,7 +38,7 @@ def train(
         from dlmsvdd.detector import Detector
 
         with progress_bars() as progress:
-            detector = Detector(settings).fit(dataset, progress=progress, cache=cache)
+            detector = Detector(settings).fit(dataset, progress=progress, cache=cache, time_left=progress.time_left)
     detector.save(out)
 
     record = detector.record

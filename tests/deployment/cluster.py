@@ -10,7 +10,7 @@ from tests.servers import free_port
 from tests.service.harness import ADMIN_KEY, PATIENCE_SECONDS, Command, Server, wait_for
 
 FROZEN = {"image_size": 64, "epochs": 0, "views.patch.bank_size": 64}
-TUNED = FROZEN | {"epochs": 3}
+TUNED = FROZEN | {"epochs": 3, "training.batch_size": 2}
 
 
 class Cluster(ExitStack):

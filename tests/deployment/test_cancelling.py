@@ -5,7 +5,7 @@ from tests.service.harness import has_ended, wait_for
 
 PHASES = [
     *("fetching images", "starting", "loading the backbone", "reading", "extracting features", "checking labels"),
-    *("fitting the patch view", "locating known defects", "epoch 1: training", "epoch 1: embedding"),
+    *("fitting the patch view", "locating known defects", "epoch 1: training", "scoring held-out images"),
     *("fitting the kinds", "calibrating", "saving"),
 ]
 

@@ -57,7 +57,7 @@ DATA = {"good": [plate(seed) for seed in range(20)], "spot": [defect(seed)[0] fo
     "settings",
     [
         {"views.patch.weight": 0, "kernel.backend": "fastfood", "image_size": [48, 64]},
-        {"views.image.weight": 0, "kernel.backend": "rff", "image_size": 64, "epochs": 1},
+        {"views.image.weight": 0, "kernel.backend": "rff", "image_size": 64, "epochs": 1, "training.batch_size": 2},
         {"backbone": "facebook/dinov2-small", "image_size": 56},
     ],
     ids=["structured", "trained", "transformer"],
@@ -65,6 +65,7 @@ DATA = {"good": [plate(seed) for seed in range(20)], "spot": [defect(seed)[0] fo
 def test_other_models_agree(settings, tmp_path, monkeypatch):
     rising = iter(np.linspace(0.5, 1, 9))
     monkeypatch.setattr("dlmsvdd.training.finetune.problems.auroc", lambda *_: next(rising))
+    monkeypatch.setattr("dlmsvdd.training.crops.tuning.weigh", lambda *_: (0.5, "it is kept"))
     check_agreement(fit(DATA, **settings), tmp_path / "model.onnx", IMAGES[:4])
 
 

@@ -158,7 +158,7 @@ def test_given_settings_are_used_as_they_are():
 
 
 def test_settings_that_need_defects_say_so_when_there_are_none():
-    warnings = " ".join(fit(PLATES, epochs=3, **{"boundary.c2": 1}).record.warnings)
+    warnings = " ".join(fit(PLATES, epochs=3, **{"boundary.c2": 1, "views.patch.weight": 0}).record.warnings)
     assert "'epochs' had no effect" in warnings and "'boundary.c2' had no effect" in warnings
     record = fit({"good": PLATES, "spot": DEFECTS}, **{"kernel.rank": 8, "training.stages": 2}).record
     assert sum(f"'{key}' had no effect" in " ".join(record.warnings) for key in ("kernel.rank", "training.stages")) == 2
@@ -211,3 +211,11 @@ def test_every_phase_reports_to_its_end_and_a_cancelled_fit_keeps_the_old_model(
         with pytest.raises(InterruptedError):
             detector.fit({"good": PLATES[10:], "spot": DEFECTS}, progress=cancel)
     assert detector.threshold == before
+
+
+def test_the_images_that_hold_the_threshold_up_are_named():
+    plates = [plate(seed) for seed in range(28)]
+    strays = [defect(100, side=30)[0], defect(101, side=30, shade=0)[0]]
+    (warning,) = [each for each in fit(plates + strays).record.warnings if "threshold is far above" in each]
+    assert "by 'image 28', 'image 29'." in warning
+    assert not [each for each in fit(plates).record.warnings if "threshold is far above" in each]

@@ -80,9 +80,10 @@ class Leases:
             values = {"job": job.id, "attempt": job.attempt, "line": storable(line), "created_at": Now()}
             connection.execute(insert(job_logs).values(values))
 
-    def report(self, job: Job, phase: str, done: int, total: int) -> None:
+    def report(self, job: Job, phase: str, done: int, total: int, seconds_left: int | None = None) -> None:
+        estimate = {} if seconds_left is None else {"seconds_left": seconds_left}
         with self._database.write() as connection:
-            _write(connection, job, "progress", progress={"phase": phase, "done": done, "total": total})
+            _write(connection, job, "progress", progress={"phase": phase, "done": done, "total": total} | estimate)
 
     def succeed(self, job: Job, saved: SavedModel, comparison: dict[str, Any] | None = None) -> int:
         """Register the version and end the job, both or neither. Returns the version's number."""

@@ -77,7 +77,7 @@ jobs = Table(
     Column("attempts_left", Integer, nullable=False),
     Column("lease_expires_at", Double),
     Column("last_event", Integer, nullable=False),
-    Column("progress", JSON(none_as_null=True)),  # {phase, done, total}
+    Column("progress", JSON(none_as_null=True)),  # {phase, done, total}, and seconds_left once it is known
     Column("version", Integer),  # the one that it made, or that it scores with
     Column("checkpoint", Text),  # SHA-256 of a blob: training as of the last finished epoch
     Column("output", Text),  # SHA-256 of a blob: a shard's CSV rows

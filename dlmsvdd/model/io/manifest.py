@@ -17,6 +17,7 @@ from dlmsvdd.record import Record
 class SavedHead(BaseModel):
     scorer: str
     tail_start: int | None  # the level that its fine-tuned stages read; None on the frozen network
+    softness: float | None
 
 
 class SavedClassifier(BaseModel):
@@ -59,15 +60,17 @@ def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     limits = {"min_side": 32, "max_brightness": 100.0, "ignored_grey": 0.5, "tile_margin": 3}
     slack = {"size_slack": 1.25, "exposure_slack": 1.3, "sharpness_slack": 1.6, "negligible": 0.01}
     pooling = {"peak_share": 0.012, "mean_weight": 0.25, "area_weight": 0.5}
+    kinds = {"remoteness": "label_free"}
     return old | {
+        "config": config | {"turns": "auto"},
         "probe": None,
         "preprocessing": steps | limits | {"intensity": intensity},
         "heads": [
-            head | {"scorer": f"{head['view']}_{'label_free' if head['function'] == 'remoteness' else 'labelled'}"}
+            head | {"scorer": f"{head['view']}_{kinds.get(head['function'], 'labelled')}", "softness": None}
             for head in old["heads"]
         ],
         "pooling": pooling | {"tiles": config["tiles"], "min_area": config["min_defect_area"]},
-        "fusion": fusion | {"sharpness": 1.0, "guard": 4.0, "groups": [int(each) for each in fusion["labelled"]]},
+        "fusion": fusion | {"sharpness": 1.0, "guard": 4.0, "specialist": [False] * len(fusion["labelled"])},
         "regions": {"fineness": 8, "core": 0.3, "faint": 1.0, "max_regions": 50},
         "looks": old["looks"] | slack,
     }

@@ -29,7 +29,7 @@ from dlmsvdd.model.neighbours import NeighbourIndex
 from dlmsvdd.model.scoring import Head, ScoringModule
 from dlmsvdd.runtimes.selection import requested_runtime
 from dlmsvdd.runtimes.tensors import Tensors, flatten, group
-from dlmsvdd.scorers import RETIRED, SCORERS
+from dlmsvdd.scorers import all_scorers
 from dlmsvdd.stats.calibration import Calibration
 
 PROBE_TOLERANCE = 0.01  # of the probe's largest value. Devices differ by a hundredth of that
@@ -53,7 +53,8 @@ def save_model(model: Model, folder: Path) -> None:
     heads, classifiers = [], {}
     for number, head in enumerate(scoring.heads):
         groups[f"heads.{number}"] = head.function.tensors()
-        heads.append(SavedHead(scorer=head.scorer, tail_start=save_tail(head.branch, f"heads.{number}")))
+        tail_start = save_tail(head.branch, f"heads.{number}")
+        heads.append(SavedHead(scorer=head.scorer, tail_start=tail_start, softness=head.softness))
     for subject, classifier in model.classifiers.items():
         groups[f"namers.{subject}"], limit = _classifier_tensors(classifier), classifier.recogniser.limit
         classifiers[subject] = SavedClassifier(
@@ -100,7 +101,7 @@ def load_model(folder: Path, device: torch.device) -> Model:
 
 def _assemble(manifest: Manifest, tensors: Tensors, device: torch.device) -> Model:
     config, family = stored_config(manifest.config), family_of(manifest.backbone)
-    scorers = SCORERS | RETIRED
+    scorers = all_scorers()
     if unknown := {head.scorer for head in manifest.heads} - scorers.keys():
         raise ConfigError(f"this release has no scorer {min(unknown)!r}; upgrade dlmsvdd")
     network = family.build(manifest.backbone)
@@ -125,7 +126,8 @@ def _assemble(manifest: Manifest, tensors: Tensors, device: torch.device) -> Mod
     heads, classifiers, views = [], {}, {scorer.view.name: scorer.view for scorer in scorers.values()}
     for number, head in enumerate(manifest.heads):
         scorer, prefix = scorers[head.scorer], f"heads.{number}"
-        heads.append(Head(head.scorer, branch(scorer.view, head.tail_start, prefix), scorer.load(on_device(prefix))))
+        function = scorer.load(on_device(prefix))
+        heads.append(Head(head.scorer, branch(scorer.view, head.tail_start, prefix), function, head.softness))
     for subject, saved in manifest.namers.items():
         branches = [branch(views[view], saved.tail_start, f"namers.{subject}") for view in saved.views]
         classifiers[subject] = _load_classifier(saved, branches, on_device(f"namers.{subject}"))

@@ -1,4 +1,4 @@
-"""DLM-SVDD's alternation: embed, solve the boundary, descend on the network, and keep the best epoch."""
+"""DLM-SVDD's alternation on whole images: embed, solve, descend on the network, and keep the best epoch."""
 
 import copy
 from collections.abc import Sequence
@@ -18,12 +18,13 @@ from dlmsvdd.objectives import Objective
 from dlmsvdd.progress import Progress, track
 from dlmsvdd.record import Epoch
 from dlmsvdd.training.finetune.activations import Activations, Item
-from dlmsvdd.training.finetune.checkpoint import Checkpoint, Checkpoints, pack, unpack
+from dlmsvdd.training.finetune.checkpoint import Checkpoint, Checkpoints, origin_of, pack, restore_adam, resumable
 from dlmsvdd.training.finetune.objective import build_objective, class_numbers
 from dlmsvdd.training.training_set import TrainingSet
 
 B = TypeVar("B")
 
+LEARNING_RATE, BATCH_SIZE = 1e-4, 32
 OBJECTIVE_SPEEDUP = 10.0  # its own weights learn this much faster than the pretrained network's
 
 
@@ -70,9 +71,11 @@ class Alternation(Generic[B]):
         self.view, self.problem, self.config, self.progress = branch.view, problem, config, progress
         self.activations = Activations(data, branch, config.training.cache_mb)
         self.backbone = data.extractor.backbone
-        self.origin = f"{self.backbone.identity} {self.view} {data.extractor.preprocessing.size}".encode()
+        self.origin = origin_of(data, self.view)
         self.tail = self.activations.tail.requires_grad_(True)
-        self.optimiser = torch.optim.Adam(self.tail.parameters(), config.training.learning_rate, fused=True)
+        self.rate = LEARNING_RATE if config.training.learning_rate == "auto" else config.training.learning_rate
+        self.batch_size = BATCH_SIZE if config.training.batch_size == "auto" else config.training.batch_size
+        self.optimiser = torch.optim.Adam(self.tail.parameters(), self.rate, fused=True)
         classes = class_numbers([data.survey.samples[index] for index, _ in problem.training])
         self.classes = torch.from_numpy(classes).to(self.backbone.device)
         self.objective: Objective | None = None
@@ -86,8 +89,8 @@ class Alternation(Generic[B]):
         first = solved = self._solve(None, "epoch 0")
         best = self._snapshot(solved, 0)
         self.history = [Epoch(view=self.view.scope, epoch=0, loss=None, auroc=solved.auroc, spread=1)]
-        if checkpoints and checkpoints.last:
-            solved, best = self._resume(unpack(checkpoints.last), best)
+        if last := resumable(checkpoints, self.origin, self.tail):
+            solved, best = self._resume(last, best)
         while (epoch := len(self.history)) <= min(epochs, best.epoch + patience):
             loss = self._descend(solved.boundary, epoch, epochs)
             if not np.isfinite(loss):
@@ -99,7 +102,8 @@ class Alternation(Generic[B]):
                 best = self._snapshot(solved, epoch)
             if checkpoints:
                 networks = {"current": self.tail, "best": best.branch.tail, "objective": self.objective}
-                checkpoints.save(pack(self.origin, self.history, networks, self.optimiser))
+                weights = {name: network.state_dict() for name, network in networks.items() if network is not None}
+                checkpoints.save(pack(self.origin, self.history, weights, self.optimiser))
         return best
 
     @torch.no_grad()
@@ -121,7 +125,7 @@ class Alternation(Generic[B]):
         """One pass of Adam over the training images, with the boundary held still. Returns the mean loss."""
         items = self.problem.training
         order = np.random.default_rng([self.config.seed, epoch]).permutation(len(items)).tolist()
-        batches, total = list(chunks(order, self.config.training.batch_size)), 0.0
+        batches, total = list(chunks(order, self.batch_size)), 0.0
         for step, batch in enumerate(track(batches, len(batches), f"epoch {epoch}: training", self.progress)):
             done = (epoch - 1 + step / len(batches)) / epochs
             total += self.backbone.within_memory(partial(self._gradient, boundary, batch, done)) * len(batch)
@@ -145,24 +149,19 @@ class Alternation(Generic[B]):
     def _start_objective(self, embeddings: Tensor) -> None:
         self.objective = build_objective(self.config, embeddings.shape[1], int(self.classes.max()) + 1)
         self.objective.to(embeddings.device).start_from(embeddings, self.classes)
-        rate = OBJECTIVE_SPEEDUP * self.config.training.learning_rate
+        rate = OBJECTIVE_SPEEDUP * self.rate
         self.optimiser.add_param_group({"params": list(self.objective.parameters()), "lr": rate})
 
     def _resume(self, last: Checkpoint, first: Outcome[B]) -> tuple[Solved[B], Outcome[B]]:
         """Restore the latest and the best epoch. Their boundaries are solved again from the weights."""
-        # Another machine's rounding may have tipped the choice of view, and another release may have other defaults.
-        if last.origin != self.origin or last.networks["current"].keys() != self.tail.state_dict().keys():
-            return first.solved, first
         self.history, best, start = last.history, first, first.solved.boundary
         if epoch := int(np.argmax([each.auroc for each in last.history])):
-            self.tail.load_state_dict(last.networks["best"])
+            self.tail.load_state_dict(last.state["best"])
             best = self._snapshot(self._solve(start, "resuming the best epoch"), epoch)
-        self.tail.load_state_dict(last.networks["current"])
+        self.tail.load_state_dict(last.state["current"])
         if self.objective is not None:
-            self.objective.load_state_dict(last.networks["objective"])
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": last.adam})
-        for weight, state in self.optimiser.state.items():  # fused Adam needs its moments laid out as the weights are
-            state.update({name: torch.empty_like(weight).copy_(state[name]) for name in ("exp_avg", "exp_avg_sq")})
+            self.objective.load_state_dict(last.state["objective"])
+        restore_adam(self.optimiser, last.adam)
         return self._solve(start, f"resuming after epoch {last.history[-1].epoch}"), best
 
     def _snapshot(self, solved: Solved[B], epoch: int) -> Outcome[B]:

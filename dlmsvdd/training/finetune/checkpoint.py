@@ -1,6 +1,6 @@
 """The alternation as of its last finished epoch, so that another process can go on from there."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import safetensors.torch
@@ -8,7 +8,10 @@ import torch
 from pydantic import TypeAdapter
 from torch import Tensor, nn
 
+from dlmsvdd.features.views import View
 from dlmsvdd.record import Epoch
+from dlmsvdd.runtimes.tensors import Tensors
+from dlmsvdd.training.training_set import TrainingSet
 
 _HISTORY = TypeAdapter(list[Epoch])
 
@@ -25,15 +28,31 @@ class Checkpoints:
 class Checkpoint:
     origin: bytes  # names the pretrained network, the view and the size; it is empty in older checkpoints
     history: list[Epoch]
-    networks: dict[str, dict[str, Tensor]]  # the weights of each
+    state: dict[str, Tensors]  # the weights of each network, and whatever else the run keeps
     adam: dict[int, dict[str, Tensor]]
 
 
-def pack(
-    origin: bytes, history: list[Epoch], networks: Mapping[str, nn.Module | None], optimiser: torch.optim.Optimizer
-) -> bytes:
-    parts = {name: network.state_dict() for name, network in networks.items() if network is not None}
-    parts |= {f"adam.{number}": state for number, state in optimiser.state_dict()["state"].items()}
+def origin_of(data: TrainingSet, view: View) -> bytes:
+    return f"{data.extractor.backbone.identity} {view} {data.extractor.preprocessing.size}".encode()
+
+
+def resumable(checkpoints: Checkpoints | None, origin: bytes, tail: nn.Module) -> Checkpoint | None:
+    """The last checkpoint, if it is of this network.
+
+    Another machine's rounding may have tipped the choice of view, and another release may have other defaults.
+    """
+    last = unpack(checkpoints.last) if checkpoints and checkpoints.last else None
+    return last if last and last.origin == origin and last.state["current"].keys() == tail.state_dict().keys() else None
+
+
+def restore_adam(optimiser: torch.optim.Optimizer, moments: dict[int, Tensors]) -> None:
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
+    for weight, state in optimiser.state.items():  # fused Adam needs its moments laid out as the weights are
+        state.update({name: torch.empty_like(weight).copy_(state[name]) for name in ("exp_avg", "exp_avg_sq")})
+
+
+def pack(origin: bytes, history: list[Epoch], state: dict[str, Tensors], optimiser: torch.optim.Optimizer) -> bytes:
+    parts = state | {f"adam.{number}": state for number, state in optimiser.state_dict()["state"].items()}
     tensors = {
         f"{part}/{name}": t.to("cpu", copy=True).contiguous()
         for part, each in parts.items()

@@ -1,4 +1,4 @@
-"""Deciding whether to fine-tune the network, for which scorer, and whether to keep the result."""
+"""Deciding whether to fine-tune the network on whole images, for which scorer, and whether to keep the result."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -31,13 +31,23 @@ GOOD_ENOUGH = 0.99
 
 
 @dataclass(frozen=True)
+class Addition:
+    """A scorer that takes a portion of the weight of the frozen scorers whose numbers are in `donors`."""
+
+    fit: CrossFit
+    donors: Sequence[int]
+    portion: float
+
+
+@dataclass(frozen=True)
 class Tuning:
     """What came of fine-tuning."""
 
     note: str  # for the record: what was decided, and why
     epochs: list[Epoch] = field(default_factory=list)
     tuned: CrossFit | None = None  # if it was kept: it replaces the same scorer on the frozen network
-    calibration_fold: int | None = None  # the fold that it neither trained nor validated on
+    calibration_folds: Sequence[int] = ()  # those that a network which was kept never trained on
+    added: Addition | None = None  # the scorer that was trained on crops, if it was kept
 
 
 def fine_tune(
@@ -84,7 +94,7 @@ def fine_tune(
     tuned = replace(rival, head=head, background=solved.background, boundary=solved.boundary.boundary)
     tuned = replace(tuned, without=dict.fromkeys(held, head.function), scores=scores)
     return Tuning(
-        f"The {view.scope} view uses the network of epoch {best.epoch} ({figures}).", history, tuned, calibrating
+        f"The {view.scope} view uses the network of epoch {best.epoch} ({figures}).", history, tuned, [calibrating]
     )
 
 
@@ -93,9 +103,10 @@ def schedule(config: Config) -> tuple[int, int]:
     return (AUTO_EPOCHS, PATIENCE) if config.epochs == "auto" else (config.epochs, config.epochs)
 
 
-def trainable_branch(data: TrainingSet, config: Config, view: View) -> Branch:
+def trainable_branch(data: TrainingSet, config: Config, view: View, usual_stages: int = 1) -> Branch:
     """The view through a new copy of the stages that the settings let train."""
-    backbone, stages = data.extractor.backbone, config.training.stages
+    backbone = data.extractor.backbone
+    stages = usual_stages if config.training.stages == "auto" else config.training.stages
     return Branch(view, backbone.network.tail(view.levels(backbone.taps)[-1], None if stages == "all" else stages))
 
 
@@ -130,7 +141,7 @@ def _obstacle(data: TrainingSet, config: Config, trainable: bool, held: list[int
     """Why the network should stay frozen, if it should. `scores` are its held-out scores."""
     defects = int(data.anomalous.sum())
     if not defects and config.epochs != 0:
-        return "training it without known defects shrinks the features and loses accuracy"
+        return "training it on whole images without known defects shrinks the features and loses accuracy"
     if reason := untrainable(data, config):
         return reason
     if config.boundary.label_free_weight == 1:

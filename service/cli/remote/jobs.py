@@ -80,7 +80,7 @@ def show_job(context: typer.Context, id: Id) -> None:
 def wait(context: typer.Context, id: Id) -> None:
     """Follow a job until it ends. Exits with 1 unless it succeeds."""
     with progress_bars() as progress:
-        job = connect(context).wait(id, progress=progress)
+        job = connect(context).wait(id, progress=progress, time_left=progress.time_left)
     show(job)
     raise typer.Exit(0 if job.state == "succeeded" else NOT_SUCCEEDED)
 

@@ -28,6 +28,8 @@ export async function jobPage(context) {
       return h(last ? "li.current" : "li", mark, h("span", phase), bar, total > 1 && h("small", `${number(done)} of ${number(total)}`));
     });
     const waiting = underWay(job) ? "Waiting for a worker. Jobs run one at a time, oldest first." : "It never started.";
+    const left = underWay(job) && [...steps.values()].at(-1)?.seconds_left;
+    if (left) rows.push(h("li.hint", left > 90 ? `About ${Math.round(left / 60)} minutes left.` : "About a minute left, or less."));
     fill(phases, rows.length ? rows : h("li.hint", waiting));
   };
   let shown = null;

@@ -18,6 +18,7 @@ KERNELS = [
 DETECTORS = {
     "patches": {"views.image.weight": 0, "epochs": 1, "objective.name": "latent_boost"},
     "tiles": {"tiles": 2, "epochs": 1, "objective.name": "difference_alignment"},
+    "crops": {"epochs": 3, "training.batch_size": 2, "turns": "flips"},
     "variants": {"views.patch.weight": 0, "epochs": 1, "objective.name": "alr", "recognition.unknown_rate": 0},
 }
 

@@ -1,0 +1,65 @@
+"""Known defects as the crops use them: cut out at varied sizes, and moved onto good parts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy import ndimage
+
+from dlmsvdd.images.decode import decode_mask
+from dlmsvdd.training.crops.pixels import Places, blur, denormalised, log_uniform, window
+from dlmsvdd.training.mining import Fault
+from dlmsvdd.training.training_set import TrainingSet
+
+FAINTEST = 0.6  # the lowest opacity of a moved defect
+MIN_CHANGE, MIN_AREA = 6 / 255, 3
+
+
+@dataclass(frozen=True)
+class KnownDefect:
+    image: int
+    layers: np.ndarray  # the three channels, then how much of each pixel is faulty
+    places: Places  # the faulty ones
+    masked: bool  # whether the rest of the image is known to be good
+
+    @classmethod
+    def read(cls, data: TrainingSet, fault: Fault) -> "KnownDefect":
+        """Without a mask, the fault is the cells that the label-free scorer found."""
+        steps, source = data.extractor.preprocessing, data.survey.samples[fault.image].mask
+        pixels = denormalised(data.network_input(fault.image).detail, steps)
+        mask = None if source is None else decode_mask(source, tuple(data.survey.sizes[fault.image]))
+        masked = mask is not None and bool(mask.any())  # an empty mask says nothing
+        if mask is None or not masked:
+            mask = np.zeros(np.floor_divide(pixels.shape[1:], steps.stride), bool)
+            mask.flat[fault.cells.tolist()] = True
+        share = F.adaptive_avg_pool2d(torch.from_numpy(mask)[None].float(), (pixels.shape[1], pixels.shape[2])).numpy()
+        share /= share.max()
+        return cls(fault.image, np.concatenate([pixels, share], dtype=np.float16), Places(share[0]), masked)
+
+    def cut(self, side: int, zoom: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """A crop that holds some of the fault, enlarged or shrunk up to `zoom`-fold, and its mask."""
+        span = round(side * log_uniform(rng, 1 / zoom, zoom))
+        row, column = self.places.draw(rng) + rng.integers(-(span // 3), span // 3 + 1, 2)
+        layers = torch.from_numpy(window(self.layers, (row, column), span)[0])
+        resized = F.interpolate(layers[None], (side, side), mode="bilinear", antialias=True)[0].numpy()
+        return resized[:3], resized[3]
+
+
+def move_defect(
+    crop: np.ndarray, mask: np.ndarray, hosts: Sequence[np.ndarray], rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Lay a defect on the good crop that best matches its surroundings, at that crop's brightness.
+
+    Returns the new crop and its mask, or None if the defect does not show there.
+    """
+    opacity = blur(ndimage.maximum_filter(mask, 5), 1.5)
+    rim = blur(opacity, 4) * (1 - opacity)
+    host = min(hosts, key=lambda each: float((np.abs(each - crop) * rim).sum()))
+    if rim.sum() > 1:
+        theirs, ours = ((each * rim).sum((1, 2), keepdims=True) / rim.sum() for each in (host, crop))
+        crop = crop * np.clip((np.abs(theirs) + 0.05) / (np.abs(ours) + 0.05), 0.5, 2)
+    change = opacity * rng.uniform(FAINTEST, 1) * (crop - host)
+    mask = mask * (ndimage.maximum_filter(np.abs(change).max(0), 5) > MIN_CHANGE)
+    return (host + change, mask) if mask.sum() > MIN_AREA else None

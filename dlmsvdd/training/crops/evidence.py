@@ -1,0 +1,79 @@
+"""What held-out images say about the scorer that was trained on crops, and so how much it weighs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dlmsvdd.features.preprocess import NetworkInput
+from dlmsvdd.model.fusion import Fusion
+from dlmsvdd.progress import Progress, track
+from dlmsvdd.runtimes.threads import parallel_map
+from dlmsvdd.stats.ranking import clear_gain
+from dlmsvdd.training.crops.pixels import busy_places, denormalised, normalised, window
+from dlmsvdd.training.crops.sampling import ATTEMPTS
+from dlmsvdd.training.crops.synthetic import add_defect
+from dlmsvdd.training.crossfit import CrossFit, fused_scores, held_out_auroc
+from dlmsvdd.training.training_set import TrainingSet
+from dlmsvdd.training.weights import fit_portion, with_portion
+
+SPOILED = 20  # held-out good images that get a synthetic defect
+KNOWN_PORTION, SYNTHETIC_PORTION = 0.5, 0.35  # of the donors' weight, with known defects and without
+MIN_AUROC, MAX_LOSS = 0.6, 0.01
+
+
+@dataclass(frozen=True)
+class Evidence:
+    fits: Sequence[CrossFit]  # the frozen scorers and then the trained one, with their scores of the images below
+    anomalous: np.ndarray
+    synthetic: bool  # whether the defects are
+
+
+def synthetic_evidence(
+    data: TrainingSet, fits: Sequence[CrossFit], images: Sequence[int], side: int, seed: int, progress: Progress
+) -> Evidence:
+    """The good images' held-out scores, and those of some of the given ones with a synthetic defect."""
+
+    def scores(index: int) -> list[float]:
+        image = _spoiled(data, index, side, np.random.default_rng([seed, index]))
+        (features,) = replace(data.extractor, cache=None).extract([image], {fit.head.branch for fit in fits})
+        return [fit.held_out_score(data, index, features) for fit in fits]
+
+    chosen = images[:SPOILED]
+    found = np.array(list(track(parallel_map(scores, chosen), len(chosen), "trying synthetic defects", progress)))
+    good = ~data.anomalous
+    joined = [replace(fit, scores=np.r_[fit.scores[good], new]) for fit, new in zip(fits, found.T, strict=True)]
+    return Evidence(joined, np.arange(good.sum() + len(chosen)) >= good.sum(), synthetic=True)
+
+
+def weigh(evidence: Evidence, frozen: Fusion, donors: Sequence[int]) -> tuple[float, str]:
+    """The portion of the weight of the `donors` that the trained scorer takes, and the figures behind it.
+
+    It was trained on synthetic defects, so they flatter it: they can rule it out, but cannot raise its weight.
+    """
+    fits, anomalous = evidence.fits, evidence.anomalous
+    portion = KNOWN_PORTION if any(frozen.labelled) else SYNTHETIC_PORTION
+    joined = fused_scores(fits, with_portion(frozen, fits[-1].scale(anomalous), donors, portion))
+    scored = np.isfinite(joined)
+    without = np.where(scored, fused_scores(fits[:-1], frozen), np.nan)
+    alone, before, after = (held_out_auroc(each, anomalous) or 0.0 for each in (fits[-1].scores, without, joined))
+    figures = (
+        f"on {anomalous[scored].sum()} held-out {'synthetic' if evidence.synthetic else 'known'} defects its AUROC is "
+        f"{alone:.3f}, and the model's is {after:.3f} with it and {before:.3f} without"
+    )
+    if alone < MIN_AUROC or clear_gain(without[scored], joined[scored], anomalous[scored]) > MAX_LOSS:
+        return 0.0, figures
+    return portion if evidence.synthetic else fit_portion(fits, anomalous, frozen, donors, portion), figures
+
+
+def _spoiled(data: TrainingSet, index: int, side: int, rng: np.random.Generator) -> NetworkInput:
+    image, steps = data.network_input(index), data.extractor.preprocessing
+    pixels = denormalised(image.detail, steps)
+    places, side = busy_places(pixels), min(side, *pixels.shape[1:])
+    for _ in range(ATTEMPTS):
+        crop, (top, left) = window(pixels, place := places.draw(rng), side)
+        if found := add_defect(crop, (place[0] - top, place[1] - left), window(pixels, places.draw(rng), side)[0], rng):
+            detail = image.detail.clone()
+            detail[:, top : top + side, left : left + side] = normalised(found[0], steps)
+            return NetworkInput(detail if steps.tiles == 1 else image.whole, detail)
+    return image
