@@ -19,9 +19,8 @@ def computed(monkeypatch):
 def test_training_extracts_each_image_once_and_retraining_only_the_new_ones(computed, tmp_path):
     def train(images):
         computed.clear()
-        return Detector(SMALL | {"false_alarm_rate": 0.2, "fit_suspects": True}).fit(images, cache=tmp_path), sum(
-            computed
-        )
+        settings = SMALL | {"false_alarm_rate": 0.2, "fit_suspects": True, "turns": "none"}  # a turned copy is a pass
+        return Detector(settings).fit(images, cache=tmp_path), sum(computed)
 
     (first, count), (again, recount) = train(GOOD), train(GOOD)
     assert (count, recount, train([*GOOD, plate(99, (48, 48))])[1]) == (12, 0, 1)
