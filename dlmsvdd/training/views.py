@@ -13,6 +13,8 @@ from dlmsvdd.kernels.gaussian import median_gamma
 
 # The median squared distance between unit embeddings, at which good images are one product and are many scenes.
 ALIKE, VARIED = 0.55, 0.70
+# Those are for the output of a ReLU, whose vectors all lean one way. A class token has both signs, and spreads further.
+CENTRED_UNIT = 2
 TO_SPAN_VARIETY = 100  # good images. Among fewer, a new good image is far from them all as a whole
 THUMBNAIL = 64  # pixels a side; patches of a smaller image hold little but blur
 
@@ -43,8 +45,10 @@ def view_prior(config: Config, embeddings: Sequence[Tensor], sizes: np.ndarray) 
     """Choose from the good images' embeddings and sizes: the whole image counts if they vary widely, or are tiny."""
     if (share := given_image_share(config)) is not None:
         return ViewPrior(share, "the settings fix it")
-    variety = 1 / median_gamma(torch.stack([each.flatten() for each in embeddings]), seeded(config.seed))
-    varied, side = float(np.clip((variety - ALIKE) / (VARIED - ALIKE), 0, 1)), np.sqrt(np.median(sizes.prod(1)))
+    points = torch.stack([each.flatten() for each in embeddings])
+    variety = 1 / median_gamma(points, seeded(config.seed))
+    unit = CENTRED_UNIT if points.mean().abs() < points.abs().mean() / 4 else 1
+    varied, side = float(np.clip((variety / unit - ALIKE) / (VARIED - ALIKE), 0, 1)), np.sqrt(np.median(sizes.prod(1)))
     reason = (
         f"the good images {'differ widely' if varied > 0.5 else 'are alike'} (median squared distance {variety:.2f})"
     )
