@@ -1,4 +1,4 @@
-"""anomalib's PatchCore and PaDiM, stock, on our default backbone and size, and PatchCore's two exports.
+"""anomalib's PatchCore and PaDiM, stock, at 256 pixels, and PatchCore's two exports.
 
 Its trainer, threshold and visualiser are left out, which only saves it time.
 """
@@ -18,6 +18,7 @@ from dlmsvdd.features.extract import chunks
 from dlmsvdd.runtimes.onnx_graphs import open_session
 
 SIDE, BATCH = 256, 32
+BARE = {"post_processor": False, "evaluator": False, "visualizer": False}
 Scorer = Callable[[Path], float]
 
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or OpenVINO reports its use to its makers
@@ -25,13 +26,22 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def untrained(name: str) -> Any:
+    """On our default backbone."""
     from anomalib.models import Padim, Patchcore
 
     torch.manual_seed(0)
-    options = {"backbone": Config().backbone, "post_processor": False, "evaluator": False, "visualizer": False}
+    options = {"backbone": Config().backbone, **BARE}
     if name == "PatchCore":
         return Patchcore(coreset_sampling_ratio=0.01, **options)
     return Padim(n_features=100, **options)  # its default for a ResNet-18
+
+
+def wide_patchcore(coreset: float) -> Any:
+    """On its own default backbone, Wide ResNet-50."""
+    from anomalib.models import Patchcore
+
+    torch.manual_seed(0)
+    return Patchcore(coreset_sampling_ratio=coreset, **BARE)
 
 
 @torch.no_grad()
@@ -45,6 +55,12 @@ def fit(module: Any, files: Sequence[Path]) -> Any:
 
 def in_torch(module: Any) -> Scorer:
     return torch.no_grad()(lambda file: float(module.model(_input(module, file)[None]).pred_score))
+
+
+@torch.no_grad()
+def score_and_map(module: Any, file: Path) -> tuple[float, np.ndarray]:
+    found = module.model(_input(module, file)[None])
+    return float(found.pred_score), found.anomaly_map[0, 0].numpy()
 
 
 def exports(module: Any, folder: Path) -> dict[str, Scorer]:

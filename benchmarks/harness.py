@@ -1,6 +1,5 @@
 """What the benchmarks share: features computed once, time and memory, and tables."""
 
-import hashlib
 import multiprocessing
 import re
 import time
@@ -14,41 +13,48 @@ from unittest.mock import patch
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pydantic import BaseModel
+from torch import Tensor
 
 from dlmsvdd import Detector, TrainingWarning
+from dlmsvdd.data.files import atomic_write
 from dlmsvdd.data.supplied import Data
-from dlmsvdd.features.backbone import Branch, FeatureMaps
+from dlmsvdd.features import extract
+from dlmsvdd.features.backbone import Backbone, Output
+from dlmsvdd.features.cache import cached_outputs
 from dlmsvdd.features.extract import Extractor
 from dlmsvdd.features.preprocess import NetworkInput
+from dlmsvdd.features.views import FINE
 from dlmsvdd.images.decode import ImageSource
 from dlmsvdd.images.statistics import ImageStatistics
+from dlmsvdd.runtimes.caches import MemoryCache
+from dlmsvdd.runtimes.protocol import Outputs
 from dlmsvdd.scorers import SCORERS
 
 T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
+
+SHARED_MB = 5000
 
 
 @contextmanager
 def features_shared() -> Iterator[None]:
-    """Keep the pretrained features of each picture, for runs that use one backbone and size. Results do not change."""
-    prepare, extract = Extractor.prepare, Extractor.extract
-    prepared: dict[Path, tuple[NetworkInput, ImageStatistics]] = {}
-    features: dict[bytes, FeatureMaps] = {}
+    """Keep the pretrained features of each picture for later runs. Results do not change."""
+    prepare, features = Extractor.prepare, MemoryCache(SHARED_MB)
+    prepared: dict[tuple[str, Path], tuple[NetworkInput, ImageStatistics]] = {}
 
     def prepare_once(self: Extractor, image: ImageSource) -> tuple[NetworkInput, ImageStatistics]:
         if not isinstance(image, Path):
             return prepare(self, image)
-        return prepared.get(image) or prepared.setdefault(image, prepare(self, image))
+        key = repr(self.preprocessing), image
+        return prepared.get(key) or prepared.setdefault(key, prepare(self, image))
 
-    def extract_once(self: Extractor, batch: Sequence[NetworkInput], branches: Collection[Branch]) -> list[FeatureMaps]:
-        if any(branch.tail for branch in branches):
-            return extract(self, batch, branches)
-        keys = [hashlib.sha1(each.detail.contiguous().numpy().data).digest() for each in batch]
-        new = {key: each for key, each in zip(keys, batch, strict=True) if key not in features}
-        frozen = {Branch(scorer.view) for scorer in SCORERS.values()}
-        features.update(zip(new, extract(self, list(new.values()), frozen), strict=True))
-        return [features[key] for key in keys]
+    def outputs_once(backbone: Backbone, _: object, pixels: Tensor, wanted: Collection[Output]) -> Outputs:
+        """The first pass also gives what later runs will want: every view, and the input of the trained stages."""
+        later = {FINE.levels(backbone.taps)[0] - 1, *(scorer.view for scorer in SCORERS.values())}
+        return cached_outputs(backbone, features, pixels, {*wanted, *later})
 
-    with patch.object(Extractor, "prepare", prepare_once), patch.object(Extractor, "extract", extract_once):
+    with patch.object(Extractor, "prepare", prepare_once), patch.object(extract, "cached_outputs", outputs_once):
         yield
 
 
@@ -56,6 +62,18 @@ def trained(data: Data, **settings: Any) -> Detector:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", TrainingWarning)
         return Detector(settings).fit(data)
+
+
+def kept(kind: type[M], folder: Path | None, name: str, run: Callable[[], M]) -> M:
+    """The result of `run`. With a `folder` it is kept there, and is not worked out again."""
+    if folder is None:
+        return run()
+    if not (file := folder / f"{name}.json").exists():
+        result = run().model_dump_json()
+        folder.mkdir(parents=True, exist_ok=True)
+        with atomic_write(file) as stream:
+            stream.write(result.encode())
+    return kind.model_validate_json(file.read_bytes())
 
 
 def timed(work: Callable[..., T], *arguments: Any) -> tuple[T, float]:

@@ -5,27 +5,23 @@ import csv
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from benchmarks.harness import print_table, trained
+from benchmarks.runs import MODES, Run, run
 from benchmarks.sets import InspectionSet, each_set, shuffled
 from dlmsvdd.data.dataset import Dataset
-from dlmsvdd.data.files import atomic_write
 from dlmsvdd.evaluation.measure import Evaluation
 
 HIDDEN = 0.02  # of the good images, and at least one
-FEW = 8
-MODES: dict[str, dict[str, Any]] = {  # a name says which images train, and the settings say what is turned off
-    "good": {},
-    "known": {},
-    "good-frozen": {"epochs": 0},
-    "known-frozen": {"epochs": 0},
-    "few": {},
-    "few-unturned": {"turns": "none"},
+SCORERS = {  # that the table of parts takes out
+    "surface_trained": ["surface_trained"],
+    "surface_labelled": ["surface_labelled"],
+    "layout": ["layout"],
+    "The whole-image view": ["image_label_free", "image_labelled"],
 }
-Runs = list[Evaluation]
+Runs = Sequence[Evaluation]
 
 
 def with_hidden_defects(data: InspectionSet, preset: str, seed: int) -> tuple[Evaluation, list[bool]]:
@@ -37,29 +33,15 @@ def with_hidden_defects(data: InspectionSet, preset: str, seed: int) -> tuple[Ev
     return detector.evaluate(data.test), [f"'{sample.name}'" in warnings for sample in hidden]
 
 
-def evaluated(data: InspectionSet, mode: str, preset: str, seed: int, results: Path | None) -> Evaluation:
-    """Train in one of the MODES. A run in `results` is not made again."""
-    file = results / f"{data.name} {preset} {mode} {seed}.json" if results else None
-    if file and file.exists():
-        return Evaluation.model_validate_json(file.read_bytes())
-    samples = shuffled(data.good, seed)[:FEW] if "few" in mode else data.good + data.defects * ("known" in mode)
-    evaluation = trained(Dataset(samples), preset=preset, seed=seed, **MODES[mode]).evaluate(data.test)
-    if file:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write(file) as stream:
-            stream.write(evaluation.model_dump_json().encode())
-    return evaluation
-
-
 def mean(runs: Runs, figure: str) -> float | None:
-    values = [getattr(run, figure) for run in runs]
+    values = [getattr(each, figure) for each in runs]
     return None if None in values else float(np.mean(values))
 
 
 def auroc_text(sets: Sequence[Runs]) -> str:
     """The mean over sets and seeds, with a 95% interval for the choice of test images."""
     areas = np.array([mean(runs, "auroc") for runs in sets], dtype=float)
-    ends = np.array([np.mean(np.array([run.auroc_interval for run in runs]), axis=0) for runs in sets])
+    ends = np.array([np.mean(np.array([each.auroc_interval for each in runs]), axis=0) for runs in sets])
     below, above = np.linalg.norm(ends - areas[:, None], axis=0) / len(sets)
     return "{:.1f} ({:.1f} to {:.1f})".format(*(100 * (areas.mean() + step) for step in (0, -below, above)))
 
@@ -78,13 +60,13 @@ def main() -> None:
     parser.add_argument("--peers", type=Path, help="a CSV of set, method, image_auroc and pixel_auroc, in percent")
     given = parser.parse_args()
 
-    good: dict[str, Runs] = {}
-    known: dict[str, Runs] = {}
-    parts: dict[str, dict[str, Runs]] = {mode: {} for mode in given.parts}
+    good: dict[str, list[Run]] = {}
+    known: dict[str, list[Run]] = {}
+    parts: dict[str, dict[str, list[Run]]] = {mode: {} for mode in given.parts}
     hidden: dict[str, list[tuple[Evaluation, list[bool]]]] = {}
     for data in each_set(given.data, given.sets):
         for mode, runs in ({"good": good, "known": known} | parts).items():
-            runs[data.name] = [evaluated(data, mode, given.preset, seed, given.results) for seed in range(given.seeds)]
+            runs[data.name] = [run(data, mode, given.preset, seed, given.results) for seed in range(given.seeds)]
         if given.hidden:
             hidden[data.name] = [with_hidden_defects(data, given.preset, seed) for seed in range(given.seeds)]
 
@@ -102,11 +84,12 @@ def main() -> None:
     rows.append(["mean", auroc_text(list(good.values())), auroc_text(list(known.values())), *[""] * len(methods)])
     print_table("Image AUROC", ["Set", *modes, *methods], rows)
     for runs, mode in zip((good, known), modes, strict=True):
-        by_seed = np.mean(np.array([[run.auroc for run in each] for each in runs.values()]), axis=0)
+        by_seed = np.mean(np.array([[one.auroc for one in each] for each in runs.values()]), axis=0)
         print(f"{mode}, mean by seed: {np.round(100 * by_seed, 2).tolist()}")
     for figure in "pixel_auroc", "aupro", "pixel_average_precision", "false_alarm_rate", "recall":
         table = [[name, mean(good[name], figure), mean(known[name], figure)] for name in good]
         print_table(figure, ["Set", *modes], table)
+    _print_scorers(good, known)
     if parts:
         areas = np.array([[mean(runs[name], "auroc") for runs in parts.values()] for name in good], dtype=float)
         table = [[name, *row] for name, row in zip([*good, "mean"], [*areas, areas.mean(0)], strict=True)]
@@ -115,7 +98,18 @@ def main() -> None:
         _print_hidden(good, hidden)
 
 
-def _print_hidden(good: dict[str, Runs], hidden: dict[str, list[tuple[Evaluation, list[bool]]]]) -> None:
+def _print_scorers(*modes: dict[str, list[Run]]) -> None:
+    rows: list[list[object]] = []
+    for part, scorers in SCORERS.items():
+        rows.append([part])
+        for sets in modes:
+            losses = {name: np.mean([each.loss_without(scorers) for each in runs]) for name, runs in sets.items()}
+            most = max(losses, key=losses.__getitem__)
+            rows[-1] += [np.mean(list(losses.values())), f"{100 * losses[most]:.1f} on {most}"]
+    print_table("Image AUROC lost without a scorer", ["", "Good only", "At most", "Known defects", "At most"], rows)
+
+
+def _print_hidden(good: dict[str, list[Run]], hidden: dict[str, list[tuple[Evaluation, list[bool]]]]) -> None:
     figures = {}
     for name, runs in hidden.items():
         pair = good[name], [evaluation for evaluation, _ in runs]

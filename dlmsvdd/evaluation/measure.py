@@ -44,7 +44,7 @@ def evaluate(model: Model, dataset: Dataset, progress: Progress) -> tuple[Evalua
         outcomes.append(Outcome(sample, result.score, result.kind, result.variant))
         familiar += any(neighbour.distance < 1e-4 for neighbour in result.nearest or [])
         if result.heatmap is not None:
-            counted = _count_pixels(tally, sample, result.heatmap, skipped)
+            counted = count_pixels(tally, sample, result.heatmap, skipped)
             unmasked += sample.anomalous and not counted
     if not outcomes:
         causes = "; ".join(f"{item.file} ({item.reason})" for item in unscored[:3])
@@ -103,7 +103,7 @@ def _mean(shares: dict[str, float]) -> float | None:
     return float(np.mean(list(shares.values()))) if shares else None
 
 
-def _count_pixels(tally: PixelTally, sample: Sample, heatmap: Heatmap, skipped: list[Skipped]) -> bool:
+def count_pixels(tally: PixelTally, sample: Sample, heatmap: Heatmap, skipped: list[Skipped]) -> bool:
     """Add an image to the tally, and say whether it was added. A mask that cannot be used goes on `skipped`."""
     try:
         mask = None if sample.mask is None else _read_mask(sample.mask, (heatmap.height, heatmap.width))

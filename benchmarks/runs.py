@@ -1,0 +1,76 @@
+"""One run of the accuracy benchmarks: a model trained on an inspection set, and its figures on the test images."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import torch
+
+from benchmarks.harness import kept, trained
+from benchmarks.sets import InspectionSet, shuffled
+from dlmsvdd.data.dataset import Dataset, Sample
+from dlmsvdd.evaluation.measure import Evaluation, evaluate
+from dlmsvdd.model.fusion import Fusion
+from dlmsvdd.model.scoring import Scored, ScoringModule
+from dlmsvdd.progress import silent
+from dlmsvdd.record import Record
+from dlmsvdd.stats.ranking import auroc
+
+FEW = 8
+MODES: dict[str, dict[str, Any]] = {  # a name says which images train, and the settings say what is turned off
+    "good": {},
+    "known": {},
+    "good-frozen": {"epochs": 0},
+    "known-frozen": {"epochs": 0},
+    "few": {},
+    "few-unturned": {"turns": "none"},
+}
+
+
+class Run(Evaluation):
+    record: Record
+    fusion: Fusion
+    by_scorer: dict[str, list[float]]  # each scorer's own scores of the test images
+    anomalous: list[bool]
+
+    def loss_without(self, scorers: Collection[str]) -> float:
+        """How much AUROC falls when these scorers are taken out of the fusion, with nothing fitted again."""
+        return self._auroc_without(()) - self._auroc_without(scorers)
+
+    def _auroc_without(self, scorers: Collection[str]) -> float:
+        left = [i for i, name in enumerate(self.by_scorer) if name not in scorers]
+        lists = {key: [value[i] for i in left] for key, value in self.fusion if isinstance(value, list)}
+        scores = torch.tensor(list(self.by_scorer.values()), dtype=torch.float64, device="cpu")[left]
+        return auroc(self.fusion.model_copy(update=lists)(list(scores)).numpy(), np.array(self.anomalous))
+
+
+def training_images(data: InspectionSet, mode: str, seed: int) -> list[Sample]:
+    return shuffled(data.good, seed)[:FEW] if "few" in mode else data.good + data.defects * ("known" in mode)
+
+
+def run(data: InspectionSet, mode: str, preset: str, seed: int, results: Path | None) -> Run:
+    """Train in one of the MODES. A run in `results` is not made again."""
+    return kept(Run, results, f"{data.name} {preset} {mode} {seed}", lambda: _run(data, mode, preset, seed))
+
+
+def _run(data: InspectionSet, mode: str, preset: str, seed: int) -> Run:
+    detector = trained(Dataset(training_images(data, mode, seed)), preset=preset, seed=seed, **MODES[mode])
+    model, score = detector._trained, ScoringModule.__call__
+    parts: dict[float, list[float]] = {}  # what each fused score was made of
+
+    def score_and_note(*arguments: Any) -> Scored:
+        scored = score(*arguments)
+        parts[float(scored.score)] = [float(each) for each in scored.by_head]
+        return scored
+
+    with patch.object(ScoringModule, "__call__", score_and_note):
+        evaluation, outcomes = evaluate(model, data.test, silent)
+    return Run(
+        **dict(evaluation),
+        record=detector.record,
+        fusion=model.scoring.fusion,
+        by_scorer={head.scorer: [parts[o.score][i] for o in outcomes] for i, head in enumerate(model.scoring.heads)},
+        anomalous=[outcome.sample.anomalous for outcome in outcomes],
+    )
