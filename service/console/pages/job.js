@@ -87,7 +87,7 @@ export async function jobPage(context) {
 function curveCharts(job) {
   const epochs = job.epochs ?? [];
   if (epochs.length < 2) {
-    const why = "They come from tuning the network, which by default is tried once there are 20 known defects.";
+    const why = "They come from training the network, which by default takes about 40 good images.";
     return h("p.hint", `${underWay(job) ? "None so far." : "This job has none."} ${why}`);
   }
   return [["auroc", "AUROC on validation images"], ["loss", "Training loss"]].map(([name, title]) => {
