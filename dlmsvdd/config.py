@@ -62,9 +62,10 @@ FORMER_DEFAULTS: dict[str, Any] = {
     "training.batch_size": 32,
     "views.patch.bank_size": 2000,
 }
+FORMER_PRESETS: dict[str, dict[str, Any]] = {"accurate": {"image_size": 280}}
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": {},
-    "accurate": {"backbone": "facebook/dinov2-small", "image_size": 280},
+    "accurate": {"backbone": "facebook/dinov2-small"},
     "paper": {
         "backbone": "resnet50.a1_in1k",
         "image_size": 224,
@@ -234,7 +235,8 @@ def changed_keys(config: Config) -> list[str]:
     """The dotted keys whose values are not the preset's."""
     usual = _flat(merge(Config.model_construct().model_dump(), PRESETS[config.preset]))
     given = _flat(config.model_dump(exclude={"preset"}))
-    return [key for key, value in given.items() if value not in (usual[key], FORMER_DEFAULTS.get(key, usual[key]))]
+    former = usual | FORMER_DEFAULTS | FORMER_PRESETS.get(config.preset, {})
+    return [key for key, value in given.items() if value not in (usual[key], former[key])]
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

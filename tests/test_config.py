@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from dlmsvdd import Config, ConfigError
-from dlmsvdd.config import PRESETS, _flat, stored_config
+from dlmsvdd.config import PRESETS, _flat, changed_keys, stored_config
 from dlmsvdd.service.cli.settings_file import read_settings
 
 
@@ -40,6 +40,11 @@ def test_a_key_overrides_its_preset_and_a_dump_reads_back(preset):
     assert (config.boundary.p, config.image_size) == (3, (64, 128))
     assert config.boundary.gamma == ("median" if preset == "paper" else "auto")
     assert Config.parse(config.model_dump(mode="json")) == config
+
+
+def test_a_presets_former_size_counts_as_unchanged():
+    assert changed_keys(Config.parse({"preset": "accurate", "image_size": 280})) == []
+    assert changed_keys(Config.parse({"image_size": 280})) == ["image_size"]
 
 
 def test_the_manual_lists_every_key():

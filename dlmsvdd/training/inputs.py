@@ -21,7 +21,8 @@ from dlmsvdd.runtimes.threads import parallel_map
 from dlmsvdd.training.finetune.objective import check_objective
 from dlmsvdd.training.views import view_scopes
 
-USUAL_SIDE, DETAILED_SIDE = 256, 384  # the range of `image_size: auto`
+AUTO_SIDES = range(256, 385, 32)  # what `image_size: auto` chooses among
+ACCURATE_SIDES = range(280, 449, 28)
 MAX_MASK_SIDE = 4096
 MAX_TILED_PIXELS = 4096**2
 
@@ -68,7 +69,8 @@ def _preprocessing(config: Config, backbone: Backbone, found: Survey) -> Preproc
     elif size == "auto":  # only the patch view gains from detail, and only where the originals have it
         detail = np.sqrt(np.median(found.sizes.prod(1))) / config.tiles if "patch" in view_scopes(config) else 0
         detail = min(detail, MAX_TILED_PIXELS**0.5 / config.tiles)
-        size = int(np.clip(32 * (detail // 32), USUAL_SIDE, DETAILED_SIDE))
+        sides = ACCURATE_SIDES if config.preset == "accurate" else AUTO_SIDES
+        size = max((side for side in sides if side <= detail), default=sides[0])
     if (pixels := int(np.broadcast_to(size, 2).prod()) * config.tiles**2) > MAX_TILED_PIXELS:
         raise ConfigError(f"image_size and tiles come to {pixels:,} pixels, and the limit is {MAX_TILED_PIXELS:,}")
     if config.min_defect_area >= np.median(found.sizes.prod(1)):

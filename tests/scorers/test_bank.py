@@ -1,5 +1,6 @@
 import torch
 
+from dlmsvdd import Config
 from dlmsvdd.features.views import CONTRAST
 from dlmsvdd.scorers.bank import memory_bank
 from dlmsvdd.scorers.projection import Projection
@@ -37,3 +38,5 @@ def test_the_size_follows_the_originals_unless_it_is_given():
         return size
 
     assert [side(100), side(330), side(900), side(900, image_size=64)] == [256, 320, 384, 64]
+    accurate = {"preset": "accurate", "backbone": Config().backbone, "turns": "none"}
+    assert [side(100, **accurate), side(900, **accurate)] == [280, 448]
