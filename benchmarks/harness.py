@@ -51,7 +51,7 @@ def features_shared() -> Iterator[None]:
 
     def outputs_once(backbone: Backbone, _: object, pixels: Tensor, wanted: Collection[Output]) -> Outputs:
         """The first pass also gives what later runs will want: every view, and the input of the trained stages."""
-        later = {FINE.levels(backbone.taps)[0] - 1, *(scorer.view for scorer in SCORERS.values())}
+        later: list[Output] = [FINE.levels(backbone.taps)[0] - 1, *(scorer.view for scorer in SCORERS.values())]
         return cached_outputs(backbone, features, pixels, {*wanted, *later})
 
     with patch.object(Extractor, "prepare", prepare_once), patch.object(extract, "cached_outputs", outputs_once):

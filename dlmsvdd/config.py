@@ -20,6 +20,10 @@ def _path_as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def _false_as_off(value: Any) -> Any:
+    return "off" if value is False else value  # YAML reads a bare `off` as false
+
+
 C = TypeVar("C", bound="Config")
 Auto = Literal["auto"]
 Integer = Annotated[int, BeforeValidator(_not_bool)]
@@ -155,6 +159,7 @@ class Config(Section):
     ignore_mask: Name | None = None
     min_defect_area: Annotated[Integer, Field(ge=0, le=10**9)] = 0
     fit_suspects: bool = False
+    groups: Annotated[Literal["auto", "off"], BeforeValidator(_false_as_off)] = "auto"
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     precision: Precision = "float32"
     seed: Annotated[Integer, Field(ge=0, lt=2**32)] = 0

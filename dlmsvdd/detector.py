@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 from PIL import Image
 
-from dlmsvdd.config import Config, stored_config
+from dlmsvdd.config import Config
 from dlmsvdd.data.supplied import Data, Images, name_images, open_data
 from dlmsvdd.errors import ConfigError, ModelError, TrainingWarning
 from dlmsvdd.images.decode import ImageSource, decode
+from dlmsvdd.model.decision import DecisionRule, ReviewRate
 from dlmsvdd.model.io.saved import load_model, save_model
 from dlmsvdd.model.model import Model
 from dlmsvdd.progress import Progress, TimeLeft, silent, track
@@ -138,30 +139,64 @@ class Detector:
         normal: Sequence[str] = (),
         all_normal: bool = False,
         progress: Progress = silent,
+        max_false_alarms: float | None = None,
+        min_recall: float | None = None,
     ) -> "Evaluation":
-        """Measure the model on labelled images that it was not trained on. `report` is an HTML file to write."""
+        """Measure the model on labelled images that it was not trained on. `report` is an HTML file to write.
+
+        The result's `passed` says whether the 95% intervals keep to the two limits, and its `checks` say why.
+        """
+        from dlmsvdd.evaluation.limits import given_limits
         from dlmsvdd.evaluation.measure import evaluate
 
+        limits = given_limits(max_false_alarms, min_recall)
         if report is not None:
             from dlmsvdd.evaluation.report.page import check_report_path, write_report
 
             check_report_path(Path(report))
         with open_data(data, "test", normal, all_normal) as dataset:
-            evaluation, outcomes = evaluate(self._trained, dataset, progress)
+            evaluation, outcomes = evaluate(self._trained, dataset, progress, limits)
             if report is not None:
                 write_report(Path(report), self._trained, evaluation, outcomes)
         return evaluation
 
-    def with_rates(
-        self, *, false_alarm_rate: float | None = None, review_rate: float | Literal["keep"] | None = "keep"
-    ) -> Self:
+    def with_rates(self, *, false_alarm_rate: float | None = None, review_rate: ReviewRate = "keep") -> Self:
         """The same model with another threshold or review band; scores do not change. None removes the band."""
-        changes: dict[str, float | None] = {} if review_rate == "keep" else {"review_rate": review_rate}
-        if false_alarm_rate is not None:
-            changes["false_alarm_rate"] = false_alarm_rate
-        decision = replace(self._trained.decision, config=stored_config(self._config.model_dump() | changes))
-        for message in decision.rate_warnings():
+        return self._deciding(self._trained.decision.with_rates(false_alarm_rate, review_rate))
+
+    def with_threshold(
+        self, *, value: float | None = None, recall: float | None = None, review_rate: ReviewRate = "keep"
+    ) -> Self:
+        """The same model with its threshold at a `value`, or where it catches a share `recall` of defects.
+
+        Its `config.false_alarm_rate` and `record.metrics["recall"]` are then the rates to expect.
+        """
+        decision = self._trained.decision
+        if recall is None and value is not None:
+            return self._deciding(decision.with_value(value, review_rate))
+        if recall is None or value is not None:
+            raise ConfigError("give either a value or a recall")
+        value, known = decision.threshold_for_recall(recall), len(decision.defect_scores)
+        if recall > known / (known + 1):
+            message = f"{known} known defects can promise a recall of only {known / (known + 1):.1%} on new ones."
             warnings.warn(message, TrainingWarning, stacklevel=2)
+        return self._deciding(decision.with_value(value, review_rate))
+
+    def recalibrated(
+        self, data: Data, *, normal: Sequence[str] = (), all_normal: bool = False, progress: Progress = silent
+    ) -> Self:
+        """The same model with its threshold set on fresh good images. Defects among them add to the known ones."""
+        from dlmsvdd.evaluation.recalibration import recalibrate
+
+        with open_data(data, "test", normal, all_normal) as dataset:
+            decision = recalibrate(self._trained, dataset, progress)
+        for message in decision.calibration_warnings:
+            warnings.warn(message, TrainingWarning, stacklevel=2)
+        return self._deciding(decision)
+
+    def _deciding(self, decision: DecisionRule) -> Self:
+        for message in decision.rate_warnings():
+            warnings.warn(message, TrainingWarning, stacklevel=3)
         return self._of(replace(self._trained, decision=decision))
 
     @classmethod

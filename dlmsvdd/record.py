@@ -58,9 +58,22 @@ class ClassRecord(BaseModel):
     accuracy: float | None
 
 
+class PartCounts(BaseModel):
+    """The separate physical parts that the good images show: all of them, and those that set the threshold."""
+
+    good: int
+    calibration: int
+
+
+def misses_most_defects(recall: float | None) -> bool:
+    """Such a model warns wherever it is shown, and waits to be promoted."""
+    return recall is not None and recall < 0.5
+
+
 class Record(BaseModel):
     data_hash: str
     counts: dict[str, int]
+    parts: PartCounts | None = None  # format 1 did not count them
     readings: list[str]
     skipped: list[Skipped]
     metrics: dict[str, float | None]

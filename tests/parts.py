@@ -35,6 +35,12 @@ def defect(seed, size=(96, 96), side=12, shade=255):
     return spotted(plate(seed, size), row, column, side, shade), spotted(np.zeros(size, np.uint8), row, column, side)
 
 
+def frames(pixels, count, seed=0):
+    """A burst: pictures of one part that differ by the sensor's noise."""
+    noise = np.random.default_rng([seed, 2]).normal(0, 1, (count, *pixels.shape))
+    return list((pixels + noise).clip(0, 255).round().astype(np.uint8))
+
+
 def encoded(pixels, kind="PNG", **options):
     buffer = io.BytesIO()
     (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(buffer, kind, **options)

@@ -7,10 +7,10 @@ import numpy as np
 from dlmsvdd.client.replies import ComparisonReply, FiguresReply
 from dlmsvdd.data.samples import Sample
 from dlmsvdd.model.model import Model
+from dlmsvdd.model.neighbours import SAME_PICTURE
 from dlmsvdd.progress import Progress, track
 from dlmsvdd.stats.ranking import auroc, auroc_interval, clear_gain
 
-SAME_PICTURE = 1e-4  # as a distance from the nearest good training image
 MIN_IMAGES = 5  # of each class, for an interval of the gain
 
 

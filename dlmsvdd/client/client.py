@@ -249,10 +249,22 @@ class Client:
         return self._api.call(replies.CalibrationReply, "GET", path)
 
     def change_rates(
-        self, name: str, version: int, *, false_alarm_rate: float, review_rate: float | None = None
+        self,
+        name: str,
+        version: int,
+        *,
+        false_alarm_rate: float | None = None,
+        review_rate: float | None = None,
+        value: float | None = None,
+        recall: float | None = None,
+        dataset: str | None = None,
     ) -> VersionReply:
-        """Add a version that scores as this one does, with another threshold and review band."""
-        body = {"false_alarm_rate": false_alarm_rate, "review_rate": review_rate}
+        """Add a version that scores as this one does, with another threshold and review band.
+
+        Give the threshold as a `false_alarm_rate`, a `value` or a `recall`. `dataset` has fresh images to calibrate on.
+        """
+        given = {"false_alarm_rate": false_alarm_rate, "value": value, "recall": recall, "dataset": dataset}
+        body = {key: each for key, each in given.items() if each is not None} | {"review_rate": review_rate}
         return self._api.call(VersionReply, "POST", route("models", name, "versions", version, "rates"), json=body)
 
     def delete_version(self, name: str, version: int) -> None:

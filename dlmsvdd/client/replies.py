@@ -5,7 +5,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from dlmsvdd.record import BoundaryRecord, ClassRecord, Epoch, Suspect
+from dlmsvdd.record import BoundaryRecord, ClassRecord, Epoch, PartCounts, Suspect
 from dlmsvdd.results import Result, Verdict
 
 T = TypeVar("T")
@@ -121,7 +121,7 @@ class VersionSummaryReply(Reply):
     model: str
     version: int
     job: str | None = Field(description="Null for a version that was imported, or is based on another.")
-    based_on: int | None = Field(default=None, description="The version from which it differs in its rates alone.")
+    based_on: int | None = Field(default=None, description="The version from which it differs in its thresholds alone.")
     dataset: str | None = Field(description="Null for an imported version.")
     snapshot: int | None
     data_hash: str
@@ -134,6 +134,7 @@ class VersionSummaryReply(Reply):
 class VersionReply(VersionSummaryReply):
     config: dict[str, Any]
     counts: dict[str, int]
+    parts: PartCounts | None = Field(default=None, description="The separate physical parts in the good images.")
     skipped: list[SkippedReply]
     choices: list[str] = Field(description="What training chose, and why.")
     boundaries: list[BoundaryRecord]

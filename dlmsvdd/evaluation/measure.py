@@ -1,7 +1,7 @@
 """Measuring a model on labelled images."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Mapping
 
 import numpy as np
 from scipy.stats import betabinom
@@ -12,37 +12,32 @@ from dlmsvdd.data.labels import names_no_kind
 from dlmsvdd.data.samples import Dataset, Sample, Skipped
 from dlmsvdd.errors import DataError, ImageError
 from dlmsvdd.evaluation.figures import Evaluation, KindResult
+from dlmsvdd.evaluation.limits import Figure, check
+from dlmsvdd.evaluation.outcomes import Outcome, score_labelled
 from dlmsvdd.evaluation.pixels import PixelTally
 from dlmsvdd.images.decode import ImageSource, decode, decode_mask
 from dlmsvdd.images.geometry import Size, resample
 from dlmsvdd.images.masks import resize_mask
 from dlmsvdd.model.model import Model
-from dlmsvdd.progress import Progress, track
+from dlmsvdd.progress import Progress
 from dlmsvdd.results import Heatmap
+from dlmsvdd.stats.proportions import effective_count, rate_interval
 from dlmsvdd.stats.ranking import auroc, auroc_interval
 
 PIXEL_GRID = 256  # the pixel figures read each anomaly map at this many cells a side, at most
 
 
-@dataclass(frozen=True)
-class Outcome:
-    sample: Sample
-    score: float
-    kind: str | None
-    variant: str | None
-
-
-def evaluate(model: Model, dataset: Dataset, progress: Progress) -> tuple[Evaluation, list[Outcome]]:
+def evaluate(
+    model: Model, dataset: Dataset, progress: Progress, limits: Mapping[Figure, float] | None = None
+) -> tuple[Evaluation, list[Outcome]]:
     samples, skipped = dataset.samples, list(dataset.skipped)
     with_masks = model.has_anomaly_map and any(sample.mask is not None for sample in samples)
-    results = model.score([(sample.name, sample.source) for sample in samples], with_masks, why=1)
-    outcomes, unscored, tally, familiar, unmasked = [], [], PixelTally(), 0, 0
-    for sample, result in track(zip(samples, results, strict=True), len(samples), "scoring", progress):
-        if result.score is None:
+    outcomes, unscored, tally, unmasked = [], [], PixelTally(), 0
+    for sample, result, outcome in score_labelled(model, samples, with_masks, progress):
+        if outcome is None:
             unscored.append(Skipped(sample.name, result.error or ""))
             continue
-        outcomes.append(Outcome(sample, result.score, result.kind, result.variant))
-        familiar += any(neighbour.distance < 1e-4 for neighbour in result.nearest or [])
+        outcomes.append(outcome)
         if result.heatmap is not None:
             counted = count_pixels(tally, sample, result.heatmap, skipped)
             unmasked += sample.anomalous and not counted
@@ -65,6 +60,12 @@ def evaluate(model: Model, dataset: Dataset, progress: Progress) -> tuple[Evalua
             count=members.sum(), recall=flagged[members].mean(), auroc=area, named=named.get(kind)
         )
     pixels = tally.figures()
+    good_parts, bad_parts = (
+        [each.part for each in outcomes if each.sample.anomalous == side] for side in (False, True)
+    )
+    # Each figure's rate, and how many independent parts it rests on.
+    alarms = None if bad.all() else float(flagged[~bad].mean()), effective_count(good_parts)
+    caught = float(flagged[bad].mean()) if bad.any() else None, effective_count(bad_parts)
     evaluation = Evaluation(
         auroc=auroc(scores, bad) if both else None,
         auroc_interval=auroc_interval(scores, bad) if both else None,
@@ -72,17 +73,23 @@ def evaluate(model: Model, dataset: Dataset, progress: Progress) -> tuple[Evalua
         pixel_auroc=pixels.auroc if pixels else None,
         aupro=pixels.aupro if pixels else None,
         pixel_average_precision=pixels.average_precision if pixels else None,
-        false_alarm_rate=None if bad.all() else flagged[~bad].mean(),
-        recall=flagged[bad].mean() if bad.any() else None,
+        false_alarm_rate=alarms[0],
+        false_alarm_interval=None if alarms[0] is None else rate_interval(alarms[0], alarms[1]),
+        recall=caught[0],
+        recall_interval=None if caught[0] is None else rate_interval(caught[0], caught[1]),
+        checks=[
+            check(name, limit, *(caught if name == "recall" else alarms)) for name, limit in (limits or {}).items()
+        ],
         kind_accuracy=_mean(named),
         variant_accuracy=_mean(_named_correctly(model, "variant", variants)),
         threshold=model.decision.threshold,
         counts={"normal": int((~bad).sum()), "anomalous": int(bad.sum())},
+        parts={"normal": len(set(good_parts)), "anomalous": len(set(bad_parts))},
         kinds=by_kind,
         readings=dataset.readings,
         skipped=skipped,
         unscored=unscored,
-        warnings=_warnings(model, familiar, unmasked, flagged[~bad]),
+        warnings=_warnings(model, sum(each.familiar for each in outcomes), unmasked, flagged[~bad]),
     )
     return evaluation, outcomes
 
@@ -127,13 +134,15 @@ def _read_mask(source: ImageSource, size: Size) -> np.ndarray:
 
 
 def _warnings(model: Model, familiar: int, unmasked: int, alarms: np.ndarray) -> list[str]:
-    found = [f"{familiar} of these images were trained on, so the figures are too optimistic."] if familiar else []
+    found = model.decision.miss_warnings()
+    if familiar:
+        found.append(f"{familiar} of these images were trained on, so the figures are too optimistic.")
     if unmasked:
         defects = "1 defect" if unmasked == 1 else f"{unmasked} defects"
         found.append(f"The pixel figures leave out {defects} whose mask is missing, empty or unusable.")
     # Given the calibration scores, the true rate has a beta distribution, and so the count a beta-binomial one.
     calibration = model.decision.calibration.scores
-    rank = int((calibration >= model.decision.threshold).sum())
+    rank = min(len(calibration), 1 + int((calibration > model.decision.threshold).sum()))
     if alarms.any() and betabinom.sf(alarms.sum() - 1, len(alarms), rank, len(calibration) + 1 - rank) < 0.001:
         found.append(
             f"{alarms.mean():.0%} of the good images raise an alarm, too many for chance: they differ from the "

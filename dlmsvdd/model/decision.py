@@ -1,15 +1,23 @@
 """From an image's score to its result: verdict, regions, class names and warnings. Nothing here imports torch."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Literal, Self
 
 import numpy as np
 
-from dlmsvdd.config import Config, Subject
+from dlmsvdd.config import Config, Subject, stored_config
+from dlmsvdd.errors import ConfigError
 from dlmsvdd.images.statistics import ImageStatistics, UsualRange
 from dlmsvdd.model.regions import RegionFinder
-from dlmsvdd.record import Record
+from dlmsvdd.record import Record, misses_most_defects
 from dlmsvdd.results import Heatmap, Result
 from dlmsvdd.stats.calibration import Calibration
+
+MAX_RATE = 0.9999  # stands for a threshold under every good image
+ReviewRate = float | Literal["keep"] | None
 
 
 @dataclass(frozen=True)
@@ -34,15 +42,45 @@ class DecisionRule:
     regions: RegionFinder
     class_names: dict[Subject, list[str]]
     training_record: Record  # without the recall and the rate warnings, which `record` adds
+    calibration_warnings: Sequence[str] = ()  # doubts about the good images that set the threshold
+    fixed_threshold: float | None = None  # with one, the config's false-alarm rate is the rate to expect at it
 
     @property
     def threshold(self) -> float:
+        if self.fixed_threshold is not None:
+            return self.fixed_threshold
         return self.calibration.threshold(self.config.false_alarm_rate)
 
     @property
     def review_threshold(self) -> float:
         """The lower edge of the review band. Without a band it is the threshold."""
-        return self.calibration.threshold(self.config.review_rate or self.config.false_alarm_rate)
+        if self.config.review_rate is None:
+            return self.threshold
+        return min(self.threshold, self.calibration.threshold(self.config.review_rate))
+
+    def with_rates(self, false_alarm_rate: float | None, review_rate: ReviewRate) -> Self:
+        """A false-alarm rate of None leaves the threshold where it is."""
+        changes: dict[str, float | None] = {} if review_rate == "keep" else {"review_rate": review_rate}
+        if false_alarm_rate is not None:
+            changes["false_alarm_rate"] = false_alarm_rate
+        fixed = self.fixed_threshold if false_alarm_rate is None else None
+        return replace(self, config=stored_config(self.config.model_dump() | changes), fixed_threshold=fixed)
+
+    def with_value(self, value: float, review_rate: ReviewRate) -> Self:
+        """Fix the threshold. A review band that is kept, and that the threshold has swallowed, goes."""
+        if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+            raise ConfigError(f"the threshold must be a finite number, and is {value!r}")
+        rate = min(self.calibration.rate_at(value), MAX_RATE)
+        if review_rate == "keep" and (self.config.review_rate or 1) <= rate:
+            review_rate = None
+        return replace(self.with_rates(rate, review_rate), fixed_threshold=float(value))
+
+    def threshold_for_recall(self, recall: float) -> float:
+        if isinstance(recall, bool) or not isinstance(recall, Real) or not 0 < recall <= 1:
+            raise ConfigError(f"recall must be a fraction above 0 and up to 1, such as 0.95, and is {recall!r}")
+        if not len(self.defect_scores):
+            raise ConfigError("a recall target needs known defects, and this model has none: calibrate it on some")
+        return self.calibration.threshold_for_recall(self.defect_scores, recall)
 
     def result(self, name: str, found: Measurement, heatmap: bool) -> Result:
         """Judge a measurement. `heatmap` puts the anomaly map in the result."""
@@ -69,15 +107,34 @@ class DecisionRule:
 
     def record(self) -> Record:
         """The record of training, with the recall and the warnings at the present rates."""
-        record, defects = self.training_record.model_copy(deep=True), self.defect_scores
-        record.metrics["recall"] = float(np.mean(defects > self.threshold)) if len(defects) else None
+        record = self.training_record.model_copy(deep=True)
+        record.metrics["recall"] = self.recall
+        if self.fixed_threshold is None:
+            record.warnings[:0] = self.calibration_warnings
+        else:
+            record.choices.append(self._expectation())
         record.warnings[:0] = self.rate_warnings()
         return record
 
+    @property
+    def recall(self) -> float | None:
+        """The share of the known defects whose held-out scores are over the threshold."""
+        return float(np.mean(self.defect_scores > self.threshold)) if len(self.defect_scores) else None
+
+    def miss_warnings(self) -> list[str]:
+        if not misses_most_defects(self.recall):
+            return []
+        missed, known = int((self.defect_scores <= self.threshold).sum()), len(self.defect_scores)
+        return [
+            f"This model misses most of its own known defects: {missed} of {known} score under the threshold. "
+            "Do not rely on it. Check the labels and the unusual good images, or lower the threshold."
+        ]
+
     def rate_warnings(self) -> list[str]:
-        found = []
-        if shortfall := self.calibration.shortfall(self.config.false_alarm_rate):
-            for tuned in (each for each in self.training_record.boundaries if each.tuned):
+        found, parts = self.miss_warnings(), self.training_record.parts
+        repeated = parts.calibration if parts and parts.calibration < len(self.calibration.scores) else None
+        if shortfall := self.calibration.shortfall(self.config.false_alarm_rate, repeated):
+            for tuned in (each for each in self.training_record.boundaries if each.tuned and not repeated):
                 share = "a fifth" if tuned.trials else "only some"  # the boundary on crops has no trials
                 shortfall += f" A trained network calibrates on {share} of the good images;"
                 shortfall += " with epochs 0 all of them count."
@@ -85,6 +142,13 @@ class DecisionRule:
         if self.config.review_rate is not None and self.review_threshold == self.threshold:
             found.append("The review band is empty: there are too few good images to tell its two rates apart.")
         return found
+
+    def _expectation(self) -> str:
+        """Each rate allows for one more image that falls on the wrong side, as a p-value does."""
+        caught, known = (self.defect_scores > self.threshold).sum(), len(self.defect_scores)
+        recall = f", and a recall of about {caught / (known + 1):.0%} or more" if known else ""
+        alarms = f"up to about {self.config.false_alarm_rate:.1%} false alarms"
+        return f"The threshold is fixed. On new parts, expect {alarms}{recall}."
 
     def _likeliest(self, subject: Subject, found: Measurement) -> tuple[str | None, float | None]:
         if (probabilities := found.classes.get(subject)) is None:

@@ -1,10 +1,10 @@
 """A trained model, and the one path from an image to its result."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from dlmsvdd.config import Subject
-from dlmsvdd.features.backbone import WHOLE_IMAGE
+from dlmsvdd.features.backbone import WHOLE_IMAGE, FeatureMaps
 from dlmsvdd.features.extract import Extracted, Extractor
 from dlmsvdd.images.decode import ImageSource
 from dlmsvdd.model.classifier import Classifier
@@ -28,8 +28,17 @@ class Model:
     def has_anomaly_map(self) -> bool:
         return bool(self.scoring.patch_heads)
 
-    def score(self, images: Sequence[tuple[str, ImageSource]], heatmaps: bool, why: int) -> Iterator[Result]:
-        """Yield a result for each (name, image), in order. `why` is how many of the nearest good images to name."""
+    def score(
+        self,
+        images: Sequence[tuple[str, ImageSource]],
+        heatmaps: bool,
+        why: int,
+        observe: Callable[[int, FeatureMaps], None] | None = None,
+    ) -> Iterator[Result]:
+        """Yield a result for each (name, image), in order. `why` is how many of the nearest good images to name.
+
+        `observe` gets each readable image's position and features, on any thread, before its result is yielded.
+        """
         branches = {head.branch for head in self.scoring.heads} | ({WHOLE_IMAGE} if why else set())
         branches |= {branch for classifier in self.classifiers.values() for branch in classifier.branches}
 
@@ -37,6 +46,8 @@ class Model:
             name = images[position][0]
             if isinstance(extracted, str):
                 return Result(file=name, error=extracted)
+            if observe:
+                observe(position, extracted.features)
             result = self.decision.result(name, self._measure(extracted), heatmaps)
             result.nearest = self.neighbours.nearest(extracted.features[WHOLE_IMAGE], why) if why else None
             return result

@@ -12,6 +12,7 @@ from torch import Tensor
 from dlmsvdd.results import Neighbour
 
 MAX_EXAMPLES = 4096
+SAME_PICTURE = 1e-4  # as a distance between embeddings
 CPU = torch.device("cpu")
 _ONE_SEARCH = threading.Lock()  # FAISS's GPU resources serve one thread at a time
 

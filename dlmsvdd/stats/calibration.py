@@ -7,6 +7,7 @@ import numpy as np
 
 MIN_FOR_A_TAIL, LONGEST_TAIL = 25, 20
 STRAY_CHANCE = 0.15  # of wrongly dropping the highest score when it is a good one
+CLEARANCE = 0.01  # more than a score differs between runtimes
 ROUNDING = 1e-9  # 0.29 * 100 falls just short of 29
 
 
@@ -24,13 +25,27 @@ class Calibration:
         allowed = math.floor(rate * (len(self.scores) + 1) + ROUNDING)
         return float(self.scores[-min(max(1, allowed), len(self.scores))])
 
-    def shortfall(self, rate: float) -> str | None:
-        """What to tell a user whose rate is lower than these scores can promise."""
-        count, needed = len(self.scores), scores_needed(rate)
+    def rate_at(self, threshold: float) -> float:
+        """The share of normal items to expect above a threshold. Above the highest score it is an upper bound."""
+        return (1 + int((self.scores > threshold).sum())) / (len(self.scores) + 1)
+
+    def threshold_for_recall(self, anomalous_scores: np.ndarray, recall: float) -> float:
+        """A threshold that new anomalies pass this often. For too high a recall it is under all the known ones.
+
+        It lies midway between the lowest anomaly that must be caught and the normal score below that.
+        """
+        lowest = -calibrate(-anomalous_scores).threshold(1 - recall)
+        below = self.scores[self.scores < lowest]
+        return float(lowest + below[-1]) / 2 if len(below) else lowest - CLEARANCE
+
+    def shortfall(self, rate: float, parts: int | None = None) -> str | None:
+        """What to tell a user whose rate is lower than these scores can promise. Pictures of one part count once."""
+        count, needed = min(len(self.scores), parts or len(self.scores)), scores_needed(rate)
+        what = "separate good parts" if parts else "good examples"
         if count >= needed:
             return None
         return (
-            f"A false-alarm rate of {100 * rate:g}% needs {needed} good examples to calibrate on, and there are "
+            f"A false-alarm rate of {100 * rate:g}% needs {needed} {what} to calibrate on, and there are "
             f"{count}: add {needed - count} more. Until then the threshold promises {1 / (count + 1):.1%}."
         )
 

@@ -19,6 +19,7 @@ from dlmsvdd.training.training_set import TrainingSet, indices
 class HeldOut:
     """The scorers with their held-out scores complete, and what is known of all the good images."""
 
+    data: TrainingSet  # images that were not in memory have joined their twins' groups and folds
     frozen: list[CrossFit]
     served: list[CrossFit]  # the same, but a fine-tuned scorer replaces its frozen version, or follows them
     usual: UsualRange
@@ -37,8 +38,11 @@ def score_the_rest(data: TrainingSet, frozen: Sequence[CrossFit], tuning: Tuning
     statistics = {index: data.extracted[index].statistics for index in good}
     calibrates = ~data.anomalous & np.isin(data.folds, tuning.calibration_folds)
     rest = indices(~data.in_memory | (calibrates & np.isnan(fits[-1].scores)))
-    extracted = data.extract(rest, {WHOLE_IMAGE, *(fit.head.branch for fit in fits)})
+    extracted = data.extract(rest, {WHOLE_IMAGE, data.parts.branch, *(fit.head.branch for fit in fits)})
+    data = replace(data, folds=data.folds.copy(), survey=replace(data.survey, groups=data.survey.groups.copy()))
     for index, (features, measured) in track(extracted, len(rest), "calibrating", progress) if rest else ():
+        if not data.in_memory[index] and (twin := data.parts.twin_of(data.survey.samples[index], features)) is not None:
+            data.folds[index], data.survey.groups[index] = data.folds[twin], data.survey.groups[twin]
         for fit in fits:
             if data.folds[index] in fit.without and np.isnan(fit.scores[index]):
                 fit.scores[index] = fit.held_out_score(data, index, features)
@@ -48,6 +52,7 @@ def score_the_rest(data: TrainingSet, frozen: Sequence[CrossFit], tuning: Tuning
                 embeddings[index] = features[WHOLE_IMAGE]
     names = [data.survey.samples[index].name for index in embeddings]
     return HeldOut(
+        data=data,
         frozen=fits[: len(frozen)],
         served=list({fit.head.scorer: fit for fit in fits}.values()),  # of two with one name, the later stays
         usual=UsualRange.of(list(statistics.values())),

@@ -8,16 +8,14 @@ import numpy as np
 from dlmsvdd.config import Config
 from dlmsvdd.data.labels import listed
 from dlmsvdd.model.fusion import Scale
+from dlmsvdd.model.strays import SUSPICIOUS
 from dlmsvdd.progress import Progress
 from dlmsvdd.record import Suspect
-from dlmsvdd.stats.calibration import Calibration
 from dlmsvdd.training.crossfit import quick_scores
 from dlmsvdd.training.training_set import TrainingSet, indices
 from dlmsvdd.training.views import ViewPrior
 
-SUSPICIOUS = 2.5  # robust standard deviations above the good images' median
 MAX_SUSPECTS = 0.05  # of the good images
-MAX_STRAYS = 3
 MIN_TO_JUDGE, MIN_TO_LEAVE_OUT = 10, 20  # good images
 
 
@@ -50,19 +48,6 @@ def suspect_warnings(suspects: list[Suspect], left_out: int) -> list[str]:
         f"These training images may be mislabelled. They are labelled {how}: {listed(names, most=20)}.{after}"
         for names, how, after in groups
         if names
-    ]
-
-
-def stray_warnings(data: TrainingSet, scores: np.ndarray, calibration: Calibration, rate: float) -> list[str]:
-    """Warn where a few unusual good images hold the threshold far above all the others."""
-    far = np.quantile(calibration.scores, 0.9, method="lower") + SUSPICIOUS
-    high = indices(~data.anomalous & (scores > far))
-    if len(high) > MAX_STRAYS or calibration.threshold(rate) <= far:
-        return []
-    return [
-        "The threshold is far above most good images, so faint defects will pass. It is held there by "
-        f"{listed([data.survey.samples[index].name for index in high])}. If production has no such images, remove "
-        "them; if it has, add more like them."
     ]
 
 

@@ -24,7 +24,7 @@ from dlmsvdd.training.finetune.tuning import Tuning, fine_tune
 from dlmsvdd.training.held_out import score_the_rest
 from dlmsvdd.training.inputs import read_inputs
 from dlmsvdd.training.mislabels import leave_out_suspects
-from dlmsvdd.training.summary import summarise
+from dlmsvdd.training.summary import calibration_warnings, summarise
 from dlmsvdd.training.time_left import Estimator, plan_work
 from dlmsvdd.training.training_set import TrainingSet, extract_training_set
 from dlmsvdd.training.turns import add_copies
@@ -58,16 +58,19 @@ def train(
 
     # Fuse again, with any fine-tuned scorer and every image's held-out score, and calibrate on the result.
     held_out = score_the_rest(data, frozen_fits, tuning, progress)
+    data = held_out.data
     fusion = fit_fusion(held_out.served[: len(frozen_fits)], data.anomalous, config, prior)
     if added := tuning.added:
         fusion = with_portion(fusion, held_out.served[-1].scale(data.anomalous), added.donors, added.portion)
-    calibration, defect_scores = _calibrate(data, config, fused_scores(held_out.served, fusion), tuning)
+    scores = fused_scores(held_out.served, fusion)
+    calibration, defect_scores = _calibrate(data, config, scores, tuning)
     record = summarise(dataset, data, config, prior, held_out, tuning, classifiers, fusion, calibration)
 
     heads, backgrounds = [fit.head for fit in held_out.served], [fit.background for fit in held_out.served]
     scoring = ScoringModule(heads, backgrounds, data.pooling, fusion, highest_good=float(calibration.scores[-1]))
     names = {subject: classifier.names for subject, classifier in classifiers.fitted.items()}
-    decision = DecisionRule(config, calibration, defect_scores, held_out.usual, RegionFinder(), names, record)
+    doubts = calibration_warnings(data, config, scores, calibration)
+    decision = DecisionRule(config, calibration, defect_scores, held_out.usual, RegionFinder(), names, record, doubts)
     return Model(extractor, scoring, decision, classifiers.fitted, held_out.neighbours)
 
 
@@ -88,7 +91,6 @@ def _train_network(
 
 def _calibrate(data: TrainingSet, config: Config, scores: np.ndarray, tuning: Tuning) -> tuple[Calibration, np.ndarray]:
     """Split held-out scores into the good images', which set the threshold, and the known defects'."""
-    unseen = np.isin(data.folds, tuning.calibration_folds) if tuning.calibration_folds else True
-    good = scores[~data.anomalous & unseen]
+    good = scores[~data.anomalous & tuning.calibrates(data)]
     calibration = calibrate(good if config.fit_suspects else without_stray(good, config.false_alarm_rate))
     return calibration, scores[data.anomalous & np.isfinite(scores)]

@@ -6,15 +6,16 @@ from dlmsvdd.boundary.selection import MIN_TO_COMPARE
 from dlmsvdd.config import Config
 from dlmsvdd.data.samples import Dataset
 from dlmsvdd.model.fusion import Fusion
-from dlmsvdd.record import BoundaryRecord, Record, Trial
+from dlmsvdd.model.strays import stray_warnings
+from dlmsvdd.record import BoundaryRecord, PartCounts, Record, Trial
 from dlmsvdd.stats.calibration import Calibration
 from dlmsvdd.training.classifiers import Classifiers
 from dlmsvdd.training.crossfit import CrossFit, fused_scores, held_out_auroc
 from dlmsvdd.training.finetune.tuning import Tuning
 from dlmsvdd.training.held_out import HeldOut
-from dlmsvdd.training.mislabels import find_suspects, stray_warnings, suspect_warnings
+from dlmsvdd.training.mislabels import find_suspects, suspect_warnings
 from dlmsvdd.training.setting_warnings import size_warnings, unused_setting_warnings
-from dlmsvdd.training.training_set import TrainingSet
+from dlmsvdd.training.training_set import TrainingSet, indices
 from dlmsvdd.training.views import ViewPrior
 from dlmsvdd.training.weights import fit_fusion
 
@@ -31,6 +32,7 @@ def summarise(
     calibration: Calibration,
 ) -> Record:
     anomalous, survey, frozen = data.anomalous, data.survey, held_out.frozen
+    parts = PartCounts(good=data.count_parts(), calibration=data.count_parts(tuning.calibrates(data)))
     notes = [tuning.note] * bool(tuning.epochs and classes.tuning)
     tuning = classes.tuning or tuning  # with no defects, the network may have been trained for the variants
     # A fine-tuned scorer has held-out scores for some folds only, so suspects are sought with the frozen ones.
@@ -55,7 +57,6 @@ def summarise(
         + unused_setting_warnings(config, boundaries, tuning, bool(classes.fitted))
         + classes.warnings
         + suspect_warnings(suspects, int(data.suspected.sum()))
-        + stray_warnings(data, fused_scores(held_out.served, fusion), calibration, config.false_alarm_rate)
     )
     if (gap := max(boundary.gap for boundary in boundaries)) > config.boundary.tol:
         warnings.append(f"The solver stopped with a gap of {gap:.3g}, above boundary.tol.")
@@ -67,6 +68,7 @@ def summarise(
             "skipped": len(survey.skipped),
             "calibration": len(calibration.scores),
         },
+        parts=parts,
         readings=dataset.readings,
         skipped=survey.skipped,
         metrics={"auroc": held_out_auroc(fused_scores(held_out.served, fusion), anomalous)},
@@ -77,6 +79,13 @@ def summarise(
         suspects=suspects,
         warnings=warnings,
     )
+
+
+def calibration_warnings(data: TrainingSet, config: Config, scores: np.ndarray, calibration: Calibration) -> list[str]:
+    """What is doubtful about the good images that set the threshold. `scores` are all the held-out ones."""
+    good = indices(~data.anomalous)
+    names = [data.survey.samples[index].name for index in good]
+    return data.parts.warnings(data.survey) + stray_warnings(names, scores[good], calibration, config.false_alarm_rate)
 
 
 def _boundary_record(fit: CrossFit, weight: float, anomalous: np.ndarray) -> BoundaryRecord | None:

@@ -48,6 +48,7 @@ def plan_work(survey: Survey, steps: Preprocessing, config: Config) -> dict[str,
     kept = min(images, room_in_memory(survey, steps, config))
     plan = {"extracting features": kept * area}
     if "patch" in view_scopes(config):
+        plan["finding repeated parts"] = 0.2 * kept * area * (config.groups == "auto")
         plan["checking labels"] = 0.3 * kept * area * (not config.fit_suspects)
         plan["fitting the patch view"] = 1.2 * kept * area
         plan["fitting the patch view to defects"] = (200 + 0.4 * kept * area) * defects

@@ -19,6 +19,7 @@ from dlmsvdd.model.pooling import Pooling
 from dlmsvdd.progress import Progress, track
 from dlmsvdd.scorers import SCORERS
 from dlmsvdd.scorers.protocol import ScoreFunction
+from dlmsvdd.training.parts import FoundParts, find_parts
 from dlmsvdd.training.views import view_scopes
 
 MAX_CELLS = 2**18  # of good images in memory; defects get a quarter as many
@@ -38,6 +39,7 @@ class TrainingSet:
     in_memory: np.ndarray  # scorers are fitted on these; the others are only scored
     suspected: np.ndarray  # labelled good, but they look like defects; they too are only scored
     extracted: dict[int, Extracted]  # of the images in memory
+    parts: FoundParts  # the survey's groups already have them
     copies: dict[tuple[int, Branch], list[Tensor]] = field(default_factory=dict)  # of good images, turned or flipped
     notes: Sequence[str] = ()  # for the record
 
@@ -49,6 +51,10 @@ class TrainingSet:
     def good(self) -> np.ndarray:
         """The good images to fit on."""
         return np.asarray(self.in_memory & ~self.anomalous & ~self.suspected)
+
+    def count_parts(self, among: np.ndarray | bool = True) -> int:
+        """How many separate parts the good images show."""
+        return len(set(self.survey.groups[~self.anomalous & among].tolist()))
 
     def good_features(self, branch: Branch, among: np.ndarray | bool = True) -> list[Tensor]:
         """The feature maps of the good images, and then of their copies."""
@@ -99,12 +105,16 @@ def extract_training_set(survey: Survey, extractor: Extractor, config: Config, p
     kept |= _sample_folds(anomalous, folds, max(MIN_IN_MEMORY, room // 4), config.seed)
 
     pooling = Pooling(tiles=config.tiles, min_area=config.min_defect_area)
-    data = TrainingSet(survey, extractor, pooling, folds, kept, np.zeros_like(kept), {})
+    data = TrainingSet(survey, extractor, pooling, folds, kept, np.zeros_like(kept), {}, FoundParts(WHOLE_IMAGE, {}))
     branches = {WHOLE_IMAGE, *(Branch(scorer.view) for scorer in SCORERS.values() if scorer.view.scope in scopes)}
     extracted = dict(track(data.extract(indices(kept), branches), int(kept.sum()), "extracting features", progress))
+    parts = find_parts(survey, extracted, config, progress)
+    grouped = replace(survey, groups=parts.grouped(survey.groups))
     if kept.all() and (~anomalous).sum() < FEW_GOOD:
-        folds = _folds(survey, config.seed, _by_likeness([each.features[WHOLE_IMAGE] for each in extracted.values()]))
-    return replace(data, folds=folds, extracted=extracted)
+        folds = _folds(grouped, config.seed, _by_likeness([each.features[WHOLE_IMAGE] for each in extracted.values()]))
+    elif (grouped.groups != survey.groups).any():
+        folds = _folds(grouped, config.seed)
+    return replace(data, survey=grouped, folds=folds, extracted=extracted, parts=parts)
 
 
 def room_in_memory(survey: Survey, steps: Preprocessing, config: Config) -> int:

@@ -102,8 +102,20 @@ class RetentionRequest(Body):
 
 
 class RatesRequest(Body):
-    false_alarm_rate: float = Field(gt=0, lt=1)
+    """Give at most one of the first three. With only a `dataset`, the version's false-alarm rate is kept."""
+
+    false_alarm_rate: float | None = Field(default=None, gt=0, lt=1)
+    value: float | None = Field(default=None, allow_inf_nan=False, description="The threshold itself.")
+    recall: float | None = Field(default=None, gt=0, le=1, description="The share of defects to catch.")
     review_rate: float | None = Field(default=None, gt=0, lt=1, description="Null gives no review band.")
+    dataset: DatasetId | None = Field(default=None, description="Fresh images, to calibrate on first.")
+
+    @model_validator(mode="after")
+    def _one_threshold(self) -> Self:
+        given = 3 - [self.false_alarm_rate, self.value, self.recall].count(None)
+        if given > 1 or not (given or self.dataset):
+            raise ValueError("give one of false_alarm_rate, value and recall")
+        return self
 
 
 class KeyRequest(Body):

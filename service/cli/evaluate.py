@@ -8,7 +8,7 @@ import typer
 
 from dlmsvdd.service.cli.display import list_skipped, progress_bars, remark, say
 from dlmsvdd.service.cli.options import AllNormal, Data, Device, ModelFolder, Normal
-from dlmsvdd.service.cli.score import SOME_NOT_SCORED
+from dlmsvdd.service.cli.score import CHECK_FAILED, SOME_NOT_SCORED
 
 if TYPE_CHECKING:
     from dlmsvdd.evaluation.measure import Evaluation
@@ -22,6 +22,12 @@ def evaluate(
     normal: Normal = None,
     all_normal: AllNormal = False,
     device: Device = "auto",
+    max_false_alarms: Annotated[
+        float | None, typer.Option(metavar="R", help="Exit with 3 unless false alarms are shown to be at most this.")
+    ] = None,
+    min_recall: Annotated[
+        float | None, typer.Option(metavar="R", help="Exit with 3 unless recall is shown to be at least this.")
+    ] = None,
 ) -> None:
     """Measure a model on labelled images that it was not trained on. Exits with 1 if any could not be read."""
     from dlmsvdd.data.dataset import open_dataset
@@ -33,7 +39,9 @@ def evaluate(
 
         detector = Detector.load(folder, device=device)
         with progress_bars() as progress:
-            evaluation = detector.evaluate(dataset, report=report, progress=progress)
+            evaluation = detector.evaluate(
+                dataset, report=report, progress=progress, max_false_alarms=max_false_alarms, min_recall=min_recall
+            )
     list_skipped(evaluation.skipped)
     list_skipped(evaluation.unscored, "Not scored")
     if as_json:
@@ -42,7 +50,9 @@ def evaluate(
         _print_table(evaluation)
     for warning in evaluation.warnings:
         remark(f"Warning: {warning}")
-    raise typer.Exit(SOME_NOT_SCORED if evaluation.unscored else 0)
+    for check in evaluation.checks:
+        (remark if as_json else say)(str(check))
+    raise typer.Exit(CHECK_FAILED if not evaluation.passed else SOME_NOT_SCORED if evaluation.unscored else 0)
 
 
 def _print_table(evaluation: "Evaluation") -> None:

@@ -1,40 +1,67 @@
 """`dlmsvdd threshold`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from dlmsvdd.errors import ConfigError
-from dlmsvdd.service.cli.display import remark, say
-from dlmsvdd.service.cli.options import ModelFolder
+from dlmsvdd.service.cli.display import progress_bars, remark, say
+from dlmsvdd.service.cli.options import AllNormal, ModelFolder, Normal
+
+if TYPE_CHECKING:
+    from dlmsvdd.detector import Detector
+    from dlmsvdd.model.decision import ReviewRate
 
 
 def threshold(
     folder: ModelFolder,
     false_alarm_rate: Annotated[float | None, typer.Option(help="The share of good images to call anomalous.")] = None,
+    value: Annotated[float | None, typer.Option(metavar="X", help="The threshold itself.")] = None,
+    recall: Annotated[float | None, typer.Option(metavar="R", help="The share of defects to catch.")] = None,
     review_rate: Annotated[
         float | None, typer.Option(help="The share to call anomalous or send to review; 0 for no review band.")
     ] = None,
+    calibrate: Annotated[
+        Path | None, typer.Option(metavar="DATA", help="Fresh good images from the line, to calibrate on first.")
+    ] = None,
+    normal: Normal = None,
+    all_normal: AllNormal = False,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Where to save the change.", show_default="in place")
     ] = None,
 ) -> None:
-    """Show a model's threshold, or change its false-alarm rate or review band without training again."""
+    """Show a model's threshold, or change it or the review band without training again."""
+    targets = 3 - [false_alarm_rate, value, recall].count(None)
+    changing = bool(targets) or review_rate is not None or calibrate is not None
+    if targets > 1:
+        raise ConfigError("give only one of --false-alarm-rate, --value and --recall")
+    if out is not None and not changing:
+        raise ConfigError("--out needs a change to save, such as --false-alarm-rate or --review-rate")
     from dlmsvdd.detector import Detector
 
-    changing = false_alarm_rate is not None or review_rate is not None
-    if out is not None and not changing:
-        raise ConfigError("--out needs a change to save: give --false-alarm-rate or --review-rate")
-    detector = Detector.load(folder, device="cpu")
+    detector = Detector.load(folder, device="cpu" if calibrate is None else "auto")
+    if calibrate is not None:
+        with progress_bars() as progress:
+            detector = detector.recalibrated(calibrate, normal=normal or (), all_normal=all_normal, progress=progress)
+    band: ReviewRate = "keep" if review_rate is None else review_rate or None
+    if fixed := value is not None or recall is not None:
+        detector = detector.with_threshold(value=value, recall=recall, review_rate=band)
+    else:
+        detector = detector.with_rates(false_alarm_rate=false_alarm_rate, review_rate=band)
     if changing:
-        band = detector.config.review_rate if review_rate is None else review_rate or None
-        detector = detector.with_rates(false_alarm_rate=false_alarm_rate, review_rate=band).save(out or folder)
+        detector.save(out or folder)
+    _describe(detector, fixed)
+
+
+def _describe(detector: "Detector", fixed: bool) -> None:
     config, record = detector.config, detector.record
-    say(f"Threshold {detector.threshold:.3f}, for a false-alarm rate of {100 * config.false_alarm_rate:g}%.")
+    say(f"Threshold {detector.threshold:.3f}, for a false-alarm rate of {100 * config.false_alarm_rate:.3g}%.")
     if config.review_rate is not None:
         say(f"A further {100 * (config.review_rate - config.false_alarm_rate):.3g}% of good images go to review.")
     if record.metrics["recall"] is not None:
-        say(f"It catches {record.metrics['recall']:.0%} of the training defects, each held out of the fit.")
+        say(f"It catches {record.metrics['recall']:.0%} of the known defects, each held out of the fit.")
+    if fixed:
+        say(record.choices[-1])
     for warning in record.warnings:
         remark(f"Warning: {warning}")

@@ -56,6 +56,10 @@ def _summary(record: Record) -> list[str]:
     lines = [
         f"Trained on {counts['normal']} good and {counts['anomalous']} defective images; {counts['skipped']} skipped."
     ]
+    if record.parts and record.parts.good < counts["normal"]:
+        lines.append(
+            f"The good images show {record.parts.good} parts, and {record.parts.calibration} set the threshold."
+        )
     for boundary in record.boundaries:
         name = f"{boundary.view} view, {'with defects' if boundary.labelled else 'label-free'}:"
         evidence = "" if boundary.auroc is None else f", held-out AUROC {boundary.auroc:.3f}"

@@ -1,21 +1,23 @@
 // Held-out scores, good above the axis and defective below it, with a threshold and a review band to drag.
-// A line can only stand on a good score, so it is kept as a rank: 1 is the highest of them.
+// The threshold goes anywhere, and snaps to a good score that is near. The review line always stands on one.
 
 import { hatching, scale, text, ticks } from "./charts.js";
 import { svg } from "./dom.js";
 import { decimal, number } from "./format.js";
 
 const [WIDTH, LEFT, RIGHT, TOP, AXIS, BINS, TAG] = [900, 16, 884, 78, 228, 56, 144];
-const KEYS = { ArrowLeft: 1, ArrowDown: 1, ArrowRight: -1, ArrowUp: -1, PageDown: 10, PageUp: -10 };
+const KEYS = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, PageDown: -10, PageUp: 10 };
+const [SNAP, FREE_STEP] = [5, 16]; // in units of the drawing
 
-export const rankOf = (rate, good) => Math.min(good.length, Math.max(1, Math.floor(rate * (good.length + 1) + 1e-9)));
-export const scoreAt = (rank, good) => good[good.length - rank];
+export const scoreAt = (rate, good) => good[good.length - Math.min(good.length, Math.max(1, Math.floor(rate * (good.length + 1) + 1e-9)))];
 
-/** `ranks` is {threshold, review}, equal for no band. Dragging changes it in place, and calls `changed`. */
-export function histogram(good, defects, ranks, changed) {
+/** `lines` is {threshold, review}, as scores that are equal for no band. Dragging changes it in place, and calls `changed`. */
+export function histogram(good, defects, lines, changed) {
   const spread = good.at(-1) - good[0] || 1;
-  const low = Math.min(good[0], ...defects) - spread / 20;
-  const high = Math.min(Math.max(good.at(-1), ...defects), good.at(-1) + spread) + spread / 5;
+  const low = Math.min(good[0], lines.threshold, ...defects) - spread / 20;
+  const firstClear = Math.min(...defects.filter((score) => score > good.at(-1))); // the gap up to it is always shown
+  const reach = Math.max(good.at(-1) + spread, Number.isFinite(firstClear) ? firstClear : -Infinity);
+  const high = Math.max(Math.min(Math.max(good.at(-1), ...defects), reach), lines.threshold) + spread / 5;
   const x = scale([low, high], [LEFT, RIGHT]);
   const bottom = AXIS + (defects.length ? 84 : 0);
   const beyond = defects.filter((score) => score > high).length;
@@ -49,17 +51,17 @@ export function histogram(good, defects, ranks, changed) {
 
   function handle(name, words, y) {
     const onpointerdown = (event) => {
-      const grip = scoreUnder(event) - scoreAt(ranks[name], good);
+      const grip = scoreUnder(event) - lines[name];
       group.setPointerCapture(event.pointerId);
-      group.onpointermove = (moved) => move(name, nearestRank(scoreUnder(moved) - grip));
+      group.onpointermove = (moved) => move(name, snapped(name, scoreUnder(moved) - grip));
       group.onlostpointercapture = () => (group.onpointermove = null);
     };
     const onkeydown = (event) => {
       if (!(event.key in KEYS)) return;
       event.preventDefault();
-      move(name, ranks[name] + KEYS[event.key]);
+      for (let step = 0; step < Math.abs(KEYS[event.key]); step += 1) move(name, beside(lines[name], Math.sign(KEYS[event.key])));
     };
-    const limits = { "aria-valuemin": good[0], "aria-valuemax": good.at(-1) };
+    const limits = { "aria-valuemin": good[0], "aria-valuemax": high };
     const group = svg(`g.handle.${name}`, { role: "slider", tabindex: 0, "aria-label": words, ...limits, onpointerdown, onkeydown },
       svg("rect.reach", { x: -22, y: TOP - 8, width: 44, height: bottom - TOP + 8 }),
       svg("line", { y1: y + 30, y2: bottom }),
@@ -73,25 +75,32 @@ export function histogram(good, defects, ranks, changed) {
     return x.invert(new DOMPoint(event.clientX, event.clientY).matrixTransform(element.getScreenCTM().inverse()).x);
   }
 
-  function nearestRank(score) {
-    const distance = (index) => Math.abs(good[index] - score);
-    return good.length - good.reduce((best, _, index) => (distance(index) < distance(best) ? index : best), 0);
+  function snapped(name, score) {
+    const nearest = good.reduce((best, each) => (Math.abs(each - score) < Math.abs(best - score) ? each : best));
+    const free = name === "threshold" && Math.abs(x(nearest) - x(score)) > SNAP;
+    return free || (name === "review" && score >= lines.threshold) ? score : nearest;
   }
 
-  function move(name, rank) {
-    const banded = ranks.review > ranks.threshold;
-    ranks[name] = Math.min(good.length, Math.max(1, rank));
-    if (ranks.review < ranks.threshold || (name === "threshold" && !banded)) ranks.review = ranks.threshold;
+  /** The next good score in a direction, or a small step where there is none. */
+  function beside(score, direction) {
+    const next = direction > 0 ? good.find((each) => each > score) : good.findLast((each) => each < score);
+    return next ?? x.invert(x(score) + direction * FREE_STEP);
+  }
+
+  function move(name, score) {
+    const banded = lines.review < lines.threshold;
+    lines[name] = name === "review" && score > good.at(-1) ? Infinity : Math.min(high, Math.max(good[0], score));
+    if (lines.review > lines.threshold || (name === "threshold" && !banded)) lines.review = lines.threshold;
     draw();
   }
 
   function draw() {
-    const place = (name) => x(scoreAt(ranks[name], good));
+    const place = (name) => x(lines[name]);
     for (const [name, group] of Object.entries(handles)) {
       // The tags hang to either side, so that both can be gripped when the lines meet.
       const start = Math.min(WIDTH - TAG, Math.max(0, place(name) - (name === "review" ? TAG - 2 : 2))) - place(name);
       group.setAttribute("transform", `translate(${place(name)} 0)`);
-      group.setAttribute("aria-valuenow", scoreAt(ranks[name], good));
+      group.setAttribute("aria-valuenow", lines[name]);
       group.querySelector(".tag").setAttribute("x", start);
       group.querySelector("text").setAttribute("x", start + TAG / 2);
     }

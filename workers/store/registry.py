@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, delete, exists, insert, select
 
 from dlmsvdd.client.replies import UNFINISHED, ModelSummaryReply, PageReply
+from dlmsvdd.record import misses_most_defects
 from dlmsvdd.workers.store.database import Database, Now, read_page, storable, upsert
 from dlmsvdd.workers.store.errors import ConflictError, NotFoundError
 from dlmsvdd.workers.store.schema import alias_moves, aliases, datasets, jobs, models, versions
@@ -105,7 +106,7 @@ class Registry:
 def register(
     connection: Connection, name: str, saved: SavedModel, job_id: str | None, based_on: Version | None = None
 ) -> int:
-    """Add the next version of a model, inside the caller's transaction."""
+    """Add a model's next version, inside the caller's transaction. The first serves, unless it misses most defects."""
     number: int = connection.execute(
         upsert(connection, models)
         .values(name=name, latest_version=1, created_at=Now())
@@ -116,7 +117,7 @@ def register(
     connection.execute(
         insert(versions).values(model=name, version=number, job=job_id, created_at=Now(), **origin, **asdict(saved))
     )
-    if number == 1:
+    if number == 1 and not misses_most_defects(saved.record.get("metrics", {}).get("recall")):
         alias = {"model": name, "alias": DEFAULT_ALIAS, "version": number}
         connection.execute(insert(aliases).values(alias))
         connection.execute(insert(alias_moves).values(**alias, action="first", created_at=Now()))

@@ -13,7 +13,7 @@ from PIL import Image
 
 from dlmsvdd.errors import ConfigError
 from dlmsvdd.evaluation.figures import Evaluation
-from dlmsvdd.evaluation.measure import Outcome
+from dlmsvdd.evaluation.outcomes import Outcome
 from dlmsvdd.evaluation.report import charts
 from dlmsvdd.images.decode import decode
 from dlmsvdd.model.model import Model

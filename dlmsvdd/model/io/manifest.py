@@ -32,6 +32,9 @@ class Manifest(BaseModel):
 
     config: dict[str, Any]
     threshold: float  # for readers; the model works it out from the calibration scores
+    fixed_threshold: float | None  # unless this is set
+    calibration_warnings: list[str]
+    highest_good: float | None  # as the scoring module takes it; None for the highest calibration score
     scoring_path: Literal["torch-float32", "torch-bfloat16"]
     preprocessing: Preprocessing
     backbone: BackboneSpec
@@ -62,7 +65,11 @@ def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     pooling = {"peak_share": 0.012, "mean_weight": 0.25, "area_weight": 0.5}
     kinds = {"remoteness": "label_free"}
     return old | {
-        "config": config | {"turns": "auto"},
+        "config": config | {"turns": "auto", "groups": "auto"},
+        "record": old["record"] | {"parts": None},
+        "fixed_threshold": None,
+        "calibration_warnings": [],
+        "highest_good": None,
         "probe": None,
         "preprocessing": steps | limits | {"intensity": intensity},
         "heads": [

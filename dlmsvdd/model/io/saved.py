@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from textwrap import shorten
 
@@ -66,6 +67,9 @@ def save_model(model: Model, folder: Path) -> None:
     manifest = Manifest(
         config=decision.config.model_dump(mode="json"),
         threshold=decision.threshold,
+        fixed_threshold=decision.fixed_threshold,
+        calibration_warnings=list(decision.calibration_warnings),
+        highest_good=scoring.highest_good,
         scoring_path="torch-float32" if backbone.precision == "float32" else "torch-bfloat16",
         preprocessing=extractor.preprocessing,
         backbone=backbone.spec,
@@ -133,10 +137,14 @@ def _assemble(manifest: Manifest, tensors: Tensors, device: torch.device) -> Mod
         classifiers[subject] = _load_classifier(saved, branches, on_device(f"namers.{subject}"))
     good, defects = tensors["scores.good"].numpy(), tensors["scores.defects"].numpy()
     names = {subject: classifier.names for subject, classifier in classifiers.items()}
+    highest_good = float(good[-1]) if manifest.highest_good is None else manifest.highest_good
+    decision = DecisionRule(
+        config, Calibration(good), defects, manifest.looks, manifest.regions, names, manifest.record
+    )
     return Model(
         Extractor(backbone, manifest.preprocessing, tensors.get("masks.ignored")),
-        ScoringModule(heads, manifest.backgrounds, manifest.pooling, manifest.fusion, float(good[-1])),
-        DecisionRule(config, Calibration(good), defects, manifest.looks, manifest.regions, names, manifest.record),
+        ScoringModule(heads, manifest.backgrounds, manifest.pooling, manifest.fusion, highest_good),
+        replace(decision, calibration_warnings=manifest.calibration_warnings, fixed_threshold=manifest.fixed_threshold),
         classifiers,
         NeighbourIndex(manifest.examples, tensors["examples.embeddings"]),
     )

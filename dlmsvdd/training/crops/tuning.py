@@ -63,11 +63,14 @@ def train_on_crops(
         return Tuning(f"The network stays frozen, because training on crops did not help: {figures}.", run.history)
 
     # The defects that it trained on still count towards the expected recall, with the frozen scorer's opinion of them.
-    scale = trained.scale(data.anomalous)
-    opinions = scale.inverse(peer.scale(data.anomalous)(peer.scores))
-    trained = replace(trained, scores=np.where(data.anomalous & np.isnan(trained.scores), opinions, trained.scores))
+    # So do the good images towards the threshold, where the held-out ones show too few parts.
+    stand_ins = _too_few_parts(data, config, np.isin(data.folds, held))
+    opinions = trained.scale(data.anomalous).inverse(peer.scale(data.anomalous)(peer.scores))
+    missing = (data.anomalous | stand_ins) & np.isnan(trained.scores)
+    trained = replace(trained, scores=np.where(missing, opinions, trained.scores))
     note = f"The scorer {trained.head.scorer} was trained on crops of {len(run.sampler.good)} good images: {figures}."
-    return Tuning(note, run.history, calibration_folds=held, added=Addition(trained, donors, portion))
+    added = Addition(trained, donors, portion)
+    return Tuning(note, run.history, calibration_folds=held, added=added, stand_ins=stand_ins)
 
 
 def usual_epochs(config: Config, good: int) -> int:
@@ -198,9 +201,16 @@ def _scores_wanted(config: Config) -> int:
     return max(MIN_FOR_A_TAIL, scores_needed(config.false_alarm_rate))
 
 
+def _too_few_parts(data: TrainingSet, config: Config, among: np.ndarray | bool = True) -> bool:
+    """Whether these good images repeat parts, and show fewer than the false-alarm rate needs."""
+    return data.count_parts(among) < min(scores_needed(config.false_alarm_rate), int((~data.anomalous & among).sum()))
+
+
 def _obstacle(data: TrainingSet, config: Config, held: list[int]) -> str | None:
     if reason := untrainable(data, config):
         return reason
     if config.boundary.label_free_weight == 1:
         return "boundary.label_free_weight is 1"
+    if config.epochs == "auto" and not data.anomalous.any() and _too_few_parts(data, config):
+        return "the good images show too few separate parts, and it would learn only those"
     return None if held else "there are too few good images both to train it and to calibrate the false-alarm rate"

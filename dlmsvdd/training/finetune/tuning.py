@@ -48,6 +48,13 @@ class Tuning:
     tuned: CrossFit | None = None  # if it was kept: it replaces the same scorer on the frozen network
     calibration_folds: Sequence[int] = ()  # those that a network which was kept never trained on
     added: Addition | None = None  # the scorer that was trained on crops, if it was kept
+    stand_ins: bool = False  # whether the images that it trained on calibrate too, with a frozen scorer's scores
+
+    def calibrates(self, data: TrainingSet) -> np.ndarray | bool:
+        """Marks the images that may set the threshold."""
+        if not self.calibration_folds:
+            return True
+        return np.asarray(np.isin(data.folds, self.calibration_folds) | (data.in_memory & self.stand_ins))
 
 
 def fine_tune(

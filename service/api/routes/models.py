@@ -104,6 +104,7 @@ def get_calibration(service: Service, name: str, version: int) -> CalibrationRep
     """Get the held-out training scores from which the threshold was set.
 
     At a false-alarm rate r, the threshold is the k-th highest of the n normal scores: k = floor(r (n + 1)), or 1.
+    A threshold that was given as a value or a recall may lie anywhere.
     """
     files = service.store.registry.version(name, version).files
     weights = next(file for file in files if file.endswith(".safetensors"))
@@ -119,8 +120,20 @@ def get_calibration(service: Service, name: str, version: int) -> CalibrationRep
 async def change_rates(service: Service, name: str, version: int, body: RatesRequest) -> VersionReply:
     """Add a version that gives the same scores, with another threshold and review band. It waits to be promoted."""
     base, detector = await service.models.load(await run_in_threadpool(service.store.registry.version, name, version))
-    changed = detector.with_rates(**body.model_dump())
+    if body.dataset is not None:
+        detector = await run_in_threadpool(_recalibrated, service, detector, body.dataset)
+    if body.value is None and body.recall is None:
+        changed = detector.with_rates(false_alarm_rate=body.false_alarm_rate, review_rate=body.review_rate)
+    else:
+        changed = detector.with_threshold(value=body.value, recall=body.recall, review_rate=body.review_rate)
     return await run_in_threadpool(_register, service, name, changed, base)
+
+
+def _recalibrated(service: Service, detector: "Detector", dataset: str) -> "Detector":
+    store = service.store
+    with tempfile.TemporaryDirectory(prefix="dlmsvdd-") as folder:
+        listing = store.datasets.listing(dataset, store.datasets.get(dataset).snapshot)
+        return detector.recalibrated(listing.fetch(store.blobs, Path(folder)))
 
 
 def _version_reply(version: Version) -> VersionReply:

@@ -1,10 +1,10 @@
 // Choosing a threshold and a review band, and the version that serves.
 
-import { change, get, version } from "../api.js";
+import { all, change, get, version } from "../api.js";
 import { fill, h } from "../dom.js";
-import { count, decimal, number, percent } from "../format.js";
-import { histogram, rankOf, scoreAt } from "../histogram.js";
-import { action, announce, card, heading, region, stat } from "../widgets.js";
+import { count, datasetName, decimal, number, percent } from "../format.js";
+import { histogram, scoreAt } from "../histogram.js";
+import { action, announce, card, field, heading, region, select, stat, warnings } from "../widgets.js";
 import { compareCard, versionPicker, versionsCard } from "./versions.js";
 
 export function decidePage(context) {
@@ -20,50 +20,61 @@ export function decidePage(context) {
 
 async function thresholdEditor({ model, lacks, refresh }, base) {
   const path = ["models", model.name, "versions", base];
-  const [{ config }, held, reviewed] = await Promise.all([
+  const [{ config, threshold: served, warnings: doubts }, held, reviewed, datasets] = await Promise.all([
     version(model.name, base),
     get([...path, "calibration"]),
     lacks("train") ? { items: [] } : get(["models", model.name, "scores"], { version: base, review: "done", limit: 200 }),
+    lacks("train") ? [] : all(["datasets"]),
   ]);
   const good = held.normal;
   const confirmed = reviewed.items.filter((each) => each.label !== "normal").map((each) => each.score);
   const defects = [...held.anomalous, ...confirmed];
-  const saved = { threshold: rankOf(config.false_alarm_rate, good), review: rankOf(config.review_rate ?? config.false_alarm_rate, good) };
-  const ranks = { ...saved };
+  const saved = { threshold: served, review: config.review_rate ? Math.min(served, scoreAt(config.review_rate, good)) : served };
+  const lines = { ...saved };
 
-  const share = (rank) => rank / (good.length + 1);
-  // Rounded up, to a figure that reads well and still means this rank.
-  const rate = (rank) => [1e3, 1e4, 1e9].map((scale) => Math.ceil(share(rank) * scale - 1e-6) / scale).find((each) => each < 1 && rankOf(each, good) === rank);
-  const save = action("button.primary", "Save as a new version", async () => {
-    const made = await change("POST", [...path, "rates"], {
-      false_alarm_rate: ranks.threshold === saved.threshold ? config.false_alarm_rate : rate(ranks.threshold),
-      review_rate: ranks.review > ranks.threshold ? rate(ranks.review) : null,
-    });
+  const share = (line) => (1 + good.filter((score) => score > line).length) / (good.length + 1);
+  // Rounded up, to a figure that reads well and still means this good score.
+  const rate = (line, above = 0) => [1e3, 1e4, 1e9].map((scale) => Math.ceil(Math.max(share(line), above + 1e-6) * scale - 1e-6) / scale)
+    .find((each) => each < 1 && scoreAt(each, good) === line);
+  const addVersion = async (body) => {
+    const made = await change("POST", [...path, "rates"], body);
     await refresh();
     announce("good", `Saved as version ${made.version}. Promote it below to put it to use.`);
+  };
+  const save = action("button.primary", "Save as a new version", () => {
+    const kept = lines.threshold === scoreAt(config.false_alarm_rate, good);
+    const alarms = kept ? config.false_alarm_rate : rate(lines.threshold);
+    return addVersion({
+      ...(alarms ? { false_alarm_rate: alarms } : { value: lines.threshold }),
+      review_rate: lines.review < lines.threshold ? rate(lines.review, alarms ?? share(lines.threshold)) : null,
+    });
   }, lacks("train"));
+  const fresh = select(datasets.map((each) => [each.id, datasetName(each)]));
+  const recalibrate = action("button", "Calibrate again", () => addVersion({ dataset: fresh.value, review_rate: config.review_rate }));
 
   const outcome = h("div.stats", { "aria-live": "polite" });
   const changed = () => {
-    const [threshold, review] = [scoreAt(ranks.threshold, good), scoreAt(ranks.review, good)];
+    const { threshold, review } = lines;
     const between = (scores, low, high) => scores.filter((score) => score > low && score <= high).length;
     const missed = between(defects, -Infinity, review);
-    const banded = ranks.review > ranks.threshold;
+    const banded = review < threshold;
     fill(outcome,
       stat(decimal(threshold), "Threshold", banded ? `Review from ${decimal(review)}` : "No review band"),
-      stat(percent(share(ranks.threshold)), "False alarms", "Of good images, in the long run"),
+      stat(percent(share(threshold)), "False alarms", threshold > good.at(-1) ? "Of good images, at most" : "Of good images, in the long run"),
       defects.length
         ? stat(percent(missed / defects.length), "Defects missed", `${number(missed)} of ${count(defects.length, "known defect")} would pass`)
         : stat("Unknown", "Defects missed", "Label some defects under Review"),
-      stat(percent(share(ranks.review - ranks.threshold)), "Sent to review",
+      stat(percent(share(review) - share(threshold)), "Sent to review",
         `Of good images${defects.length ? `, and ${count(between(defects, review, threshold), "known defect")}` : ""}`),
     );
-    save.disabled = Boolean(lacks("train")) || (ranks.threshold === saved.threshold && ranks.review === saved.review);
+    save.disabled = Boolean(lacks("train")) || (threshold === saved.threshold && review === saved.review);
   };
-  const sources = `Each training image was scored by a fit that left it out${confirmed.length ? `, and ${number(confirmed.length)} of the defects come from reviews` : ""}.`;
+  const sources = `Each image was scored by a fit that left it out${confirmed.length ? `, and ${number(confirmed.length)} of the defects come from reviews` : ""}.`;
   return [
-    histogram(good, defects, ranks, changed),
+    warnings(doubts),
+    histogram(good, defects, lines, changed),
     outcome,
     h("div.row.apart", h("p.hint", `Drag a line, or focus it and use the arrow keys. ${sources}`), save),
+    datasets.length > 0 && h("div.fields", field("Fresh good images from the line", fresh), recalibrate),
   ];
 }

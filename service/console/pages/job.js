@@ -122,6 +122,7 @@ async function ending(job, context) {
       h("div.row.apart", h("h2", standing), next),
       h("div.stats",
         stat(number(counts.normal + counts.anomalous), "Trained on", `${number(counts.normal)} good, ${number(counts.anomalous)} defective`),
+        record.parts && stat(number(record.parts.good), "Separate parts", `They can promise a rate down to ${percent(1 / (record.parts.calibration + 1))}`),
         stat(percent(record.config.false_alarm_rate), "False alarms", "The target"),
         metrics.recall != null && stat(percent(metrics.recall), "Defects found", `Of ${count(counts.anomalous, "defect")}, each held out`),
       ),

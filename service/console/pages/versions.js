@@ -5,13 +5,16 @@ import { h, link } from "../dom.js";
 import { datasetName, decimal, when } from "../format.js";
 import { action, announce, badge, card, field, region, select, table } from "../widgets.js";
 
+const missesMost = (each) => each.metrics.recall != null && each.metrics.recall < 0.5;
 const MOVES = { first: "began as", set: "was promoted to", rollback: "was rolled back to" };
 
 /** The newest versions, and production's however old. */
 export function versionPicker(model, attributes = {}, chosen = model.aliases.production) {
   const serving = model.aliases.production;
   const numbers = new Set([...model.versions.map((each) => each.version), ...(serving ? [serving] : [])]);
-  return select([...numbers].map((each) => [each, `Version ${each}${each === serving ? " (production)" : ""}`]), chosen, attributes);
+  const weak = new Set(model.versions.filter(missesMost).map((each) => each.version));
+  const name = (each) => `Version ${each}${each === serving ? " (production)" : ""}${weak.has(each) ? ", misses most known defects" : ""}`;
+  return select([...numbers].map((each) => [each, name(each)]), chosen, attributes);
 }
 
 export function promoteButton({ model, lacks, refresh }, version, tag = "button") {
@@ -26,14 +29,14 @@ export function promoteButton({ model, lacks, refresh }, version, tag = "button"
 export function versionsCard(context) {
   const { model, lacks, refresh } = context;
   const origin = ({ based_on: base, job }) => {
-    if (base) return `Version ${base}, with other rates`;
+    if (base) return `Version ${base}, with another threshold`;
     return !job ? "Imported" : lacks("train") ? "Trained" : h("a", { href: link("job", job) }, "Trained");
   };
   const rows = model.versions.map((each) => [
     h("strong", String(each.version)),
     origin(each),
     h("time", when(each.created_at)),
-    decimal(each.threshold),
+    [decimal(each.threshold), missesMost(each) && [" ", badge("anomalous", "Misses most known defects")]],
     each.version === model.aliases.production ? badge("normal", "In production") : promoteButton(context, each.version),
   ]);
   const rollBack = async () => {

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from dlmsvdd import ServiceError
+from dlmsvdd import ServiceError, TrainingWarning
 from tests.parts import encoded
 from tests.service.harness import detail, image
 
@@ -73,6 +73,24 @@ def test_drift_is_a_metric_and_a_version_with_other_rates_scores_alike(server, c
     assert 'dlmsvdd_drift_alarm{model="line",version="1"} 0.0' in metrics
     with pytest.raises(ServiceError, match="review_rate must be above"):
         client.change_rates("line", 1, false_alarm_rate=0.2, review_rate=0.1)
+
+
+def test_a_threshold_is_given_in_one_way(server, client):
+    made = client.change_rates("line", 1, value=7.5)
+    assert (made.threshold, made.config["false_alarm_rate"]) == (7.5, 1 / (made.counts["calibration"] + 1))
+    assert client.score(f"line@{made.version}", image(0), record=False).results[0].threshold == 7.5
+    for asked, cause in ({}, "give one"), ({"value": 1, "recall": 0.9}, "give one"), ({"dataset": "x"}, "no dataset"):
+        with pytest.raises(ServiceError, match=cause):
+            client.change_rates("line", 1, **asked)
+
+
+def test_a_first_version_that_misses_most_of_its_defects_waits_to_be_promoted(client, labelled, saved, tmp_path):
+    with pytest.warns(TrainingWarning):
+        labelled.with_threshold(value=1000).save(tmp_path / "blind")
+    assert "misses most" in client.import_model("blind", tmp_path / "blind").warnings[0]
+    client.import_model("sharp", saved)
+    assert (client.model("blind").aliases, client.model("sharp").aliases) == ({}, {"production": 1})
+    assert client.promote("blind", 1).version == 1
 
 
 def test_a_score_succeeds_when_its_image_cannot_be_kept(server, client):

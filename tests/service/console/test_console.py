@@ -173,13 +173,14 @@ def decide(page, client, folder):
     page.mouse.down()
     page.mouse.move(760, 300, steps=3)
     page.mouse.up()
-    assert float(handle.get_attribute("aria-valuenow")) == max(held.normal) >= before > review
+    dragged = float(handle.get_attribute("aria-valuenow"))
+    assert dragged > max(held.normal) >= before > review
     expect(figure(page, "False alarms")).to_have_text(f"{1 / (len(held.normal) + 1):.1%}")
     expect(figure(page, "Defects missed")).to_have_text(f"{np.mean(np.array(held.anomalous) <= review):.1%}")
     press(page, "Save as a new version")
     shows(page, "Saved as version 3")
     saved = client.version("plates", 3)
-    assert (saved.threshold, saved.based_on) == (max(held.normal), 2)
+    assert (saved.threshold, saved.based_on) == (dragged, 2)
     assert held.normal[-int(saved.config["review_rate"] * (len(held.normal) + 1) + 1e-9)] == review
 
     press(page, "Roll back")
@@ -206,6 +207,13 @@ def decide(page, client, folder):
         flagged = [result.verdict == "anomalous" for result in results]
         assert (figures.false_alarms, figures.misses) == (sum(flagged[:6]), 6 - sum(flagged[6:]))
         expect(page.get_by_role("row", name=f"Version {number}")).to_contain_text(f"{np.mean(wins):.3f}")
+
+    visit(page, "Decide")
+    page.get_by_label("Fresh good images from the line").select_option(label="later")
+    press(page, "Calibrate again")
+    shows(page, "Saved as version 4")
+    fresh = sorted(each.score for each in client.score("plates@1", good, record=False).results)
+    np.testing.assert_allclose(client.calibration("plates", 4).normal, fresh, atol=1e-3)
 
 
 def test_the_whole_loop_from_an_empty_service(page, server, holds, tmp_path):

@@ -1,0 +1,51 @@
+"""The go-live check: whether the 95% intervals show that a model keeps to stated limits."""
+
+import math
+from typing import Literal
+
+from pydantic import BaseModel
+
+from dlmsvdd.errors import ConfigError
+from dlmsvdd.stats.proportions import count_to_settle, rate_interval
+
+Figure = Literal["false_alarm_rate", "recall"]
+
+
+class Check(BaseModel):
+    """One limit. It is `undecided` while the interval holds it, and `more_parts` would then settle it."""
+
+    figure: Figure
+    limit: float
+    outcome: Literal["passed", "failed", "undecided"]
+    more_parts: int | None  # if the rate stays as it is; None when it is decided, or too near the limit to tell
+
+    def __str__(self) -> str:
+        claim, kind = (
+            ("Recall of at least", "defective") if self.figure == "recall" else ("False alarms of at most", "good")
+        )
+        text = f"{claim} {100 * self.limit:g}%: {self.outcome}."
+        if self.outcome != "undecided":
+            return text
+        if self.more_parts is None:
+            return f"{text} The measured rate is too near the limit for more parts to settle it."
+        return f"{text} About {self.more_parts:,} more {kind} part{'s' * (self.more_parts > 1)} would settle it."
+
+
+def given_limits(max_false_alarms: float | None, min_recall: float | None) -> dict[Figure, float]:
+    """The limits that are set, by the figure that each is for."""
+    for name, limit in ("the most false alarms", max_false_alarms), ("the least recall", min_recall):
+        if limit is not None and not (isinstance(limit, float) and 0 < limit < 1):
+            raise ConfigError(f"{name} must be a fraction above 0 and below 1, such as 0.05 for 5%, and is {limit!r}")
+    limits: dict[Figure, float | None] = {"false_alarm_rate": max_false_alarms, "recall": min_recall}
+    return {figure: limit for figure, limit in limits.items() if limit is not None}
+
+
+def check(figure: Figure, limit: float, rate: float | None, parts: float) -> Check:
+    """Judge a rate that was measured on this many parts. With none, it is assumed that they would all be right."""
+    rate = float(figure == "recall") if rate is None else rate
+    low, high = rate_interval(rate, parts)
+    if low < limit < high:
+        needed = count_to_settle(rate, limit)
+        return Check(figure=figure, limit=limit, outcome="undecided", more_parts=needed and math.ceil(needed - parts))
+    passed = low >= limit if figure == "recall" else high <= limit
+    return Check(figure=figure, limit=limit, outcome="passed" if passed else "failed", more_parts=None)

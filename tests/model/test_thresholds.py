@@ -1,0 +1,99 @@
+"""A threshold as a value, as a recall target, or from fresh images."""
+
+import numpy as np
+import pytest
+
+from dlmsvdd import ConfigError, DataError, Detector, TrainingWarning
+from dlmsvdd.stats.calibration import calibrate
+from tests.parts import defect, plate, scores, write
+
+pytestmark = pytest.mark.filterwarnings("ignore::dlmsvdd.TrainingWarning")
+IMAGES = [plate(900), defect(901, shade=160)[0], defect(902)[0]]
+
+
+def test_a_value_is_kept_exactly_until_a_rate_is_given(good_only, tmp_path):
+    held = good_only._model.decision.calibration.scores
+    value = float(held[-3:-1].mean())
+    good_only.with_threshold(value=value).save(tmp_path)
+    fixed = Detector.load(tmp_path)
+    assert (fixed.threshold, fixed.config.false_alarm_rate) == (value, 3 / (len(held) + 1))
+    assert {result.threshold for result in fixed.score(IMAGES)} == {value}
+    assert fixed.with_rates(review_rate=0.3).threshold == value
+    assert fixed.with_rates(false_alarm_rate=0.05).threshold == good_only.threshold
+
+
+def test_a_review_band_stays_under_a_value_or_goes(good_only):
+    banded = good_only.with_rates(review_rate=0.2)
+    (score,) = scores(banded, IMAGES[2:])
+    assert banded.with_threshold(value=score + 1).score(IMAGES[2:])[0].verdict == "review"
+    assert banded.with_threshold(value=0).config.review_rate is None
+
+
+@pytest.mark.parametrize("recall", [0.5, 0.8, 0.95])
+def test_a_recall_target_holds_on_new_defects(recall):
+    rng = np.random.default_rng(0)
+    thresholds = [
+        calibrate(rng.normal(0, 1, 200)).threshold_for_recall(rng.normal(1, 1, 39), recall) for _ in range(500)
+    ]
+    assert np.mean(rng.normal(1, 1, (500, 200)) > np.c_[thresholds]) == pytest.approx(recall, abs=0.015)
+
+
+def test_a_recall_target_lies_in_the_gap_and_says_what_few_defects_can_promise(labelled):
+    decision = labelled._model.decision
+    with pytest.warns(TrainingWarning, match="4 known defects can promise a recall of only 80.0%"):
+        aimed = labelled.with_threshold(recall=0.99)
+    assert aimed.threshold == pytest.approx((decision.calibration.scores[-1] + decision.defect_scores.min()) / 2)
+    assert aimed.record.metrics["recall"] == 1 and "a recall of about 80% or more" in aimed.record.choices[-1]
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({}, "either"),
+        ({"value": 1, "recall": 0.5}, "either"),
+        ({"value": float("nan")}, "finite"),
+        ({"recall": 95}, "fraction"),
+        ({"recall": 0.9}, "needs known defects"),
+    ],
+)
+def test_what_gives_no_threshold_is_refused(good_only, given, cause):
+    with pytest.raises(ConfigError, match=cause):
+        good_only.with_threshold(**given)
+
+
+def test_fresh_images_restore_the_rate_and_change_no_score(good_only, tmp_path):
+    def line(seeds):  # its parts have a coarser grain than those of training
+        return [plate(seed, (48, 96)).repeat(2, 0) for seed in seeds]
+
+    fresh, later = line(range(200, 239)), scores(good_only, line(range(300, 340)))
+    good_only.with_threshold(value=1).recalibrated({"good": [*fresh, plate(0), b"junk"], "spot": IMAGES[2:]}).save(
+        tmp_path
+    )
+    again = Detector.load(tmp_path)
+    assert again.threshold in [pytest.approx(each, abs=1e-3) for each in scores(good_only, fresh)]
+    again = again.with_rates(false_alarm_rate=0.05)
+    assert np.mean(later > good_only.threshold) > 0.5 and np.mean(later > again.threshold) <= 0.15
+    np.testing.assert_allclose(scores(again, IMAGES), scores(good_only, IMAGES), atol=1e-3)
+    assert again.record.metrics["recall"] == 1 and again.record.parts.calibration == 39
+    assert "2 left out" in again.record.warnings[0] and "the model was trained on it" in again.record.warnings[0]
+
+
+def test_the_training_images_cannot_calibrate(good_only):
+    with pytest.raises(DataError, match=r"5 new good images, and the data has 0.*trained on it"):
+        good_only.recalibrated([plate(seed) for seed in range(10)])
+
+
+def test_the_commands_set_a_threshold_and_warn_of_one_that_misses_most_defects(call, saved, root, tmp_path):
+    assert call("threshold", saved, "--value", 3, "--recall", 0.9)[0] == 2
+    code, out, _ = call("threshold", saved, "--calibrate", root, "--recall", 0.8, "--out", tmp_path / "aimed")
+    assert code == 0 and "The threshold is fixed" in out
+    assert "24 fresh good images" in " ".join(Detector.load(tmp_path / "aimed").record.choices)
+
+    blind, image = tmp_path / "blind", write(tmp_path / "part.png", IMAGES[0])
+    for command in (
+        ("threshold", saved, "--value", 1000, "--out", blind),
+        ("score", blind, image),
+        ("evaluate", blind, root),
+    ):
+        code, _, remarks = call(*command)
+        assert code == 0 and "misses most of its own known defects: 4 of 4" in " ".join(remarks.split())
