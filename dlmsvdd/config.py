@@ -32,6 +32,7 @@ Positive = Annotated[Number, Field(ge=1e-12, le=1e12)]
 Rate = Annotated[Number, Field(gt=0, lt=1)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 Side = Annotated[Integer, Field(ge=32, le=2048)]
+Place = Annotated[Integer, Field(ge=0, le=10**6)]
 Name = Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)]
 Backend = Literal["auto", "exact", "nystrom", "rpcholesky", "rff", "orf", "qmc", "sorf", "fastfood"]
 Rank = Annotated[Integer, Field(ge=2, le=8192)]
@@ -156,6 +157,7 @@ class Config(Section):
     image_size: Side | tuple[Side, Side] | Auto = "auto"
     tiles: Annotated[Integer, Field(ge=1, le=16)] = 1
     turns: Literal["auto", "none", "flips", "all"] = "auto"
+    roi: tuple[Place, Place, Place, Place] | None = None
     ignore_mask: Name | None = None
     min_defect_area: Annotated[Integer, Field(ge=0, le=10**9)] = 0
     fit_suspects: bool = False
@@ -190,6 +192,8 @@ class Config(Section):
     def _refuse_contradictions(self, info: ValidationInfo) -> Self:
         if self.review_rate is not None and self.review_rate <= self.false_alarm_rate:
             raise ValueError(f"review_rate must be above false_alarm_rate, which is {self.false_alarm_rate:g}")
+        if self.roi and min(self.roi[2] - self.roi[0], self.roi[3] - self.roi[1]) < 8:
+            raise ValueError(f"roi is [x0, y0, x1, y1] and must be at least 8 pixels a side, unlike {list(self.roi)}")
         weights = self.views.image.weight, self.views.patch.weight
         if weights == (0, 0):
             raise ValueError("views.image.weight and views.patch.weight cannot both be 0")

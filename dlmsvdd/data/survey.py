@@ -4,6 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from dlmsvdd.data.samples import Dataset, Sample, Skipped
 from dlmsvdd.errors import DataError, ImageError
 from dlmsvdd.images.decode import decode, decode_mask
+from dlmsvdd.images.geometry import Box, box_size, check_holds, inside
 from dlmsvdd.images.intensity import IntensityScale, value_range
 from dlmsvdd.progress import Progress, track
 
@@ -22,12 +24,23 @@ class Survey:
     """The usable samples, in an order that depends on their pixels and not on their names."""
 
     samples: list[Sample]
-    sizes: np.ndarray  # (n, 2): height, width
+    originals: np.ndarray  # (n, 2): height, width
+    roi: Box | None
     groups: np.ndarray  # equal for samples that must stay on one side of a split
     anomalous: np.ndarray
     intensity: IntensityScale
     skipped: list[Skipped]
     data_hash: str
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """The sizes of what is inspected."""
+        return self.originals if self.roi is None else np.broadcast_to(box_size(self.roi), self.originals.shape)
+
+    def mask(self, index: int) -> np.ndarray | None:
+        """A sample's mask, over what is inspected."""
+        source = self.samples[index].mask
+        return None if source is None else inside(decode_mask(source, tuple(self.originals[index])), self.roi)
 
 
 @dataclass(frozen=True)
@@ -41,11 +54,15 @@ class _Decoded:
     mask_digest: str
 
 
-def survey(dataset: Dataset, progress: Progress, each: Callable[..., Iterable[Any]] = map) -> Survey:
+def survey(
+    dataset: Dataset, progress: Progress, each: Callable[..., Iterable[Any]] = map, roi: Box | None = None
+) -> Survey:
     """Decode every sample once, and keep the usable ones. `each` may be a parallel map that keeps order."""
     copies: dict[str, list[_Decoded]] = defaultdict(list)
     skipped = list(dataset.skipped)
-    for image, left_out in track(each(_inspect, dataset.samples), len(dataset.samples), "reading", progress):
+    for image, left_out in track(
+        each(partial(_inspect, roi=roi), dataset.samples), len(dataset.samples), "reading", progress
+    ):
         skipped += left_out
         if image is not None:
             copies[image.digest].append(image)
@@ -71,18 +88,21 @@ def survey(dataset: Dataset, progress: Progress, each: Callable[..., Iterable[An
     _check_enough(groups[~anomalous], skipped)
     intensity = IntensityScale.fit(image.values for image in used)
     sizes = np.array([image.size for image in used])
-    return Survey(samples, sizes, groups, anomalous, intensity, skipped, data_hash.hexdigest())
+    return Survey(samples, sizes, roi, groups, anomalous, intensity, skipped, data_hash.hexdigest())
 
 
-def _inspect(sample: Sample) -> tuple[_Decoded | None, list[Skipped]]:
+def _inspect(sample: Sample, roi: Box | None) -> tuple[_Decoded | None, list[Skipped]]:
     try:
         pixels = decode(sample.source)
+        check_holds(pixels.shape[:2], roi)
     except ImageError as error:
         return None, [Skipped(sample.name, str(error))]
     size, mask_digest, skipped = (pixels.shape[0], pixels.shape[1]), "", []
     if sample.mask is not None:
         try:
-            mask_digest = _digest(decode_mask(sample.mask, size))
+            mask_digest = _digest(mask := decode_mask(sample.mask, size))
+            if sample.anomalous and mask.any() and not inside(mask, roi).any():
+                return None, [Skipped(sample.name, "its marked defect lies outside the roi")]
         except ImageError as error:
             skipped.append(Skipped(f"the mask of {sample.name}", f"{error}; the image is used without it"))
             sample = replace(sample, mask=None)

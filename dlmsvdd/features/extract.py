@@ -15,6 +15,7 @@ from dlmsvdd.features.backbone import Backbone, Branch, FeatureMaps
 from dlmsvdd.features.cache import cached_outputs
 from dlmsvdd.features.preprocess import NetworkInput, Preprocessing
 from dlmsvdd.images.decode import ImageSource, decode
+from dlmsvdd.images.geometry import check_holds
 from dlmsvdd.images.statistics import ImageStatistics
 from dlmsvdd.runtimes.caches import TensorCache
 from dlmsvdd.runtimes.threads import parallel_map, thread_count
@@ -49,6 +50,7 @@ class Extractor:
     def prepare(self, image: ImageSource) -> tuple[NetworkInput, ImageStatistics]:
         """Decode, resize and normalise an image. Raises ImageError if it cannot be read."""
         unit = self.preprocessing.intensity.to_unit(decode(image))
+        check_holds(unit.shape[:2], self.preprocessing.roi)
         prepared = self.preprocessing(torch.from_numpy(unit), self.ignored)
         return prepared, ImageStatistics.of(self.preprocessing.grey(prepared).numpy(), unit.shape[:2])
 

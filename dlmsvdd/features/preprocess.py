@@ -1,4 +1,4 @@
-"""From decoded pixels to the network's input. Nothing is cropped or padded."""
+"""From decoded pixels to the network's input. Nothing is padded, and only a region of interest is cut out."""
 
 import math
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor
 
-from dlmsvdd.images.geometry import Size
+from dlmsvdd.images.geometry import Box, Size
 from dlmsvdd.images.intensity import IntensityScale
 
 
@@ -33,6 +33,7 @@ class Preprocessing(BaseModel):
     size: int | tuple[int, int]
     stride: int
     tiles: int
+    roi: Box | None = None
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
     min_side: int = 32  # most networks halve their input five times
@@ -63,7 +64,10 @@ class Preprocessing(BaseModel):
         if ignored is not None:
             stretched = F.interpolate(ignored[None, None].to(torch.uint8), original, mode="nearest-exact")
             unit.masked_fill_(stretched.bool(), self.ignored_grey)
-        height, width = size or self.input_size(original)
+        if self.roi:  # by indices, which an export refuses to run out of bounds, where it would cut a slice short
+            for axis, ends in (2, self.roi[1::2]), (3, self.roi[::2]):
+                unit = unit.index_select(axis, torch.arange(*ends, device=unit.device))
+        height, width = size or self.input_size((unit.shape[2], unit.shape[3]))
         mean, std = (unit.new_tensor(values)[:, None, None] for values in (self.mean, self.std))
         channels = torch.arange(3, device=unit.device) * (unit.shape[1] // 3)  # grey is repeated
 

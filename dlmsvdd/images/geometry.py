@@ -1,13 +1,45 @@
-"""Image sizes, and resizing of grids such as anomaly maps."""
+"""Image sizes and boxes, and resizing of grids such as anomaly maps."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
+from scipy import ndimage
+
+from dlmsvdd.errors import ImageError
 
 Size = tuple[int, int]  # height, width
+Box = tuple[int, int, int, int]  # x0, y0, x1, y1, with the ends left out
+MAX_FRAME_CELLS = 512  # a side
 
 
 def resample(values: ArrayLike, size: Size) -> np.ndarray:
     """Stretch a 2-D grid to another size, by bilinear interpolation. The result is float32."""
     grid = Image.fromarray(np.asarray(values, dtype=np.float32))
     return np.array(grid.resize(size[::-1], Image.Resampling.BILINEAR))
+
+
+def box_size(box: Box) -> Size:
+    return box[3] - box[1], box[2] - box[0]
+
+
+def inside(pixels: np.ndarray, box: Box | None) -> np.ndarray:
+    """The part of an image or a mask that a box covers; all of it without one."""
+    return pixels if box is None else pixels[box[1] : box[3], box[0] : box[2]]
+
+
+def check_holds(size: Size, roi: Box | None) -> None:
+    if roi and (roi[2] > size[1] or roi[3] > size[0]):
+        raise ImageError(f"the image is {size[1]}x{size[0]}, and does not hold the whole roi {list(roi)}")
+
+
+def over_frame(grid: np.ndarray, box: Box, size: Size) -> np.ndarray:
+    """Turn a grid over a box into one over the whole image, with cells of about the same size. The rest scores low."""
+    counts = np.clip(np.ceil(np.multiply(grid.shape, size) / box_size(box)), 1, MAX_FRAME_CELLS).astype(int)
+    # For each axis, the centres of the new cells, with the box's edges at 0 and 1.
+    rows, columns = (
+        ((np.arange(count) + 0.5) * side / count - start) / length
+        for count, side, start, length in zip(counts, size, (box[1], box[0]), box_size(box), strict=True)
+    )
+    places = np.meshgrid(rows * grid.shape[0] - 0.5, columns * grid.shape[1] - 0.5, indexing="ij")
+    covered = np.outer((rows >= 0) & (rows < 1), (columns >= 0) & (columns < 1))
+    return np.where(covered, ndimage.map_coordinates(grid, places, order=1, mode="nearest"), min(0, grid.min()))

@@ -10,10 +10,11 @@ import numpy as np
 
 from dlmsvdd.config import Config, Subject, stored_config
 from dlmsvdd.errors import ConfigError
+from dlmsvdd.images.geometry import Size, box_size, over_frame
 from dlmsvdd.images.statistics import ImageStatistics, UsualRange
 from dlmsvdd.model.regions import RegionFinder
 from dlmsvdd.record import Record, misses_most_defects
-from dlmsvdd.results import Heatmap, Result
+from dlmsvdd.results import Heatmap, Region, Result
 from dlmsvdd.stats.calibration import Calibration
 
 MAX_RATE = 0.9999  # stands for a threshold under every good image
@@ -85,7 +86,6 @@ class DecisionRule:
     def result(self, name: str, found: Measurement, heatmap: bool) -> Result:
         """Judge a measurement. `heatmap` puts the anomaly map in the result."""
         score, threshold, review = found.score, self.threshold, self.review_threshold
-        height, width = int(found.statistics.height), int(found.statistics.width)
         result = Result(
             file=name,
             score=score,
@@ -100,10 +100,20 @@ class DecisionRule:
         result.variant, result.variant_probability = self._likeliest("variant", found)
         if found.anomaly_map is not None and score > review:
             cutoff = threshold if score > threshold else review
-            result.regions = self.regions(found.anomaly_map, (height, width), cutoff, self.config.min_defect_area)
+            result.regions = self._regions(found.anomaly_map, self.inspected(found.statistics), cutoff)
         if found.anomaly_map is not None and heatmap:
-            result.heatmap = Heatmap(width=width, height=height, values=found.anomaly_map.round(4).tolist())
+            result.heatmap = self.heatmap(
+                found.anomaly_map, (int(found.statistics.height), int(found.statistics.width))
+            )
         return result
+
+    def inspected(self, image: ImageStatistics) -> Size:
+        """The size of what the model looks at, in pixels of the original."""
+        return box_size(self.config.roi) if self.config.roi else (int(image.height), int(image.width))
+
+    def heatmap(self, anomaly_map: np.ndarray, original: Size) -> Heatmap:
+        values = over_frame(anomaly_map, self.config.roi, original) if self.config.roi else anomaly_map
+        return Heatmap(width=original[1], height=original[0], values=values.round(4).tolist())
 
     def record(self) -> Record:
         """The record of training, with the recall and the warnings at the present rates."""
@@ -142,6 +152,14 @@ class DecisionRule:
         if self.config.review_rate is not None and self.review_threshold == self.threshold:
             found.append("The review band is empty: there are too few good images to tell its two rates apart.")
         return found
+
+    def _regions(self, anomaly_map: np.ndarray, inspected: Size, cutoff: float) -> list[Region]:
+        regions = self.regions(anomaly_map, inspected, cutoff, self.config.min_defect_area)
+        left, top = self.config.roi[:2] if self.config.roi else (0, 0)
+        for region in regions:
+            x0, y0, x1, y1 = region.box
+            region.box = x0 + left, y0 + top, x1 + left, y1 + top
+        return regions
 
     def _expectation(self) -> str:
         """Each rate allows for one more image that falls on the wrong side, as a p-value does."""

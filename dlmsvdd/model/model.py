@@ -1,5 +1,6 @@
 """A trained model, and the one path from an image to its result."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -56,7 +57,7 @@ class Model:
 
     def _measure(self, extracted: Extracted) -> Measurement:
         features, statistics = extracted
-        score, anomaly_map, by_head = self.scoring(features, int(statistics.height * statistics.width))
+        score, anomaly_map, by_head = self.scoring(features, math.prod(self.decision.inspected(statistics)))
         flagged = float(score) > self.decision.review_threshold  # only a defect has a kind, or a scorer that found it
         classes = {
             subject: classify(features, anomaly_map)

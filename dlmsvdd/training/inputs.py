@@ -38,7 +38,7 @@ def read_inputs(
     progress("loading the backbone", 0, 1)
     backbone = backbone or fetch_backbone(config.backbone, config.weights, device, config.precision)
     progress("loading the backbone", 1, 1)
-    found = survey(dataset, progress, parallel_map)
+    found = survey(dataset, progress, parallel_map, config.roi)
     check_objective(config, found.samples)
     return found, Extractor(backbone, _preprocessing(config, backbone, found), ignored)
 
@@ -80,6 +80,7 @@ def _preprocessing(config: Config, backbone: Backbone, found: Survey) -> Preproc
         size=size,
         stride=backbone.taps.stride,
         tiles=config.tiles,
+        roi=config.roi,
         mean=spec.mean,
         std=spec.std,
     )

@@ -7,7 +7,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dlmsvdd.features.backbone import Branch
-from dlmsvdd.images.decode import decode_mask
 from dlmsvdd.model.scoring import Head
 from dlmsvdd.progress import Progress, track
 from dlmsvdd.training.training_set import TrainingSet, indices
@@ -47,8 +46,8 @@ def locate_faults(data: TrainingSet, guide: Head, branch: Branch, progress: Prog
 
 def _faulty_cells(data: TrainingSet, index: int, guide: Head) -> Tensor:
     scores, count = guide.function(data.features(index, guide.branch)), CELLS_WITHOUT
-    if (source := data.survey.samples[index].mask) is not None:
-        mask = torch.from_numpy(decode_mask(source, tuple(data.survey.sizes[index])))
+    if (marked := data.survey.mask(index)) is not None:
+        mask = torch.from_numpy(marked)
         coverage = F.adaptive_avg_pool2d(mask[None].float(), (scores.shape[0], scores.shape[1]))[0].to(scores.device)
         if coverage.max() > 0:  # an empty mask says nothing
             inside = coverage >= MIN_COVERAGE * coverage.max()

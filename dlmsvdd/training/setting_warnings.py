@@ -23,7 +23,7 @@ def size_warnings(data: TrainingSet, config: Config) -> list[str]:
         tiles = min(16, int(np.ceil(shrink * config.tiles / MAX_SHRINK)))
         found.append(
             f"Images of {width}x{height} are shrunk {shrink:.1f}-fold, so a defect under about {4 * shrink:.0f} pixels "
-            f"across can vanish. To find such small ones, set tiles to {tiles} or more."
+            f"across can vanish. To find such small ones, set tiles to {tiles} or more, or a smaller roi."
         )
     smallest = round(SPECK_CELLS * (shrink * data.extractor.preprocessing.stride) ** 2)
     if 0 < config.min_defect_area < smallest:

@@ -19,7 +19,7 @@ from torch import Tensor
 from dlmsvdd.data.files import atomic_write
 from dlmsvdd.errors import ConfigError, ModelError
 from dlmsvdd.features.preprocess import NetworkInput
-from dlmsvdd.images.geometry import Size
+from dlmsvdd.images.geometry import Size, box_size
 from dlmsvdd.model.model import Model
 from dlmsvdd.runtimes.onnx_graphs import export_graph, open_session
 
@@ -44,9 +44,10 @@ def export_model(model: Model, file: Path, dtype: Depth | None) -> None:
 
     low, high = model.decision.usual.low, model.decision.usual.high
     usual = round((low.height + high.height) / 2), round((low.width + high.width) / 2)
-    fixed, causes = steps.input_size(usual), []
+    fixed, causes = steps.input_size(box_size(steps.roi) if steps.roi else usual), []
+    one_size = isinstance(steps.size, tuple) or steps.roi is not None
     # Tiles are laid out as they are traced, and some backbones can be traced at one size only.
-    for size in [fixed] if config.tiles > 1 or isinstance(steps.size, tuple) else [None, fixed]:
+    for size in [fixed] if config.tiles > 1 or one_size else [None, fixed]:
         try:
             graph = _checked_graph(model, dtype, size, usual)
             break
@@ -54,7 +55,7 @@ def export_model(model: Model, file: Path, dtype: Depth | None) -> None:
             causes.append(shorten(str(error.__cause__ or error), 300))
     else:
         raise ModelError(f"this model cannot be exported: {causes[-1]}")
-    if size is not None and not isinstance(steps.size, tuple):
+    if size is not None and not one_size:
         message = f"The export gives the model's scores only for images with the aspect ratio of {usual[1]}x{usual[0]}."
         warnings.warn(message, stacklevel=3)
     try:
@@ -77,7 +78,8 @@ def _checked_graph(model: Model, dtype: Depth, size: Size | None, usual: Size) -
         found = session.run(None, {"image": pixels})
         np.testing.assert_allclose(found[0], expected.score or 0, TOLERANCE, TOLERANCE)
         if expected.heatmap is not None:
-            np.testing.assert_allclose(found[-1], expected.heatmap.values, TOLERANCE, TOLERANCE)
+            values = model.decision.heatmap(np.asarray(found[-1]), pixels.shape[:2]).values
+            np.testing.assert_allclose(values, expected.heatmap.values, TOLERANCE, TOLERANCE)
     return bytes(graph)
 
 
@@ -99,7 +101,7 @@ def _trace(model: Model, dtype: Depth, size: Size | None, usual: Size) -> onnx.M
         p_value = (1 + (good_scores >= value).float().sum()) / (len(good_scores) + 1)
         return [value, threshold, p_value, value > threshold, *([] if anomaly_map is None else [anomaly_map])]
 
-    image = torch.from_numpy(np.zeros((120, 200, 3), dtype))
+    image = torch.from_numpy(np.zeros((*(usual if steps.roi else (120, 200)), 3), dtype))
     first = export_graph(prepare, {"image": image}, names, {0: 1, 1: 1, 2: 1})
     examples = dict(zip(names, prepare(image), strict=True))
     second = export_graph(

@@ -65,13 +65,13 @@ def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     pooling = {"peak_share": 0.012, "mean_weight": 0.25, "area_weight": 0.5}
     kinds = {"remoteness": "label_free"}
     return old | {
-        "config": config | {"turns": "auto", "groups": "auto"},
+        "config": config | {"turns": "auto", "groups": "auto", "roi": None},
         "record": old["record"] | {"parts": None},
         "fixed_threshold": None,
         "calibration_warnings": [],
         "highest_good": None,
         "probe": None,
-        "preprocessing": steps | limits | {"intensity": intensity},
+        "preprocessing": steps | limits | {"intensity": intensity, "roi": None},
         "heads": [
             head | {"scorer": f"{head['view']}_{kinds.get(head['function'], 'labelled')}", "softness": None}
             for head in old["heads"]

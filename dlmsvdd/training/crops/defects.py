@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from scipy import ndimage
 
-from dlmsvdd.images.decode import decode_mask
 from dlmsvdd.training.crops.pixels import Places, blur, denormalised, log_uniform, window
 from dlmsvdd.training.mining import Fault
 from dlmsvdd.training.training_set import TrainingSet
@@ -27,9 +26,8 @@ class KnownDefect:
     @classmethod
     def read(cls, data: TrainingSet, fault: Fault) -> "KnownDefect":
         """Without a mask, the fault is the cells that the label-free scorer found."""
-        steps, source = data.extractor.preprocessing, data.survey.samples[fault.image].mask
+        steps, mask = data.extractor.preprocessing, data.survey.mask(fault.image)
         pixels = denormalised(data.network_input(fault.image).detail, steps)
-        mask = None if source is None else decode_mask(source, tuple(data.survey.sizes[fault.image]))
         masked = mask is not None and bool(mask.any())  # an empty mask says nothing
         if mask is None or not masked:
             mask = np.zeros(np.floor_divide(pixels.shape[1:], steps.stride), bool)
