@@ -169,7 +169,7 @@ class Detector:
     ) -> Self:
         """The same model with its threshold at a `value`, or where it catches a share `recall` of defects.
 
-        Its `config.false_alarm_rate` and `record.metrics["recall"]` are then the rates to expect.
+        Its `record.expected_false_alarms` and `record.metrics["recall"]` are then the rates to expect.
         """
         decision = self._trained.decision
         if recall is None and value is not None:
@@ -189,10 +189,10 @@ class Detector:
         from dlmsvdd.evaluation.recalibration import recalibrate
 
         with open_data(data, "test", normal, all_normal) as dataset:
-            decision = recalibrate(self._trained, dataset, progress)
-        for message in decision.calibration_warnings:
+            model = recalibrate(self._trained, dataset, progress)
+        for message in (*model.decision.rate_warnings(), *model.decision.calibration_warnings):
             warnings.warn(message, TrainingWarning, stacklevel=2)
-        return self._deciding(decision)
+        return self._of(model)
 
     def _deciding(self, decision: DecisionRule) -> Self:
         for message in decision.rate_warnings():

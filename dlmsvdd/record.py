@@ -66,7 +66,7 @@ class PartCounts(BaseModel):
 
 
 def misses_most_defects(recall: float | None) -> bool:
-    """Such a model warns wherever it is shown, and waits to be promoted."""
+    """Such a model has a warning in its record, and waits to be promoted."""
     return recall is not None and recall < 0.5
 
 
@@ -77,6 +77,7 @@ class Record(BaseModel):
     readings: list[str]
     skipped: list[Skipped]
     metrics: dict[str, float | None]
+    expected_false_alarms: float | None = None  # at a fixed threshold; None where the config's rate sets it
     choices: list[str]
     boundaries: list[BoundaryRecord]
     classes: dict[Subject, list[ClassRecord]] = {}

@@ -262,9 +262,10 @@ class Client:
         """Add a version that scores as this one does, with another threshold and review band.
 
         Give the threshold as a `false_alarm_rate`, a `value` or a `recall`. `dataset` has fresh images to calibrate on.
+        Without a `review_rate`, a `false_alarm_rate` removes the band, and the others keep it.
         """
         given = {"false_alarm_rate": false_alarm_rate, "value": value, "recall": recall, "dataset": dataset}
-        body = {key: each for key, each in given.items() if each is not None} | {"review_rate": review_rate}
+        body = {key: each for key, each in (given | {"review_rate": review_rate}).items() if each is not None}
         return self._api.call(VersionReply, "POST", route("models", name, "versions", version, "rates"), json=body)
 
     def delete_version(self, name: str, version: int) -> None:

@@ -135,6 +135,7 @@ class VersionReply(VersionSummaryReply):
     config: dict[str, Any]
     counts: dict[str, int]
     parts: PartCounts | None = Field(default=None, description="The separate physical parts in the good images.")
+    expected_false_alarms: float | None = Field(default=None, description="The rate, if the threshold is fixed.")
     skipped: list[SkippedReply]
     choices: list[str] = Field(description="What training chose, and why.")
     boundaries: list[BoundaryRecord]

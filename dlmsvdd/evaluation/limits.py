@@ -17,6 +17,7 @@ class Check(BaseModel):
     figure: Figure
     limit: float
     outcome: Literal["passed", "failed", "undecided"]
+    within: bool  # whether the measured rate itself keeps to the limit
     more_parts: int | None  # if the rate stays as it is; None when it is decided, or too near the limit to tell
 
     def __str__(self) -> str:
@@ -28,7 +29,8 @@ class Check(BaseModel):
             return text
         if self.more_parts is None:
             return f"{text} The measured rate is too near the limit for more parts to settle it."
-        return f"{text} About {self.more_parts:,} more {kind} part{'s' * (self.more_parts > 1)} would settle it."
+        parts = f"{self.more_parts:,} more {kind} part{'s' * (self.more_parts > 1)}"
+        return f"{text} At this rate, about {parts} would show that it {'passes' if self.within else 'fails'}."
 
 
 def given_limits(max_false_alarms: float | None, min_recall: float | None) -> dict[Figure, float]:
@@ -44,8 +46,8 @@ def check(figure: Figure, limit: float, rate: float | None, parts: float) -> Che
     """Judge a rate that was measured on this many parts. With none, it is assumed that they would all be right."""
     rate = float(figure == "recall") if rate is None else rate
     low, high = rate_interval(rate, parts)
+    within = rate >= limit if figure == "recall" else rate <= limit
     if low < limit < high:
-        needed = count_to_settle(rate, limit)
-        return Check(figure=figure, limit=limit, outcome="undecided", more_parts=needed and math.ceil(needed - parts))
-    passed = low >= limit if figure == "recall" else high <= limit
-    return Check(figure=figure, limit=limit, outcome="passed" if passed else "failed", more_parts=None)
+        more = (needed := count_to_settle(rate, limit)) and math.ceil(needed - parts)
+        return Check(figure=figure, limit=limit, outcome="undecided", within=within, more_parts=more)
+    return Check(figure=figure, limit=limit, outcome="passed" if within else "failed", within=within, more_parts=None)

@@ -1,7 +1,7 @@
 """Measuring a model on labelled images."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.stats import betabinom
@@ -60,12 +60,12 @@ def evaluate(
             count=members.sum(), recall=flagged[members].mean(), auroc=area, named=named.get(kind)
         )
     pixels = tally.figures()
-    good_parts, bad_parts = (
-        [each.part for each in outcomes if each.sample.anomalous == side] for side in (False, True)
-    )
-    # Each figure's rate, and how many independent parts it rests on.
-    alarms = None if bad.all() else float(flagged[~bad].mean()), effective_count(good_parts)
-    caught = float(flagged[bad].mean()) if bad.any() else None, effective_count(bad_parts)
+    threshold, unseen = model.decision.threshold, [each for each in outcomes if each.role is None]
+    alarms, caught = (_flagged_share(outcomes, threshold, anomalous) for anomalous in (False, True))
+    checks = [
+        check(figure, limit, *_flagged_share(unseen, threshold, figure == "recall"))
+        for figure, limit in (limits or {}).items()
+    ]
     evaluation = Evaluation(
         auroc=auroc(scores, bad) if both else None,
         auroc_interval=auroc_interval(scores, bad) if both else None,
@@ -77,21 +77,30 @@ def evaluate(
         false_alarm_interval=None if alarms[0] is None else rate_interval(alarms[0], alarms[1]),
         recall=caught[0],
         recall_interval=None if caught[0] is None else rate_interval(caught[0], caught[1]),
-        checks=[
-            check(name, limit, *(caught if name == "recall" else alarms)) for name, limit in (limits or {}).items()
-        ],
+        checks=checks,
         kind_accuracy=_mean(named),
         variant_accuracy=_mean(_named_correctly(model, "variant", variants)),
         threshold=model.decision.threshold,
         counts={"normal": int((~bad).sum()), "anomalous": int(bad.sum())},
-        parts={"normal": len(set(good_parts)), "anomalous": len(set(bad_parts))},
+        parts={"normal": _count_parts(outcomes, False), "anomalous": _count_parts(outcomes, True)},
         kinds=by_kind,
         readings=dataset.readings,
         skipped=skipped,
         unscored=unscored,
-        warnings=_warnings(model, sum(each.familiar for each in outcomes), unmasked, flagged[~bad]),
+        warnings=_warnings(model, len(outcomes) - len(unseen), unmasked, flagged[~bad]),
     )
     return evaluation, outcomes
+
+
+def _flagged_share(outcomes: Sequence[Outcome], threshold: float, anomalous: bool) -> tuple[float | None, float]:
+    """The share of one class that is over the threshold, and how many independent parts it rests on."""
+    members = [each for each in outcomes if each.sample.anomalous == anomalous]
+    share = float(np.mean([each.score > threshold for each in members])) if members else None
+    return share, effective_count(each.part for each in members)
+
+
+def _count_parts(outcomes: Sequence[Outcome], anomalous: bool) -> int:
+    return len({each.part for each in outcomes if each.sample.anomalous == anomalous})
 
 
 def _named_correctly(model: Model, subject: Subject, answers: list[tuple[str | None, str | None]]) -> dict[str, float]:

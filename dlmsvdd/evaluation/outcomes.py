@@ -12,7 +12,7 @@ from torch import Tensor
 from dlmsvdd.data.samples import Sample
 from dlmsvdd.features.backbone import WHOLE_IMAGE, FeatureMaps
 from dlmsvdd.model.model import Model
-from dlmsvdd.model.neighbours import SAME_PICTURE
+from dlmsvdd.model.neighbours import SAME_PICTURE, Role
 from dlmsvdd.progress import Progress, track
 from dlmsvdd.results import Result
 from dlmsvdd.scorers.twins import MIN_PARTS, find_twins, first_linked
@@ -26,14 +26,14 @@ class Outcome:
     score: float
     kind: str | None
     variant: str | None
-    familiar: bool  # it is one of the good training images
+    embedding: Tensor
+    role: Role | None  # what the model already used this picture for
     part: Hashable  # equal for pictures of one part
 
 
 class _Waiting(NamedTuple):
     outcome: Outcome
     features: Tensor
-    embedding: Tensor
 
 
 def score_labelled(
@@ -48,12 +48,14 @@ def score_labelled(
     for position, result in enumerate(track(results, len(samples), "scoring", progress)):
         sample, outcome = samples[position], None
         if result.score is not None:
-            familiar = any(neighbour.distance < SAME_PICTURE for neighbour in result.nearest or [])
-            part = position if sample.group is None else sample.group
-            outcome = Outcome(sample, result.score, result.kind, result.variant, familiar, part)
             features = maps.pop(position)
+            embedding = features[WHOLE_IMAGE].flatten().clone()
+            part = position if sample.group is None else sample.group
+            outcome = Outcome(
+                sample, result.score, result.kind, result.variant, embedding, model.neighbours.role(embedding), part
+            )
             if sample.group is None and model.decision.config.groups == "auto":
-                waiting.append(_Waiting(outcome, features[branch], features[WHOLE_IMAGE].flatten()))
+                waiting.append(_Waiting(outcome, features[branch]))
                 cells += features[branch][..., 0].numel()
         if cells >= MAX_CELLS or len(waiting) >= MAX_IMAGES or position == len(samples) - 1:
             _join_twins(waiting)
@@ -67,7 +69,7 @@ def _join_twins(images: Sequence[_Waiting]) -> None:
     for image in images:
         classes[image.outcome.sample.anomalous, image.outcome.sample.variant].append(image)
     for (defective, _), members in classes.items():
-        embeddings = torch.stack([each.embedding for each in members]).double()
+        embeddings = torch.stack([each.outcome.embedding for each in members]).double()
         parts = first_linked((torch.cdist(embeddings, embeddings) < SAME_PICTURE).cpu().numpy())
         if len(distinct := np.unique(parts)) >= MIN_PARTS:
             twins = find_twins([members[index].features for index in distinct], defective=defective)

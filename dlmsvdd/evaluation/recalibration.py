@@ -1,30 +1,30 @@
 """Setting a model's threshold again, on fresh good images from the line."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from dlmsvdd.data.labels import listed
 from dlmsvdd.data.samples import Dataset, Skipped
 from dlmsvdd.data.survey import MIN_GOOD
 from dlmsvdd.errors import DataError
-from dlmsvdd.evaluation.outcomes import score_labelled
-from dlmsvdd.model.decision import DecisionRule
+from dlmsvdd.evaluation.outcomes import Outcome, score_labelled
 from dlmsvdd.model.model import Model
-from dlmsvdd.model.strays import stray_warnings
+from dlmsvdd.model.neighbours import stacked
+from dlmsvdd.model.strays import stray_warnings, without_stray_warnings
 from dlmsvdd.progress import Progress
 from dlmsvdd.record import PartCounts
 from dlmsvdd.stats.calibration import calibrate, without_stray
 
+NOTABLE_RISE = 1.0  # of the threshold, in robust standard deviations
 
-def recalibrate(model: Model, dataset: Dataset, progress: Progress) -> DecisionRule:
+
+def recalibrate(model: Model, dataset: Dataset, progress: Progress) -> Model:
     """The good images replace the calibration scores, and any defects join the known ones."""
-    decision, config, fresh, skipped = model.decision, model.decision.config, [], list(dataset.skipped)
-    for sample, result, outcome in score_labelled(model, dataset.samples, False, progress):
-        if outcome is None or outcome.familiar:  # the model knows such an image, and would score it too low
-            skipped.append(Skipped(sample.name, result.error or "the model was trained on it"))
-        else:
-            fresh.append(outcome)
-    good = [each for each in fresh if not each.sample.anomalous]
+    decision, rate = model.decision, model.decision.config.false_alarm_rate
+    fresh, skipped = _fresh_images(model, dataset, progress)
+    good, defects = ([each for each in fresh if each.sample.anomalous == side] for side in (False, True))
     causes = "; ".join(f"{each.file} ({each.reason})" for each in skipped[:3])
     left_out = f" {len(skipped)} left out, such as: {causes}." if skipped else ""
     if len(good) < MIN_GOOD:
@@ -33,17 +33,51 @@ def recalibrate(model: Model, dataset: Dataset, progress: Progress) -> DecisionR
         )
 
     scores, names = np.array([each.score for each in good]), [each.sample.name for each in good]
-    calibration = calibrate(scores if config.fit_suspects else without_stray(scores, config.false_alarm_rate))
+    calibration = calibrate(scores if decision.config.fit_suspects else without_stray(scores, rate))
     record, parts = decision.training_record.model_copy(deep=True), len({each.part for each in good})
     record.counts["calibration"] = len(calibration.scores)
     record.parts = PartCounts(good=record.parts.good if record.parts else record.counts["normal"], calibration=parts)
     record.choices.append(f"The threshold was calibrated again, on {len(good)} fresh good images of {parts} parts.")
-    warnings = stray_warnings(names, scores, calibration, config.false_alarm_rate)
-    return replace(
+    record.warnings = without_stray_warnings(record.warnings)  # format 1 keeps them there
+    warnings = [f"Not every image counted in calibration.{left_out}"] * bool(skipped)
+    warnings += _rise_warnings(decision.calibration.threshold(rate), calibration.threshold(rate), good)
+    decision = replace(
         decision,
         calibration=calibration,
-        defect_scores=np.r_[decision.defect_scores, [each.score for each in fresh if each.sample.anomalous]],
+        defect_scores=np.r_[decision.defect_scores, [each.score for each in defects]],
         training_record=record,
         fixed_threshold=None,
-        calibration_warnings=warnings + [f"Not every image counted in calibration.{left_out}"] * bool(skipped),
+        calibration_warnings=warnings + stray_warnings(names, scores, calibration, rate),
     )
+    known = [] if model.neighbours.defects is None else list(model.neighbours.defects)
+    neighbours = replace(
+        model.neighbours,
+        defects=stacked(known + [each.embedding for each in defects]),
+        calibrating=stacked([each.embedding for each in good]),
+    )
+    return replace(model, decision=decision, neighbours=neighbours)
+
+
+def _fresh_images(model: Model, dataset: Dataset, progress: Progress) -> tuple[list[Outcome], list[Skipped]]:
+    """Leave out what the model was fitted on, which scores too well, and defects that already count."""
+    scored = [(result, outcome) for _, result, outcome in score_labelled(model, dataset.samples, False, progress)]
+    # A model that cannot recognise its defects must take those beside its good training images for its own.
+    blind = model.neighbours.defects is None and len(model.decision.defect_scores) > 0
+    own_defects = blind and any(outcome and outcome.role == "good" for _, outcome in scored)
+    fresh, skipped = [], list(dataset.skipped)
+    for result, outcome in scored:
+        if outcome is None or outcome.role in ("good", "defect") or (own_defects and outcome.sample.anomalous):
+            skipped.append(Skipped(result.file, result.error or "the model already knows it"))
+        else:
+            fresh.append(outcome)
+    return fresh, skipped
+
+
+def _rise_warnings(before: float, after: float, good: Sequence[Outcome]) -> list[str]:
+    if after < before + NOTABLE_RISE:
+        return []
+    highest = [each.sample.name for each in sorted(good, key=lambda each: -each.score) if each.score >= after]
+    return [
+        f"Calibration raised the threshold from {before:.2f} to {after:.2f}, so fainter defects will pass. Check that "
+        f"the images that score highest are good: {listed(highest)}. If they are, the line has changed; train again."
+    ]

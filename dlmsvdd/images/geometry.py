@@ -9,7 +9,7 @@ from dlmsvdd.errors import ImageError
 
 Size = tuple[int, int]  # height, width
 Box = tuple[int, int, int, int]  # x0, y0, x1, y1, with the ends left out
-MAX_FRAME_CELLS = 512  # a side
+MAX_FRAME_CELLS = 256  # a side
 
 
 def resample(values: ArrayLike, size: Size) -> np.ndarray:
@@ -33,8 +33,12 @@ def check_holds(size: Size, roi: Box | None) -> None:
 
 
 def over_frame(grid: np.ndarray, box: Box, size: Size) -> np.ndarray:
-    """Turn a grid over a box into one over the whole image, with cells of about the same size. The rest scores low."""
-    counts = np.clip(np.ceil(np.multiply(grid.shape, size) / box_size(box)), 1, MAX_FRAME_CELLS).astype(int)
+    """Turn a grid over a box into one over the whole image, as fine as a limit allows. The rest scores low."""
+    wanted = np.ceil(np.multiply(grid.shape, size) / box_size(box))
+    counts = wanted.clip(max=MAX_FRAME_CELLS).astype(int)
+    grid = ndimage.maximum_filter(
+        grid, np.where(wanted > counts, np.ceil(wanted / counts) + 2, 1).astype(int)
+    )  # keeps peaks
     # For each axis, the centres of the new cells, with the box's edges at 0 and 1.
     rows, columns = (
         ((np.arange(count) + 0.5) * side / count - start) / length

@@ -13,11 +13,11 @@ from dlmsvdd.errors import ConfigError
 from dlmsvdd.images.geometry import Size, box_size, over_frame
 from dlmsvdd.images.statistics import ImageStatistics, UsualRange
 from dlmsvdd.model.regions import RegionFinder
+from dlmsvdd.model.strays import SUSPICIOUS, without_stray_warnings
 from dlmsvdd.record import Record, misses_most_defects
 from dlmsvdd.results import Heatmap, Region, Result
 from dlmsvdd.stats.calibration import Calibration
 
-MAX_RATE = 0.9999  # stands for a threshold under every good image
 ReviewRate = float | Literal["keep"] | None
 
 
@@ -44,7 +44,7 @@ class DecisionRule:
     class_names: dict[Subject, list[str]]
     training_record: Record  # without the recall and the rate warnings, which `record` adds
     calibration_warnings: Sequence[str] = ()  # doubts about the good images that set the threshold
-    fixed_threshold: float | None = None  # with one, the config's false-alarm rate is the rate to expect at it
+    fixed_threshold: float | None = None  # it takes the place of the config's false-alarm rate
 
     @property
     def threshold(self) -> float:
@@ -68,12 +68,11 @@ class DecisionRule:
         return replace(self, config=stored_config(self.config.model_dump() | changes), fixed_threshold=fixed)
 
     def with_value(self, value: float, review_rate: ReviewRate) -> Self:
-        """Fix the threshold. A review band that is kept, and that the threshold has swallowed, goes."""
+        """Fix the threshold. The config keeps its rate for later calibration, unless the band needs a lower one."""
         if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
             raise ConfigError(f"the threshold must be a finite number, and is {value!r}")
-        rate = min(self.calibration.rate_at(value), MAX_RATE)
-        if review_rate == "keep" and (self.config.review_rate or 1) <= rate:
-            review_rate = None
+        narrow = isinstance(review_rate, float) and review_rate <= self.config.false_alarm_rate
+        rate = self.calibration.rate_at(value) if narrow else None
         return replace(self.with_rates(rate, review_rate), fixed_threshold=float(value))
 
     def threshold_for_recall(self, recall: float) -> float:
@@ -81,7 +80,25 @@ class DecisionRule:
             raise ConfigError(f"recall must be a fraction above 0 and up to 1, such as 0.95, and is {recall!r}")
         if not len(self.defect_scores):
             raise ConfigError("a recall target needs known defects, and this model has none: calibrate it on some")
-        return self.calibration.threshold_for_recall(self.defect_scores, recall)
+        # Far above the good images, a threshold would gain nothing, and lose the defects that are fainter than these.
+        return min(self.calibration.threshold_for_recall(self.defect_scores, recall), self._far_above_good)
+
+    @property
+    def _far_above_good(self) -> float:
+        return float(self.calibration.scores[-1]) + SUSPICIOUS
+
+    @property
+    def _repeated_parts(self) -> int | None:
+        """How many parts calibrate, if some have several pictures."""
+        parts = self.training_record.parts
+        return parts.calibration if parts and parts.calibration < len(self.calibration.scores) else None
+
+    @property
+    def expected_false_alarms(self) -> float:
+        """The config's rate, or the one to expect at a fixed threshold."""
+        if self.fixed_threshold is None:
+            return self.config.false_alarm_rate
+        return max(self.calibration.rate_at(self.fixed_threshold), 1 / ((self._repeated_parts or math.inf) + 1))
 
     def result(self, name: str, found: Measurement, heatmap: bool) -> Result:
         """Judge a measurement. `heatmap` puts the anomaly map in the result."""
@@ -119,9 +136,10 @@ class DecisionRule:
         """The record of training, with the recall and the warnings at the present rates."""
         record = self.training_record.model_copy(deep=True)
         record.metrics["recall"] = self.recall
-        if self.fixed_threshold is None:
-            record.warnings[:0] = self.calibration_warnings
-        else:
+        record.warnings[:0] = self.calibration_warnings
+        if self.fixed_threshold is not None:
+            record.warnings = without_stray_warnings(record.warnings)
+            record.expected_false_alarms = self.expected_false_alarms
             record.choices.append(self._expectation())
         record.warnings[:0] = self.rate_warnings()
         return record
@@ -141,8 +159,10 @@ class DecisionRule:
         ]
 
     def rate_warnings(self) -> list[str]:
-        found, parts = self.miss_warnings(), self.training_record.parts
-        repeated = parts.calibration if parts and parts.calibration < len(self.calibration.scores) else None
+        found, repeated = self.miss_warnings(), self._repeated_parts
+        if self.fixed_threshold is not None:
+            far = f"The fixed threshold is far above the highest good score, {self.calibration.scores[-1]:.2f}"
+            return found + [f"{far}, so faint defects will pass."] * (self.fixed_threshold > self._far_above_good)
         if shortfall := self.calibration.shortfall(self.config.false_alarm_rate, repeated):
             for tuned in (each for each in self.training_record.boundaries if each.tuned and not repeated):
                 share = "a fifth" if tuned.trials else "only some"  # the boundary on crops has no trials
@@ -164,8 +184,8 @@ class DecisionRule:
     def _expectation(self) -> str:
         """Each rate allows for one more image that falls on the wrong side, as a p-value does."""
         caught, known = (self.defect_scores > self.threshold).sum(), len(self.defect_scores)
-        recall = f", and a recall of about {caught / (known + 1):.0%} or more" if known else ""
-        alarms = f"up to about {self.config.false_alarm_rate:.1%} false alarms"
+        recall = f", and a recall of about {caught / (known + 1):.0%} of defects like the known ones" if known else ""
+        alarms = f"up to about {self.expected_false_alarms:.1%} false alarms"
         return f"The threshold is fixed. On new parts, expect {alarms}{recall}."
 
     def _likeliest(self, subject: Subject, found: Measurement) -> tuple[str | None, float | None]:

@@ -1,10 +1,11 @@
 """The good training images nearest to a scored one."""
 
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -13,16 +14,32 @@ from dlmsvdd.results import Neighbour
 
 MAX_EXAMPLES = 4096
 SAME_PICTURE = 1e-4  # as a distance between embeddings
+Role = Literal["good", "defect", "calibration"]
 CPU = torch.device("cpu")
 _ONE_SEARCH = threading.Lock()  # FAISS's GPU resources serve one thread at a time
 
 
 @dataclass(frozen=True)
 class NeighbourIndex:
-    """The good training images' names and whole-image embeddings."""
+    """The good training images' names and whole-image embeddings, and those of the other images that the model used."""
 
     names: list[str]
     embeddings: Tensor  # (images, width), on the CPU
+    defects: Tensor | None = None  # likewise, of the known defects. Format 1 did not keep them
+    calibrating: Tensor | None = None  # of the fresh good images that the threshold was last set on
+
+    def role(self, embedding: Tensor) -> Role | None:
+        """What the model used this very picture for, if anything."""
+        query = embedding.float().cpu().reshape(1, -1)
+        known: dict[Role, Tensor | None] = {
+            "good": self.embeddings,
+            "defect": self.defects,
+            "calibration": self.calibrating,
+        }
+        for role, points in known.items():
+            if points is not None and torch.linalg.vector_norm(points - query, dim=1).min() < SAME_PICTURE:
+                return role
+        return None
 
     def nearest(self, embedding: Tensor, count: int) -> list[Neighbour]:
         search = search_faiss if find_spec("faiss") else search_torch
@@ -30,6 +47,11 @@ class NeighbourIndex:
         found = search(self.embeddings, query, min(count, len(self.names)), embedding.device)
         distances = torch.linalg.vector_norm(self.embeddings[found] - query, dim=1).tolist()
         return [Neighbour(file=self.names[i], distance=d) for i, d in zip(found, distances, strict=True)]
+
+
+def stacked(embeddings: Sequence[Tensor]) -> Tensor | None:
+    """The first MAX_EXAMPLES, as an index holds them."""
+    return torch.stack([each.flatten().float().cpu() for each in embeddings[:MAX_EXAMPLES]]) if embeddings else None
 
 
 def search_torch(points: Tensor, query: Tensor, count: int, device: torch.device = CPU) -> list[int]:

@@ -9,6 +9,7 @@ from dlmsvdd.stats.calibration import Calibration
 
 SUSPICIOUS = 2.5  # robust standard deviations
 MAX_STRAYS = 3
+_OPENING = "The threshold is far above most good images"
 
 
 def stray_warnings(names: Sequence[str], scores: np.ndarray, calibration: Calibration, rate: float) -> list[str]:
@@ -18,6 +19,11 @@ def stray_warnings(names: Sequence[str], scores: np.ndarray, calibration: Calibr
     if len(high) > MAX_STRAYS or calibration.threshold(rate) <= far:
         return []
     return [
-        "The threshold is far above most good images, so faint defects will pass. It is held there by "
+        f"{_OPENING}, so faint defects will pass. It is held there by "
         f"{listed(high)}. If production has no such images, remove them; if it has, add more like them."
     ]
+
+
+def without_stray_warnings(warnings: Sequence[str]) -> list[str]:
+    """For a threshold that those images no longer set."""
+    return [each for each in warnings if not each.startswith(_OPENING)]

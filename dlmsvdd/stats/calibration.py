@@ -30,7 +30,7 @@ class Calibration:
         return (1 + int((self.scores > threshold).sum())) / (len(self.scores) + 1)
 
     def threshold_for_recall(self, anomalous_scores: np.ndarray, recall: float) -> float:
-        """A threshold that new anomalies pass this often. For too high a recall it is under all the known ones.
+        """A threshold that catches this share of new anomalies. For too high a recall it is under all the known ones.
 
         It lies midway between the lowest anomaly that must be caught and the normal score below that.
         """

@@ -8,7 +8,7 @@ import torch
 
 from dlmsvdd.features.backbone import WHOLE_IMAGE
 from dlmsvdd.images.statistics import UsualRange
-from dlmsvdd.model.neighbours import MAX_EXAMPLES, NeighbourIndex
+from dlmsvdd.model.neighbours import MAX_EXAMPLES, NeighbourIndex, stacked
 from dlmsvdd.progress import Progress, track
 from dlmsvdd.training.crossfit import CrossFit
 from dlmsvdd.training.finetune.tuning import Tuning
@@ -36,6 +36,7 @@ def score_the_rest(data: TrainingSet, frozen: Sequence[CrossFit], tuning: Tuning
     good = indices(data.in_memory & ~data.anomalous)
     embeddings = {index: data.features(index, WHOLE_IMAGE) for index in good}
     statistics = {index: data.extracted[index].statistics for index in good}
+    defects = [data.features(index, WHOLE_IMAGE) for index in indices(data.in_memory & data.anomalous)]
     calibrates = ~data.anomalous & np.isin(data.folds, tuning.calibration_folds)
     rest = indices(~data.in_memory | (calibrates & np.isnan(fits[-1].scores)))
     extracted = data.extract(rest, {WHOLE_IMAGE, data.parts.branch, *(fit.head.branch for fit in fits)})
@@ -50,11 +51,15 @@ def score_the_rest(data: TrainingSet, frozen: Sequence[CrossFit], tuning: Tuning
             statistics[index] = measured
             if len(embeddings) < MAX_EXAMPLES:
                 embeddings[index] = features[WHOLE_IMAGE]
+        elif len(defects) < MAX_EXAMPLES:
+            defects.append(features[WHOLE_IMAGE])
     names = [data.survey.samples[index].name for index in embeddings]
     return HeldOut(
         data=data,
         frozen=fits[: len(frozen)],
         served=list({fit.head.scorer: fit for fit in fits}.values()),  # of two with one name, the later stays
         usual=UsualRange.of(list(statistics.values())),
-        neighbours=NeighbourIndex(names, torch.stack([each.flatten().cpu() for each in embeddings.values()])),
+        neighbours=NeighbourIndex(
+            names, torch.stack([each.flatten().cpu() for each in embeddings.values()]), stacked(defects)
+        ),
     )

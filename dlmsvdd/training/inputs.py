@@ -15,6 +15,8 @@ from dlmsvdd.features.extract import Extractor
 from dlmsvdd.features.loading import fetch_backbone
 from dlmsvdd.features.preprocess import Preprocessing
 from dlmsvdd.images.decode import decode, decode_mask
+from dlmsvdd.images.geometry import inside
+from dlmsvdd.images.masks import resize_mask
 from dlmsvdd.progress import Progress
 from dlmsvdd.runtimes.devices import resolve_device
 from dlmsvdd.runtimes.threads import parallel_map
@@ -40,6 +42,12 @@ def read_inputs(
     progress("loading the backbone", 1, 1)
     found = survey(dataset, progress, parallel_map, config.roi)
     check_objective(config, found.samples)
+    if ignored is not None and config.roi:
+        stretched = resize_mask(ignored.numpy(), tuple(found.originals[0]))
+        if inside(stretched, config.roi).all():
+            raise ConfigError(
+                "ignore_mask covers the whole roi, so nothing would be inspected; white is what to ignore"
+            )
     return found, Extractor(backbone, _preprocessing(config, backbone, found), ignored)
 
 

@@ -45,7 +45,7 @@ class FoundParts:
         if any(len(set(twins.parts)) < len(images) for images, twins in self.by_variant.values()):
             found.append(
                 f"The {len(good)} good images seem to show about {len(set(good))} separate parts, so the threshold is "
-                "set for new parts, and is higher. If every image shows another part, set groups to off."
+                "set for new parts, and is higher. If every image shows a different part, set groups to off."
             )
         if sets := sum(twins.unsure for _, twins in self.by_variant.values()):
             found.append(

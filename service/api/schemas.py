@@ -107,7 +107,12 @@ class RatesRequest(Body):
     false_alarm_rate: float | None = Field(default=None, gt=0, lt=1)
     value: float | None = Field(default=None, allow_inf_nan=False, description="The threshold itself.")
     recall: float | None = Field(default=None, gt=0, le=1, description="The share of defects to catch.")
-    review_rate: float | None = Field(default=None, gt=0, lt=1, description="Null gives no review band.")
+    review_rate: float | None = Field(
+        default=None,
+        gt=0,
+        lt=1,
+        description="Null gives no review band. Left out, the band is kept, except beside a false_alarm_rate.",
+    )
     dataset: DatasetId | None = Field(default=None, description="Fresh images, to calibrate on first.")
 
     @model_validator(mode="after")

@@ -41,27 +41,28 @@ def threshold(
     from dlmsvdd.detector import Detector
 
     detector = Detector.load(folder, device="cpu" if calibrate is None else "auto")
+    band: ReviewRate = "keep" if review_rate is None else review_rate or None
+    if not (fixing := value is not None or recall is not None):
+        detector = detector.with_rates(false_alarm_rate=false_alarm_rate, review_rate=band)
     if calibrate is not None:
         with progress_bars() as progress:
             detector = detector.recalibrated(calibrate, normal=normal or (), all_normal=all_normal, progress=progress)
-    band: ReviewRate = "keep" if review_rate is None else review_rate or None
-    if fixed := value is not None or recall is not None:
+    if fixing:
         detector = detector.with_threshold(value=value, recall=recall, review_rate=band)
-    else:
-        detector = detector.with_rates(false_alarm_rate=false_alarm_rate, review_rate=band)
     if changing:
         detector.save(out or folder)
-    _describe(detector, fixed)
+    _describe(detector)
 
 
-def _describe(detector: "Detector", fixed: bool) -> None:
+def _describe(detector: "Detector") -> None:
     config, record = detector.config, detector.record
-    say(f"Threshold {detector.threshold:.3f}, for a false-alarm rate of {100 * config.false_alarm_rate:.3g}%.")
+    rate = record.expected_false_alarms or config.false_alarm_rate
+    say(f"Threshold {detector.threshold:.3f}, for a false-alarm rate of {100 * rate:.3g}%.")
     if config.review_rate is not None:
-        say(f"A further {100 * (config.review_rate - config.false_alarm_rate):.3g}% of good images go to review.")
+        say(f"A further {100 * max(0, config.review_rate - rate):.3g}% of good images go to review.")
     if record.metrics["recall"] is not None:
         say(f"It catches {record.metrics['recall']:.0%} of the known defects, each held out of the fit.")
-    if fixed:
+    if record.expected_false_alarms:
         say(record.choices[-1])
     for warning in record.warnings:
         remark(f"Warning: {warning}")

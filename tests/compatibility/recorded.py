@@ -41,6 +41,9 @@ def model_differences(release, name, detector=None):
         "results": [result.model_dump(mode="json") for result in results],
         "threshold_at_20_percent": threshold,
     }
+    # Release 1 had no such warning. One of its tiny models earns it.
+    if recorded["record"]["metrics"]["recall"] == 0 and "misses most" not in str(recorded["record"]["warnings"]):
+        recorded["record"]["warnings"].insert(0, detector._trained.decision.miss_warnings()[0])
     return list(differences(recorded, found, name))
 
 

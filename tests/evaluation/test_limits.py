@@ -62,6 +62,11 @@ def test_like_faults_on_separate_parts_count_separately(good_only):
     assert good_only.evaluate({"good": [plate(700)], "spot": bad}).parts["anomalous"] == 20
 
 
+def test_the_training_images_pass_no_check(labelled, root):
+    found = labelled.evaluate(root / "train", max_false_alarms=0.9, min_recall=0.1)
+    assert [each.outcome for each in found.checks] == ["undecided"] * 2
+
+
 @pytest.mark.parametrize("limit", [0.0, 1.0, 5, float("nan"), "0.1"])
 def test_a_limit_that_is_no_fraction_is_refused(good_only, limit):
     with pytest.raises(ConfigError, match="fraction"):
@@ -73,5 +78,5 @@ def test_the_command_exits_with_3_unless_both_limits_are_shown(call, saved, root
     assert code == 0 and json.loads(out)["recall_interval"] == pytest.approx(exact(4, 4))
     page = tmp_path / "report.html"
     code, out, _ = call("evaluate", saved, root, "--max-false-alarms", 0.6, "--min-recall", 0.9, "--report", page)
-    words = "Recall of at least 90%: undecided. About 32 more defective parts would settle it."
+    words = "Recall of at least 90%: undecided. At this rate, about 32 more defective parts would show that it passes."
     assert code == 3 and words in " ".join(out.split()) and words in page.read_text()

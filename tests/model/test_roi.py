@@ -5,8 +5,9 @@ import pytest
 
 from dlmsvdd import Config, ConfigError, DataError, Detector
 from dlmsvdd.data.samples import Dataset, Sample
+from dlmsvdd.images.geometry import over_frame
 from dlmsvdd.runtimes.onnx_graphs import open_session
-from tests.parts import fit, holds, plate, spotted
+from tests.parts import fit, holds, plate, spotted, write
 
 FRAME, LEFT, TOP = (750, 1000), 610, 220
 ROI = [LEFT, TOP, LEFT + 96, TOP + 80]
@@ -64,6 +65,19 @@ def test_an_export_cuts_the_region_out_too(tmp_path):
     assert score == pytest.approx(detector.score(image)[0].score, rel=2e-3) and heat.argmax() == 0
     with pytest.raises(Exception, match="out of data bounds"):
         session.run(None, {"image": image[:290]})
+
+
+def test_a_map_keeps_its_peak_however_small_the_region():
+    for row in range(32):
+        grid = np.zeros((32, 32))
+        grid[row, 31 - row] = 10
+        assert over_frame(grid, (3000, 1000, 3200, 1200), (4000, 6000)).max() == pytest.approx(10)
+
+
+def test_an_ignore_mask_over_the_whole_region_is_refused(tmp_path):
+    mask = write(tmp_path / "mask.png", spotted(np.zeros(FRAME, np.uint8), TOP - 9, LEFT - 9, side=120))
+    with pytest.raises(ConfigError, match="covers the whole roi"):
+        fit([framed(seed) for seed in range(5)], roi=ROI, ignore_mask=mask)
 
 
 @pytest.mark.parametrize("roi", [[0, 0, 10], [5, 5, 5, 50], [50, 0, 10, 40], [-1, 0, 40, 40], [0, 0, 40.5, 40]])

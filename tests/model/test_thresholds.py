@@ -16,17 +16,20 @@ def test_a_value_is_kept_exactly_until_a_rate_is_given(good_only, tmp_path):
     value = float(held[-3:-1].mean())
     good_only.with_threshold(value=value).save(tmp_path)
     fixed = Detector.load(tmp_path)
-    assert (fixed.threshold, fixed.config.false_alarm_rate) == (value, 3 / (len(held) + 1))
+    assert (fixed.threshold, fixed.record.expected_false_alarms) == (value, 3 / (len(held) + 1))
+    assert fixed.config == good_only.config
     assert {result.threshold for result in fixed.score(IMAGES)} == {value}
     assert fixed.with_rates(review_rate=0.3).threshold == value
     assert fixed.with_rates(false_alarm_rate=0.05).threshold == good_only.threshold
 
 
-def test_a_review_band_stays_under_a_value_or_goes(good_only):
+def test_a_review_band_stays_under_a_value(good_only):
     banded = good_only.with_rates(review_rate=0.2)
     (score,) = scores(banded, IMAGES[2:])
     assert banded.with_threshold(value=score + 1).score(IMAGES[2:])[0].verdict == "review"
-    assert banded.with_threshold(value=0).config.review_rate is None
+    assert "far above the highest good score" in banded.with_threshold(value=score + 1).record.warnings[0]
+    (score,) = scores(banded, IMAGES[:1])
+    assert banded.with_threshold(value=score - 5).score(IMAGES[:1])[0].verdict == "anomalous"
 
 
 @pytest.mark.parametrize("recall", [0.5, 0.8, 0.95])
@@ -42,8 +45,8 @@ def test_a_recall_target_lies_in_the_gap_and_says_what_few_defects_can_promise(l
     decision = labelled._model.decision
     with pytest.warns(TrainingWarning, match="4 known defects can promise a recall of only 80.0%"):
         aimed = labelled.with_threshold(recall=0.99)
-    assert aimed.threshold == pytest.approx((decision.calibration.scores[-1] + decision.defect_scores.min()) / 2)
-    assert aimed.record.metrics["recall"] == 1 and "a recall of about 80% or more" in aimed.record.choices[-1]
+    assert aimed.threshold == pytest.approx(decision.calibration.scores[-1] + 2.5)  # the defects lie far beyond that
+    assert aimed.record.metrics["recall"] == 1 and "a recall of about 80%" in aimed.record.choices[-1]
 
 
 @pytest.mark.parametrize(
@@ -75,11 +78,19 @@ def test_fresh_images_restore_the_rate_and_change_no_score(good_only, tmp_path):
     assert np.mean(later > good_only.threshold) > 0.5 and np.mean(later > again.threshold) <= 0.15
     np.testing.assert_allclose(scores(again, IMAGES), scores(good_only, IMAGES), atol=1e-3)
     assert again.record.metrics["recall"] == 1 and again.record.parts.calibration == 39
-    assert "2 left out" in again.record.warnings[0] and "the model was trained on it" in again.record.warnings[0]
+    assert "2 left out" in again.record.warnings[0] and "the model already knows it" in again.record.warnings[0]
+    assert "Calibration raised the threshold" in again.record.warnings[1]
+    assert again.evaluate(fresh, max_false_alarms=0.5).checks[0].outcome == "undecided"
+
+
+def test_no_defect_counts_twice_in_the_recall(labelled):
+    data = {"good": [plate(seed) for seed in range(200, 206)], "spot": [defect(100)[0], defect(300)[0]]}
+    once = labelled.recalibrated(data)
+    assert [len(each._model.decision.defect_scores) for each in (labelled, once, once.recalibrated(data))] == [4, 5, 5]
 
 
 def test_the_training_images_cannot_calibrate(good_only):
-    with pytest.raises(DataError, match=r"5 new good images, and the data has 0.*trained on it"):
+    with pytest.raises(DataError, match=r"5 new good images, and the data has 0.*already knows it"):
         good_only.recalibrated([plate(seed) for seed in range(10)])
 
 

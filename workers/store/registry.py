@@ -158,7 +158,8 @@ def find_model(connection: Connection, name: str, *, lock: bool = False) -> Mode
 
 def find_alias(model: ModelSummaryReply, alias: str) -> int:
     if alias not in model.aliases:
-        raise NotFoundError(f"model {model.name!r} has no alias {alias!r}; it has {', '.join(model.aliases) or 'none'}")
+        others = ", ".join(model.aliases) or "none. Read a version's warnings, and then promote it"
+        raise NotFoundError(f"model {model.name!r} has no alias {alias!r}; it has {others}")
     return model.aliases[alias]
 
 

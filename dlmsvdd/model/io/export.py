@@ -126,7 +126,7 @@ def _with_metadata(graph: onnx.ModelProto, model: Model, dtype: Depth) -> onnx.M
     )
     facts = {
         "threshold": decision.threshold,
-        "false_alarm_rate": decision.config.false_alarm_rate,
+        "false_alarm_rate": decision.expected_false_alarms,
         "review_threshold": decision.config.review_rate and decision.review_threshold,
         "data_hash": decision.training_record.data_hash,
     }

@@ -66,7 +66,7 @@ def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     kinds = {"remoteness": "label_free"}
     return old | {
         "config": config | {"turns": "auto", "groups": "auto", "roi": None},
-        "record": old["record"] | {"parts": None},
+        "record": old["record"] | {"parts": None, "expected_false_alarms": None},
         "fixed_threshold": None,
         "calibration_warnings": [],
         "highest_good": None,

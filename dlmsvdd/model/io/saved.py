@@ -43,7 +43,7 @@ def save_model(model: Model, folder: Path) -> None:
     groups: dict[str, Mapping[str, Tensor | None]] = {
         "backbone": dump_weights(backbone.network),
         "scores": {name: torch.from_numpy(each) for name, each in scores.items()},
-        "examples": {"embeddings": model.neighbours.embeddings},
+        "examples": {name: getattr(model.neighbours, name) for name in ("embeddings", "defects", "calibrating")},
         "masks": {"ignored": extractor.ignored},
     }
 
@@ -146,7 +146,7 @@ def _assemble(manifest: Manifest, tensors: Tensors, device: torch.device) -> Mod
         ScoringModule(heads, manifest.backgrounds, manifest.pooling, manifest.fusion, highest_good),
         replace(decision, calibration_warnings=manifest.calibration_warnings, fixed_threshold=manifest.fixed_threshold),
         classifiers,
-        NeighbourIndex(manifest.examples, tensors["examples.embeddings"]),
+        NeighbourIndex(manifest.examples, **group(tensors, "examples")),
     )
 
 

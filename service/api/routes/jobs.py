@@ -55,7 +55,12 @@ def _order(service: Service, body: JobRequest) -> JobSpec:
     given, against, holdout = body.config or {}, None, body.holdout
     if body.kind in ("retrain", "compare"):
         name = body.model.partition("@")[0]
-        rival = registry.resolve(name) if body.against is None else registry.version(name, body.against)
+        if body.against is not None:
+            rival = registry.version(name, body.against)
+        elif body.kind == "retrain" and not registry.get(name).aliases:  # no version has been fit to serve yet
+            rival = next(iter(registry.versions(name, 1, 0).items), None) or registry.resolve(name)
+        else:
+            rival = registry.resolve(name)
         against = rival.version
         if body.kind == "retrain":
             # A queue that is asked for decides the device.

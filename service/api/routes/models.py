@@ -32,6 +32,7 @@ from dlmsvdd.workers.store.registry import SavedModel, Version
 
 if TYPE_CHECKING:
     from dlmsvdd.detector import Detector
+    from dlmsvdd.model.decision import ReviewRate
 
 router = APIRouter(prefix="/v1/models", tags=["models"], max_body_size=MAX_MODEL_BODY)
 
@@ -120,12 +121,15 @@ def get_calibration(service: Service, name: str, version: int) -> CalibrationRep
 async def change_rates(service: Service, name: str, version: int, body: RatesRequest) -> VersionReply:
     """Add a version that gives the same scores, with another threshold and review band. It waits to be promoted."""
     base, detector = await service.models.load(await run_in_threadpool(service.store.registry.version, name, version))
+    # With a false-alarm rate, a band that is not given is removed. Otherwise it is kept.
+    keeps = body.false_alarm_rate is None and "review_rate" not in body.model_fields_set
+    band: ReviewRate = "keep" if keeps else body.review_rate
+    fixing = body.value is not None or body.recall is not None
+    changed = detector if fixing else detector.with_rates(false_alarm_rate=body.false_alarm_rate, review_rate=band)
     if body.dataset is not None:
-        detector = await run_in_threadpool(_recalibrated, service, detector, body.dataset)
-    if body.value is None and body.recall is None:
-        changed = detector.with_rates(false_alarm_rate=body.false_alarm_rate, review_rate=body.review_rate)
-    else:
-        changed = detector.with_threshold(value=body.value, recall=body.recall, review_rate=body.review_rate)
+        changed = await run_in_threadpool(_recalibrated, service, changed, body.dataset)
+    if fixing:
+        changed = changed.with_threshold(value=body.value, recall=body.recall, review_rate=band)
     return await run_in_threadpool(_register, service, name, changed, base)
 
 

@@ -20,7 +20,7 @@ export function decidePage(context) {
 
 async function thresholdEditor({ model, lacks, refresh }, base) {
   const path = ["models", model.name, "versions", base];
-  const [{ config, threshold: served, warnings: doubts }, held, reviewed, datasets] = await Promise.all([
+  const [{ config, parts, threshold: served, warnings: doubts }, held, reviewed, datasets] = await Promise.all([
     version(model.name, base),
     get([...path, "calibration"]),
     lacks("train") ? { items: [] } : get(["models", model.name, "scores"], { version: base, review: "done", limit: 200 }),
@@ -50,8 +50,9 @@ async function thresholdEditor({ model, lacks, refresh }, base) {
     });
   }, lacks("train"));
   const fresh = select(datasets.map((each) => [each.id, datasetName(each)]));
-  const recalibrate = action("button", "Calibrate again", () => addVersion({ dataset: fresh.value, review_rate: config.review_rate }));
+  const recalibrate = action("button", "Calibrate again", () => addVersion({ dataset: fresh.value }));
 
+  const lowest = parts ? 1 / (parts.calibration + 1) : 0; // pictures of one part promise no more than one does
   const outcome = h("div.stats", { "aria-live": "polite" });
   const changed = () => {
     const { threshold, review } = lines;
@@ -60,7 +61,7 @@ async function thresholdEditor({ model, lacks, refresh }, base) {
     const banded = review < threshold;
     fill(outcome,
       stat(decimal(threshold), "Threshold", banded ? `Review from ${decimal(review)}` : "No review band"),
-      stat(percent(share(threshold)), "False alarms", threshold > good.at(-1) ? "Of good images, at most" : "Of good images, in the long run"),
+      stat(percent(Math.max(share(threshold), lowest)), "False alarms", threshold > good.at(-1) ? "Of good images, or fewer" : "Of good images, in the long run"),
       defects.length
         ? stat(percent(missed / defects.length), "Defects missed", `${number(missed)} of ${count(defects.length, "known defect")} would pass`)
         : stat("Unknown", "Defects missed", "Label some defects under Review"),

@@ -16,7 +16,8 @@ export function watchPage({ model, signal }) {
   const drift = region(async () => driftView(model, await get(["models", `${model.name}@${serving}`, "drift"])));
   const trend = region(async () => {
     const { periods } = await get(["models", model.name, "trend"], { period: span, count: SPANS[span][0] });
-    return trendView(periods, span, (await version(model.name, serving)).config.false_alarm_rate);
+    const { config, expected_false_alarms: expected } = await version(model.name, serving);
+    return trendView(periods, span, expected ?? config.false_alarm_rate);
   });
   const reload = () => void (document.hidden || [drift.load(), trend.load()]);
   setTimeout(repeat, REFRESH_MILLISECONDS, signal, REFRESH_MILLISECONDS, reload);

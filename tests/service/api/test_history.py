@@ -77,19 +77,22 @@ def test_drift_is_a_metric_and_a_version_with_other_rates_scores_alike(server, c
 
 def test_a_threshold_is_given_in_one_way(server, client):
     made = client.change_rates("line", 1, value=7.5)
-    assert (made.threshold, made.config["false_alarm_rate"]) == (7.5, 1 / (made.counts["calibration"] + 1))
+    assert (made.threshold, made.expected_false_alarms) == (7.5, 1 / (made.counts["calibration"] + 1))
     assert client.score(f"line@{made.version}", image(0), record=False).results[0].threshold == 7.5
     for asked, cause in ({}, "give one"), ({"value": 1, "recall": 0.9}, "give one"), ({"dataset": "x"}, "no dataset"):
         with pytest.raises(ServiceError, match=cause):
             client.change_rates("line", 1, **asked)
 
 
-def test_a_first_version_that_misses_most_of_its_defects_waits_to_be_promoted(client, labelled, saved, tmp_path):
+def test_a_first_version_that_misses_most_of_its_defects_waits_to_be_promoted(
+    client, dataset, labelled, saved, tmp_path
+):
     with pytest.warns(TrainingWarning):
         labelled.with_threshold(value=1000).save(tmp_path / "blind")
     assert "misses most" in client.import_model("blind", tmp_path / "blind").warnings[0]
     client.import_model("sharp", saved)
     assert (client.model("blind").aliases, client.model("sharp").aliases) == ({}, {"production": 1})
+    assert client.cancel(client.retrain("blind", dataset, queue="gpu").id).against == 1
     assert client.promote("blind", 1).version == 1
 
 
