@@ -80,7 +80,7 @@ def test_separate_parts_and_one_stray_pair_are_left_as_they_are(repeats):
 
 def test_a_few_parts_leave_the_network_frozen_and_all_calibrate_one_that_is_trained():
     settings = {"image_size": 64, "training.batch_size": 2}
-    assert "too few separate parts" in fit(bursts(10, 6), epochs="auto", **settings).record.choices[-1]
+    assert "too few separate good parts" in fit(bursts(10, 6), epochs="auto", **settings).record.choices[-1]
     record = fit(bursts(20, 4), epochs=1, **settings).record
     assert "trained on crops of" in record.choices[-1]
     assert (record.parts.good, record.parts.calibration) == (20, 20)

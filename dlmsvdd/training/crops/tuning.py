@@ -187,13 +187,19 @@ def _settings(config: Config) -> Settings:
 def _calibration_folds(data: TrainingSet, config: Config) -> list[int]:
     """Two folds that the network never sees, or as many more as the false-alarm rate needs; none if too few are left.
 
-    Where the config gives `epochs`, it trains even if the rate then cannot be promised.
+    Parts are counted. Known defects are worth training on even where only the pictures are enough. Where the config
+    gives `epochs`, it trains even if the rate then cannot be promised.
     """
     folds, asked = sorted(set(data.folds[data.good].tolist())), config.epochs != "auto"
+    by_pictures: list[int] = []
     for count in range(2, len(folds)):
         held = np.isin(data.folds, folds[:count])
         if (held & ~data.anomalous).sum() >= _scores_wanted(config) and (data.good & ~held).sum() >= MIN_TO_TRAIN:
-            return folds[:count]
+            if not _too_few_parts(data, config, held) and data.count_parts(data.good & ~held) >= MIN_TO_TRAIN:
+                return folds[:count]
+            by_pictures = by_pictures or folds[:count]
+    if by_pictures and (asked or data.anomalous.any()):
+        return by_pictures
     return folds[:2] if asked and len(folds) > 2 else []
 
 
@@ -201,7 +207,7 @@ def _scores_wanted(config: Config) -> int:
     return max(MIN_FOR_A_TAIL, scores_needed(config.false_alarm_rate))
 
 
-def _too_few_parts(data: TrainingSet, config: Config, among: np.ndarray | bool = True) -> bool:
+def _too_few_parts(data: TrainingSet, config: Config, among: np.ndarray) -> bool:
     """Whether these good images repeat parts, and show fewer than the false-alarm rate needs."""
     return data.count_parts(among) < min(scores_needed(config.false_alarm_rate), int((~data.anomalous & among).sum()))
 
@@ -211,6 +217,5 @@ def _obstacle(data: TrainingSet, config: Config, held: list[int]) -> str | None:
         return reason
     if config.boundary.label_free_weight == 1:
         return "boundary.label_free_weight is 1"
-    if config.epochs == "auto" and not data.anomalous.any() and _too_few_parts(data, config):
-        return "the good images show too few separate parts, and it would learn only those"
-    return None if held else "there are too few good images both to train it and to calibrate the false-alarm rate"
+    few = "separate good parts" if data.count_parts() < (~data.anomalous).sum() else "good images"
+    return None if held else f"there are too few {few} both to train it and to calibrate the false-alarm rate"
