@@ -17,7 +17,8 @@ def alarm_rates(data: InspectionSet, seed: int, with_defects: bool) -> list[floa
     """For each target; NaN for one that the model warns it cannot promise."""
     good = shuffled(data.good + [sample for sample in data.test.samples if not sample.anomalous], seed)
     count = 2 * len(good) // 3
-    detector = trained(Dataset(good[:count] + (data.defects if with_defects else [])), seed=seed)
+    # Pictures are split at random, so the test has the same parts, and the threshold is not to be set for new ones.
+    detector = trained(Dataset(good[:count] + (data.defects if with_defects else [])), seed=seed, groups="off")
     scores = np.array([result.score for result in detector.score([sample.source for sample in good[count:]])])
     return [
         float(np.mean(scores > detector.with_rates(false_alarm_rate=target).threshold))
