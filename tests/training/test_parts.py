@@ -6,7 +6,10 @@ from scipy import ndimage
 
 from dlmsvdd import Config
 from dlmsvdd.data.samples import Dataset, Sample
+from dlmsvdd.progress import silent
+from dlmsvdd.service.demo.cells import choose_cells
 from dlmsvdd.training import training_set
+from dlmsvdd.training.inputs import read_inputs
 from tests.parts import fit, frames, plate, scores
 
 SIZE = 128, 128
@@ -69,6 +72,12 @@ def test_many_textures_are_not_taken_for_parts():
         return (style.uniform(70, 180, 3) + 25 * (grain / grain.std())[..., None]).clip(0, 255).astype(np.uint8)
 
     assert fit([cloth(kind, seed) for kind in range(14) for seed in range(4)], image_size=128).record.parts.good == 56
+
+
+def test_real_solar_cells_that_only_look_alike_are_separate_parts():
+    cells, config = Dataset([Sample(file, file.name) for file in choose_cells()[0].good]), Config()
+    data = training_set.extract_training_set(*read_inputs(cells, config, silent, None), config, silent)
+    assert data.count_parts() == 400
 
 
 @pytest.mark.parametrize("repeats", [0, 1])
