@@ -43,7 +43,7 @@ def score_labelled(
     scoring, maps = model.scoring, dict[int, FeatureMaps]()
     branch = scoring.heads[scoring.patch_heads[0]].branch if scoring.patch_heads else WHOLE_IMAGE
     named = [(sample.name, sample.source) for sample in samples]
-    results = model.score(named, heatmaps, why=1, observe=maps.__setitem__)
+    results = model.score(named, heatmaps, why=0, observe=maps.__setitem__)
     waiting, cells = list[_Waiting](), 0
     for position, result in enumerate(track(results, len(samples), "scoring", progress)):
         sample, outcome = samples[position], None

@@ -36,9 +36,8 @@ def over_frame(grid: np.ndarray, box: Box, size: Size) -> np.ndarray:
     """Turn a grid over a box into one over the whole image, as fine as a limit allows. The rest scores low."""
     wanted = np.ceil(np.multiply(grid.shape, size) / box_size(box))
     counts = wanted.clip(max=MAX_FRAME_CELLS).astype(int)
-    grid = ndimage.maximum_filter(
-        grid, np.where(wanted > counts, np.ceil(wanted / counts) + 2, 1).astype(int)
-    )  # keeps peaks
+    window = np.where(wanted > counts, np.ceil(wanted / counts) + 2, 1).astype(int)
+    grid = ndimage.maximum_filter(grid, window)  # so that shrinking keeps the peaks
     # For each axis, the centres of the new cells, with the box's edges at 0 and 1.
     rows, columns = (
         ((np.arange(count) + 0.5) * side / count - start) / length

@@ -39,8 +39,9 @@ class Model:
         """Yield a result for each (name, image), in order. `why` is how many of the nearest good images to name.
 
         `observe` gets each readable image's position and features, on any thread, before its result is yielded.
+        They include the whole-image embedding.
         """
-        branches = {head.branch for head in self.scoring.heads} | ({WHOLE_IMAGE} if why else set())
+        branches = {head.branch for head in self.scoring.heads} | ({WHOLE_IMAGE} if why or observe else set())
         branches |= {branch for classifier in self.classifiers.values() for branch in classifier.branches}
 
         def judge(position: int, extracted: Extracted | str) -> Result:

@@ -22,9 +22,7 @@ class FoundParts:
     """Each declared variant is searched apart, so that no variant is taken for a part."""
 
     branch: Branch
-    by_variant: dict[
-        str | None, tuple[list[int], Twins]
-    ]  # the numbers of the images that were searched, and the result
+    by_variant: dict[str | None, tuple[list[int], Twins]]  # the images that were searched, and the result
 
     def grouped(self, groups: np.ndarray) -> np.ndarray:
         """A survey's groups, with one for each part that was found."""

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from textwrap import shorten
 
@@ -139,12 +138,20 @@ def _assemble(manifest: Manifest, tensors: Tensors, device: torch.device) -> Mod
     names = {subject: classifier.names for subject, classifier in classifiers.items()}
     highest_good = float(good[-1]) if manifest.highest_good is None else manifest.highest_good
     decision = DecisionRule(
-        config, Calibration(good), defects, manifest.looks, manifest.regions, names, manifest.record
+        config,
+        Calibration(good),
+        defects,
+        manifest.looks,
+        manifest.regions,
+        names,
+        manifest.record,
+        manifest.calibration_warnings,
+        manifest.fixed_threshold,
     )
     return Model(
         Extractor(backbone, manifest.preprocessing, tensors.get("masks.ignored")),
         ScoringModule(heads, manifest.backgrounds, manifest.pooling, manifest.fusion, highest_good),
-        replace(decision, calibration_warnings=manifest.calibration_warnings, fixed_threshold=manifest.fixed_threshold),
+        decision,
         classifiers,
         NeighbourIndex(manifest.examples, **group(tensors, "examples")),
     )
