@@ -24,12 +24,12 @@ from dlmsvdd.features.backbone import Backbone, Output
 from dlmsvdd.features.cache import cached_outputs
 from dlmsvdd.features.extract import Extractor
 from dlmsvdd.features.preprocess import NetworkInput
-from dlmsvdd.features.views import FINE
+from dlmsvdd.features.views import FINE, IMAGE
 from dlmsvdd.images.decode import ImageSource
 from dlmsvdd.images.statistics import ImageStatistics
 from dlmsvdd.runtimes.caches import MemoryCache
 from dlmsvdd.runtimes.protocol import Outputs
-from dlmsvdd.scorers import SCORERS
+from dlmsvdd.scorers import scorers_for
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
@@ -50,8 +50,9 @@ def features_shared() -> Iterator[None]:
         return prepared.get(key) or prepared.setdefault(key, prepare(self, image))
 
     def outputs_once(backbone: Backbone, _: object, pixels: Tensor, wanted: Collection[Output]) -> Outputs:
-        """The first pass also gives what later runs will want: every view, and the input of the trained stages."""
-        later: list[Output] = [FINE.levels(backbone.taps)[0] - 1, *(scorer.view for scorer in SCORERS.values())]
+        """A pass also gives what later runs will want: the trained stages' input, and every view if it goes so far."""
+        later: list[Output] = [FINE.levels(backbone.taps)[0] - 1]
+        later += [scorer.view for scorer in scorers_for(backbone.taps).values() if IMAGE in wanted]
         return cached_outputs(backbone, features, pixels, {*wanted, *later})
 
     with patch.object(Extractor, "prepare", prepare_once), patch.object(extract, "cached_outputs", outputs_once):

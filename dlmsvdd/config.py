@@ -67,10 +67,12 @@ FORMER_DEFAULTS: dict[str, Any] = {
     "training.batch_size": 32,
     "views.patch.bank_size": 2000,
 }
-FORMER_PRESETS: dict[str, dict[str, Any]] = {"accurate": {"image_size": 280}}
+FORMER_PRESETS: dict[str, dict[str, Any]] = {
+    "accurate": {"image_size": 280, "backbone": "facebook/dinov2-small", "second_backbone": None}
+}
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": {},
-    "accurate": {"backbone": "facebook/dinov2-small"},
+    "accurate": {"second_backbone": "facebook/dinov2-small"},
     "paper": {
         "backbone": "resnet50.a1_in1k",
         "image_size": 224,
@@ -154,6 +156,7 @@ class Config(Section):
     preset: Literal["fast", "accurate", "paper"] = "fast"
     backbone: Name = "resnet18.tv_in1k"
     weights: Name | None = None
+    second_backbone: Name | None = None
     image_size: Side | tuple[Side, Side] | Auto = "auto"
     tiles: Annotated[Integer, Field(ge=1, le=16)] = 1
     turns: Literal["auto", "none", "flips", "all"] = "auto"
@@ -186,7 +189,8 @@ class Config(Section):
         if not isinstance(given, Mapping):
             return given
         preset = given.get("preset", "fast")
-        return merge(PRESETS.get(preset, {}) if isinstance(preset, str) else {}, given)
+        alone = {"second_backbone": None} if "backbone" in given else {}  # it replaces both of a preset's networks
+        return merge(PRESETS.get(preset, {}) | alone if isinstance(preset, str) else {}, given)
 
     @model_validator(mode="after")
     def _refuse_contradictions(self, info: ValidationInfo) -> Self:
@@ -238,6 +242,10 @@ def _validate(kind: type[C], settings: object, context: str | None = None) -> C:
         return kind.model_validate(settings, context=context)
     except ValidationError as error:
         raise ConfigError(_explain(error)) from None
+
+
+def backbones_of(config: Config) -> list[str]:
+    return [name for name in (config.backbone, config.second_backbone) if name]
 
 
 def changed_keys(config: Config) -> list[str]:

@@ -6,17 +6,16 @@ from dataclasses import replace
 from dlmsvdd.benchmark.protocols import Run
 from dlmsvdd.benchmark.result_store import ResultStore
 from dlmsvdd.config import Config
-from dlmsvdd.features.loading import fetch_backbone
+from dlmsvdd.features.loading import backbone_of
 from dlmsvdd.progress import Progress, track
 from dlmsvdd.runtimes.caches import MemoryCache
-from dlmsvdd.runtimes.devices import resolve_device
 from dlmsvdd.training.pipeline import train
 
 
 def run_here(store: ResultStore, runs: Sequence[Run], progress: Progress) -> Iterator[Run]:
     """Yields each run once it is in the result store."""
     data, config = store.data, Config.parse(store.settings)
-    backbone = fetch_backbone(config.backbone, config.weights, resolve_device(config.device), config.precision)
+    backbone = backbone_of(config)
     cache = MemoryCache(config.training.cache_mb)
     test = [(str(index), image) for index, image in enumerate(data.test.images)]
     for run in runs:

@@ -104,6 +104,7 @@ class Backbone:
         outputs = tuple(sorted({*range(1, self.taps.image + 1), CONTRAST, UNIT, IMAGE, *wanted}, key=str))
         # A transformer gains little on another runtime, and a trace of one may hold for one size only.
         cnn = self.spec.library == "timm" and self.taps.any_size and "dynamic_img_size" not in self.spec.options
+        cnn = cnn and not self.spec.second
         portable = cnn and (self.device.type, self.precision) == ("cpu", "float32")
         return Program(self._in_torch, outputs, lambda: self.identity, self.taps.stride, portable)
 

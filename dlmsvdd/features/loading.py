@@ -3,23 +3,51 @@
 from pathlib import Path
 from textwrap import shorten
 from types import ModuleType
+from typing import cast
 
 import torch
 from torch import nn
 
-from dlmsvdd.config import Precision
+from dlmsvdd.config import Config, Precision
 from dlmsvdd.errors import ConfigError
 from dlmsvdd.features import dinov2, from_timm, from_transformers
 from dlmsvdd.features.backbone import WHOLE_IMAGE, Backbone
 from dlmsvdd.features.network import Network
+from dlmsvdd.features.paired import Paired, pair
 from dlmsvdd.features.spec import BackboneSpec, Taps
+from dlmsvdd.runtimes.devices import resolve_device
 
 PATCH_STRIDES = (4, 8, 16)  # of a pyramid's levels. Deeper ones know ImageNet's classes better than texture
 PATCH_DEPTHS = (0.25, 0.75, 1.0)  # of a plain transformer's blocks
 
 
-def fetch_backbone(name: str, weights: str | None, device: torch.device, precision: Precision = "float32") -> Backbone:
+def fetch_backbone(
+    name: str, weights: str | None, device: torch.device, precision: Precision = "float32", second: str | None = None
+) -> Backbone:
     """Load a backbone from the Hugging Face hub or its cache, a transformers folder, or a timm weights file."""
+    fetched = _fetch(name, weights)
+    if second:
+        try:
+            with torch.device("cpu"):
+                fetched = pair(fetched, _fetch(second, None))
+        except (ConfigError, ValueError) as error:
+            raise ConfigError(f"second_backbone: {error}") from error
+    return Backbone(*fetched, device, precision)
+
+
+def backbone_of(config: Config) -> Backbone:
+    device = resolve_device(config.device)
+    return fetch_backbone(config.backbone, config.weights, device, config.precision, config.second_backbone)
+
+
+def build_network(spec: BackboneSpec) -> Network:
+    """The network with random weights."""
+    if spec.second is None:
+        return cast(Network, family_of(spec).build(spec))
+    return Paired(build_network(spec.model_copy(update={"second": None})), build_network(spec.second.spec), spec)
+
+
+def _fetch(name: str, weights: str | None) -> tuple[Network, BackboneSpec, Taps]:
     architecture = from_timm.timm_name(name)
     if architecture is None and Path(name).is_file():
         raise ConfigError(
@@ -35,12 +63,12 @@ def fetch_backbone(name: str, weights: str | None, device: torch.device, precisi
             taps = _choose_taps(network.eval(), spec)
     except Exception as error:  # the hub and the two libraries raise many kinds
         raise ConfigError(f"backbone {name!r} cannot be loaded: {shorten(str(error), 400)}") from error
-    return Backbone(network, spec, taps, device, precision)
+    return network, spec, taps
 
 
 def family_of(spec: BackboneSpec) -> ModuleType:
     """The module that saves and restores this kind of network, with `build`, `dump_weights` and `load_weights`."""
-    if spec.library == "timm":
+    if spec.library == "timm" or spec.second:  # its way of saving weights suits any chain of stages
         return from_timm
     return dinov2 if spec.architecture in dinov2.ARCHITECTURES else from_transformers
 

@@ -16,6 +16,17 @@ class BackboneSpec(BaseModel):
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
     usual_size: tuple[int, int]  # height and width that it was trained at
+    second: "Second | None" = None
+
+
+class Second(BaseModel):
+    """A network that runs beside the first."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    spec: BackboneSpec
+    after: int  # how many of the first network's stages are kept
+    strides: tuple[int, int]  # the first network's and its own
 
 
 class Taps(BaseModel):
@@ -27,3 +38,4 @@ class Taps(BaseModel):
     image: int  # the level of the whole-image view
     stride: int  # the side of a cell, in pixels of the network's input
     any_size: bool  # whether the network takes inputs of every size
+    second: tuple[int, ...] = ()  # the levels of a second network's patch view

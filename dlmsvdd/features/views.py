@@ -92,5 +92,6 @@ def _fine_levels(taps: Taps) -> tuple[int, ...]:
 
 IMAGE = View("image", "image", _image_levels, _image_embedding)
 CONTRAST = View("contrast", "patch", attrgetter("patch"), _contrast_features)
+SECOND = View("second", "patch", attrgetter("second"), _contrast_features)  # only where two networks are paired
 FINE = View("fine", "patch", _fine_levels, _fine_features)  # read through stages that were trained on crops
 UNIT = View("patch", "patch", attrgetter("patch"), _unit_features)  # only older models read it

@@ -3,7 +3,8 @@
 To add one, implement `Scorer` in a file of its own and name it here. Saved models use the name, so it never changes.
 """
 
-from dlmsvdd.features.views import CONTRAST, FINE, IMAGE, UNIT
+from dlmsvdd.features.spec import Taps
+from dlmsvdd.features.views import CONTRAST, FINE, IMAGE, SECOND, UNIT
 from dlmsvdd.scorers.label_free import LabelFreeBoundary
 from dlmsvdd.scorers.labelled import LabelledBoundary
 from dlmsvdd.scorers.layout import Layout
@@ -11,14 +12,21 @@ from dlmsvdd.scorers.protocol import Scorer
 
 SCORERS: dict[str, Scorer] = {
     "surface": LabelFreeBoundary(CONTRAST),
+    "second": LabelFreeBoundary(SECOND),
     "layout": Layout(),
     "image_label_free": LabelFreeBoundary(IMAGE),
     "surface_labelled": LabelledBoundary(CONTRAST),
+    "second_labelled": LabelledBoundary(SECOND),
     "image_labelled": LabelledBoundary(IMAGE),
 }
 TRAINED_SCORER = "surface_trained"  # it comes from the alternation on crops, and not from cross-fitting
 # Older models score with these, and no new one is trained with them.
 RETIRED: dict[str, Scorer] = {"patch_label_free": LabelFreeBoundary(UNIT), "patch_labelled": LabelledBoundary(UNIT)}
+
+
+def scorers_for(taps: Taps) -> dict[str, Scorer]:
+    """The scorers to train on a backbone: those whose view it has."""
+    return {name: scorer for name, scorer in SCORERS.items() if scorer.view.levels(taps)}
 
 
 def all_scorers() -> dict[str, Scorer]:

@@ -16,6 +16,7 @@ from dlmsvdd.boundary.fit import Boundary
 from dlmsvdd.boundary.selection import choose
 from dlmsvdd.config import Config, ViewScope
 from dlmsvdd.features.backbone import Branch, FeatureMaps
+from dlmsvdd.features.views import SECOND
 from dlmsvdd.model.fusion import Fusion, Scale
 from dlmsvdd.model.scoring import Head
 from dlmsvdd.progress import Progress
@@ -60,7 +61,7 @@ def fit_scorers(data: TrainingSet, config: Config, prior: ViewPrior, progress: P
     defects = data.anomalous.any()
     # Without defects nothing can give the image view a share that it starts without, and it needs the last stage.
     scopes = [scope for scope in view_scopes(config) if scope == "patch" or prior.image_share or defects]
-    usable = {name: scorer for name, scorer in SCORERS.items() if scorer.view.scope in scopes}
+    usable = {name: scorer for name, scorer in data.scorers.items() if scorer.view.scope in scopes}
     fits: list[CrossFit] = []
     for name, scorer in sorted(usable.items(), key=lambda each: each[1].labelled):
         faults: Sequence[Fault] = ()
@@ -78,7 +79,7 @@ def fit_scorers(data: TrainingSet, config: Config, prior: ViewPrior, progress: P
 def quick_scores(data: TrainingSet, config: Config, scope: ViewScope, progress: Progress) -> np.ndarray:
     """Each image's highest standardised label-free score, held out. Banks are smaller, and see fewer cells."""
     found = []
-    for scorer in (each for each in SCORERS.values() if each.view.scope == scope and not each.labelled):
+    for scorer in (each for each in data.scorers.values() if each.view.scope == scope and not each.labelled):
         folds = _Folds(data, scorer, (), getattr(config.views, scope).bank_size // 3, 1 if scorer.specialist else 2)
         if candidates := scorer.candidates(config, data.good_features(Branch(scorer.view)), 0)[:1]:
             (scores,), _ = folds.hold_out(candidates, partial(progress, "checking labels"))
@@ -106,9 +107,9 @@ def _cross_fit(
 ) -> CrossFit:
     scorer, scope = SCORERS[name], SCORERS[name].view.scope
     folds = _Folds(data, scorer, faults, getattr(config.views, scope).bank_size)
-    phase = (
-        f"fitting the {name} scorer" if scorer.specialist else f"fitting the {scope} view{' to defects' * bool(faults)}"
-    )
+    phase = f"fitting the {scope} view{' to defects' * bool(faults)}"
+    if scorer.specialist or scorer.view == SECOND:
+        phase = f"fitting the {name} scorer"
     steps, good = len(folds.numbers) + 1, data.good_features(Branch(scorer.view))
     scores, functions = folds.hold_out(candidates, lambda done, _: progress(phase, done, steps))
     scored = np.isfinite(scores[0])

@@ -12,7 +12,7 @@ from dlmsvdd.data.survey import Survey, survey
 from dlmsvdd.errors import ConfigError, ImageError
 from dlmsvdd.features.backbone import Backbone
 from dlmsvdd.features.extract import Extractor
-from dlmsvdd.features.loading import fetch_backbone
+from dlmsvdd.features.loading import backbone_of
 from dlmsvdd.features.preprocess import Preprocessing
 from dlmsvdd.images.decode import decode, decode_mask
 from dlmsvdd.images.geometry import inside
@@ -24,7 +24,7 @@ from dlmsvdd.training.finetune.objective import check_objective
 from dlmsvdd.training.views import view_scopes
 
 AUTO_SIDES = range(256, 385, 32)  # what `image_size: auto` chooses among
-ACCURATE_SIDES = range(280, 449, 28)
+ACCURATE_SIDES = range(320, 385, 32)
 MAX_MASK_SIDE = 4096
 MAX_TILED_PIXELS = 4096**2
 
@@ -33,12 +33,13 @@ def read_inputs(
     dataset: Dataset, config: Config, progress: Progress, backbone: Backbone | None
 ) -> tuple[Survey, Extractor]:
     """Return the usable images and their extractor. All that can be refused is refused here, before any long work."""
-    device, ignored = resolve_device(config.device), _read_ignore_mask(config)
+    resolve_device(config.device)
+    ignored = _read_ignore_mask(config)
     if config.boundary.margin_weight != "auto" and any(sample.anomalous for sample in dataset.samples):
         check_margin_weight(config.boundary.margin_weight)
     check_objective(config, dataset.samples)
     progress("loading the backbone", 0, 1)
-    backbone = backbone or fetch_backbone(config.backbone, config.weights, device, config.precision)
+    backbone = backbone or backbone_of(config)
     progress("loading the backbone", 1, 1)
     found = survey(dataset, progress, parallel_map, config.roi)
     check_objective(config, found.samples)

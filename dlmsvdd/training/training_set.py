@@ -17,8 +17,8 @@ from dlmsvdd.features.extract import Extracted, Extractor
 from dlmsvdd.features.preprocess import NetworkInput, Preprocessing
 from dlmsvdd.model.pooling import Pooling
 from dlmsvdd.progress import Progress, track
-from dlmsvdd.scorers import SCORERS
-from dlmsvdd.scorers.protocol import ScoreFunction
+from dlmsvdd.scorers import scorers_for
+from dlmsvdd.scorers.protocol import ScoreFunction, Scorer
 from dlmsvdd.training.parts import FoundParts, find_parts
 from dlmsvdd.training.views import view_scopes
 
@@ -46,6 +46,10 @@ class TrainingSet:
     @property
     def anomalous(self) -> np.ndarray:
         return self.survey.anomalous
+
+    @property
+    def scorers(self) -> dict[str, Scorer]:
+        return scorers_for(self.extractor.backbone.taps)
 
     @property
     def good(self) -> np.ndarray:
@@ -106,7 +110,7 @@ def extract_training_set(survey: Survey, extractor: Extractor, config: Config, p
 
     pooling = Pooling(tiles=config.tiles, min_area=config.min_defect_area)
     data = TrainingSet(survey, extractor, pooling, folds, kept, np.zeros_like(kept), {}, FoundParts(WHOLE_IMAGE, {}))
-    branches = {WHOLE_IMAGE, *(Branch(scorer.view) for scorer in SCORERS.values() if scorer.view.scope in scopes)}
+    branches = {WHOLE_IMAGE, *(Branch(each.view) for each in data.scorers.values() if each.view.scope in scopes)}
     extracted = dict(track(data.extract(indices(kept), branches), int(kept.sum()), "extracting features", progress))
     parts = find_parts(survey, extracted, config, progress)
     grouped = replace(survey, groups=parts.grouped(survey.groups))

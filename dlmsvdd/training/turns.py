@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dlmsvdd.config import Config
-from dlmsvdd.features.backbone import Branch
+from dlmsvdd.features.backbone import Branch, FeatureMaps
 from dlmsvdd.features.preprocess import NetworkInput
 from dlmsvdd.features.views import CONTRAST
 from dlmsvdd.kernels.gaussian import by_blocks, squared_distances
@@ -52,26 +52,28 @@ def add_copies(data: TrainingSet, config: Config, progress: Progress) -> Trainin
     if config.turns == "auto":
         tried = good[:: max(1, len(good) // TRIED)][:TRIED]
         originals = [data.features(index, PATCHES) for index in tried]
-        turned = _features(data, dict.fromkeys(tried, names), "trying turns and flips", progress)
-        names = [name for i, name in enumerate(names) if _looks_good([each[i] for each in turned.values()], originals)]
+        turned = _features(data, dict.fromkeys(tried, names), {PATCHES}, "trying turns and flips", progress)
+        by_name = zip(*(turned[index, PATCHES] for index in tried), strict=True)
+        names = [name for name, each in zip(names, by_name, strict=True) if _looks_good(each, originals)]
         reason = "they look as good as the images themselves"
     if not names:
         return replace(data, notes=[f"{NO_COPIES} they look unlike the good images."])
     wanted = {index: np.roll(names, -position * count)[:count].tolist() for position, index in enumerate(good)}
-    copies = _features(data, wanted, "turning the good images", progress)
+    branches = {Branch(scorer.view) for scorer in data.scorers.values() if scorer.view.scope == "patch"}
+    copies = _features(data, wanted, branches, "turning the good images", progress)
     note = f"The memory bank has copies of the good images ({', '.join(names)}), because {reason}."
-    return replace(data, copies={(index, PATCHES): each for index, each in copies.items()}, notes=[note])
+    return replace(data, copies=copies, notes=[note])
 
 
 def _features(
-    data: TrainingSet, wanted: dict[int, list[str]], phase: str, progress: Progress
-) -> dict[int, list[Tensor]]:
-    def turned(index: int) -> list[Tensor]:
+    data: TrainingSet, wanted: dict[int, list[str]], branches: set[Branch], phase: str, progress: Progress
+) -> dict[tuple[int, Branch], list[Tensor]]:
+    def turned(index: int) -> list[FeatureMaps]:
         image = data.network_input(index)
-        copies = [_turned(image, *TURNS[name]) for name in wanted[index]]
-        return [features[PATCHES] for features in data.extractor.extract(copies, [PATCHES])]
+        return data.extractor.extract([_turned(image, *TURNS[name]) for name in wanted[index]], branches)
 
-    return dict(zip(wanted, track(parallel_map(turned, list(wanted)), len(wanted), phase, progress), strict=True))
+    found = zip(wanted, track(parallel_map(turned, list(wanted)), len(wanted), phase, progress), strict=True)
+    return {(index, branch): [each[branch] for each in copies] for index, copies in found for branch in branches}
 
 
 def _turned(image: NetworkInput, axes: tuple[int, ...], swapped: bool) -> NetworkInput:

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from typing import Any
 
-from dlmsvdd.config import Config, merge, stored_config
+from dlmsvdd.config import Config, backbones_of, merge, stored_config
 from dlmsvdd.errors import ConfigError
 from dlmsvdd.service.settings import Settings
 
@@ -15,14 +15,19 @@ _PATH_KEYS = ("weights", "ignore_mask")
 def checked_config(given: Mapping[str, Any], settings: Settings, *, stored: bool) -> dict[str, Any]:
     """Return the config with its paths made absolute, or refuse it. `stored` marks that of a version to retrain."""
     config, checked = (stored_config if stored else Config.parse)(given), merge({}, given)
-    check_backbone(config.backbone, settings)
+    check_backbones(config, settings)
     for key in _PATH_KEYS:
         if (path := getattr(config, key)) is not None:
             checked[key] = _under_root(key, path, settings)
     return checked
 
 
-def check_backbone(backbone: str, settings: Settings) -> None:
+def check_backbones(config: Config, settings: Settings) -> None:
+    for backbone in backbones_of(config):
+        _check_backbone(backbone, settings)
+
+
+def _check_backbone(backbone: str, settings: Settings) -> None:
     allowed = [pattern.strip() for pattern in settings.backbones.split(",")]
     # A wildcard stands for names on the hub, and never for a path or a URL.
     is_name = backbone.count("/") <= 1 and all(_is_word(part) for part in backbone.split("/"))

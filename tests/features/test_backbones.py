@@ -19,7 +19,7 @@ def check_finds_the_spot_after_loading(detector, folder):
     assert good.score < bad.score and holds(bad.regions[0], 10, 66, 16)
 
 
-@pytest.mark.parametrize("settings", [{"preset": "accurate"}, {"backbone": "microsoft/resnet-50"}])
+@pytest.mark.parametrize("settings", [{"backbone": "facebook/dinov2-small"}, {"backbone": "microsoft/resnet-50"}])
 def test_a_transformers_backbone(settings, require, tmp_path):
     require(find_spec("transformers"), "transformers")
     check_finds_the_spot_after_loading(fit(PLATES, image_size=196, **settings), tmp_path / "model")

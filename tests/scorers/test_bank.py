@@ -39,4 +39,4 @@ def test_the_size_follows_the_originals_unless_it_is_given():
 
     assert [side(100), side(330), side(900), side(900, image_size=64)] == [256, 320, 384, 64]
     accurate = {"preset": "accurate", "backbone": Config().backbone, "turns": "none"}
-    assert [side(100, **accurate), side(900, **accurate)] == [280, 448]
+    assert [side(100, **accurate), side(900, **accurate)] == [320, 384]

@@ -65,7 +65,9 @@ def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     pooling = {"peak_share": 0.012, "mean_weight": 0.25, "area_weight": 0.5}
     kinds = {"remoteness": "label_free"}
     return old | {
-        "config": config | {"turns": "auto", "groups": "auto", "roi": None},
+        "config": config | {"turns": "auto", "groups": "auto", "roi": None, "second_backbone": None},
+        "backbone": old["backbone"] | {"second": None},
+        "taps": old["taps"] | {"second": ()},
         "record": old["record"] | {"parts": None, "expected_false_alarms": None},
         "fixed_threshold": None,
         "calibration_warnings": [],

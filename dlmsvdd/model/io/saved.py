@@ -17,7 +17,7 @@ from dlmsvdd.config import stored_config
 from dlmsvdd.errors import ConfigError, ModelError
 from dlmsvdd.features.backbone import Backbone, Branch
 from dlmsvdd.features.extract import Extractor
-from dlmsvdd.features.loading import family_of, probe_output
+from dlmsvdd.features.loading import build_network, family_of, probe_output
 from dlmsvdd.features.views import View
 from dlmsvdd.kernels import load_centre
 from dlmsvdd.model.classifier import Classifier
@@ -107,7 +107,7 @@ def _assemble(manifest: Manifest, tensors: Tensors, device: torch.device) -> Mod
     scorers = all_scorers()
     if unknown := {head.scorer for head in manifest.heads} - scorers.keys():
         raise ConfigError(f"this release has no scorer {min(unknown)!r}; upgrade dlmsvdd")
-    network = family.build(manifest.backbone)
+    network = build_network(manifest.backbone)
     family.load_weights(network, group(tensors, "backbone"))
     backbone = Backbone(network, manifest.backbone, manifest.taps, device, config.precision)
     if manifest.probe and not np.allclose(

@@ -25,7 +25,7 @@ from dlmsvdd.errors import DataError, ModelError
 from dlmsvdd.model.io.folder import MANIFEST
 from dlmsvdd.service.api.bodies import BINARY, RAW_BODY, spooled
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, Limit, Offset, Service
-from dlmsvdd.service.api.job_config import check_backbone
+from dlmsvdd.service.api.job_config import check_backbones
 from dlmsvdd.service.api.limits import MAX_JSON_BODY, MAX_MODEL_BODY
 from dlmsvdd.service.api.schemas import ModelName, RatesRequest
 from dlmsvdd.workers.store.registry import SavedModel, Version
@@ -173,6 +173,6 @@ def _import(service: Service, name: str, upload: IO[bytes]) -> VersionReply:
             detector = service.models.open(manifests[0].parent)
         except ModelError as error:
             raise DataError(str(error)) from None
-    check_backbone(detector.config.backbone, service.settings)
+    check_backbones(detector.config, service.settings)
     # Saved anew, and so without whatever else the ZIP held.
     return _register(service, name, detector)
