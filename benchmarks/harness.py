@@ -46,7 +46,7 @@ def features_shared() -> Iterator[None]:
     def prepare_once(self: Extractor, image: ImageSource) -> tuple[NetworkInput, ImageStatistics]:
         if not isinstance(image, Path):
             return prepare(self, image)
-        key = repr(self.preprocessing), image
+        key = repr((self.preprocessing, self.aligner and self.aligner.search)), image
         return prepared.get(key) or prepared.setdefault(key, prepare(self, image))
 
     def outputs_once(backbone: Backbone, _: object, pixels: Tensor, wanted: Collection[Output]) -> Outputs:

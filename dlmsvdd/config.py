@@ -33,6 +33,7 @@ Rate = Annotated[Number, Field(gt=0, lt=1)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 Side = Annotated[Integer, Field(ge=32, le=2048)]
 Place = Annotated[Integer, Field(ge=0, le=10**6)]
+Box = tuple[Place, Place, Place, Place]
 Name = Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)]
 Backend = Literal["auto", "exact", "nystrom", "rpcholesky", "rff", "orf", "qmc", "sorf", "fastfood"]
 Rank = Annotated[Integer, Field(ge=2, le=8192)]
@@ -160,8 +161,10 @@ class Config(Section):
     image_size: Side | tuple[Side, Side] | Auto = "auto"
     tiles: Annotated[Integer, Field(ge=1, le=16)] = 1
     turns: Literal["auto", "none", "flips", "all"] = "auto"
-    roi: tuple[Place, Place, Place, Place] | None = None
+    roi: Box | None = None
+    align: Annotated[Literal["auto", "off", "rigid"], BeforeValidator(_false_as_off)] = "auto"
     ignore_mask: Name | None = None
+    ignore_boxes: Annotated[tuple[Box, ...], Field(max_length=100)] = ()
     min_defect_area: Annotated[Integer, Field(ge=0, le=10**9)] = 0
     fit_suspects: bool = False
     groups: Annotated[Literal["auto", "off"], BeforeValidator(_false_as_off)] = "auto"
@@ -198,6 +201,9 @@ class Config(Section):
             raise ValueError(f"review_rate must be above false_alarm_rate, which is {self.false_alarm_rate:g}")
         if self.roi and min(self.roi[2] - self.roi[0], self.roi[3] - self.roi[1]) < 8:
             raise ValueError(f"roi is [x0, y0, x1, y1] and must be at least 8 pixels a side, unlike {list(self.roi)}")
+        for box in self.ignore_boxes:
+            if box[2] <= box[0] or box[3] <= box[1]:
+                raise ValueError(f"each of ignore_boxes is [x0, y0, x1, y1] and must have an area, unlike {list(box)}")
         weights = self.views.image.weight, self.views.patch.weight
         if weights == (0, 0):
             raise ValueError("views.image.weight and views.patch.weight cannot both be 0")

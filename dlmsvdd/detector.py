@@ -194,6 +194,23 @@ class Detector:
             warnings.warn(message, TrainingWarning, stacklevel=2)
         return self._of(model)
 
+    def updated(
+        self, data: Data, *, normal: Sequence[str] = (), all_normal: bool = False, progress: Progress = silent
+    ) -> Self:
+        """A new detector that has learned a few good or defective images which this one gets wrong.
+
+        The old images are not needed. `record.updates[-1]` says what was learned, and whether the promise still holds.
+        """
+        from dlmsvdd.training.update import check_labelled, update
+
+        with open_data(data, "train", normal, all_normal, needs_normal=False) as dataset:
+            if isinstance(data, str | os.PathLike) and not all_normal:
+                check_labelled(Path(data), dataset, self._trained)
+            detector = self._of(update(self._trained, dataset, progress))
+        for message in (each for each in detector.record.warnings if each not in self.record.warnings):
+            warnings.warn(message, TrainingWarning, stacklevel=2)
+        return detector
+
     def _deciding(self, decision: DecisionRule) -> Self:
         for message in decision.rate_warnings():
             warnings.warn(message, TrainingWarning, stacklevel=3)

@@ -65,6 +65,32 @@ class PartCounts(BaseModel):
     calibration: int
 
 
+class Spread(BaseModel):
+    """How one condition varies among good images. Noise of `slack` is added to every value, old and new."""
+
+    slack: float
+    cuts: list[float]  # the values at the baseline's ranks
+
+
+class Baseline(BaseModel):
+    """The conditions of the good images, for the drift alarm."""
+
+    count: int
+    ranks: list[int]  # 1 is the highest value
+    spreads: dict[str, Spread]
+
+
+class Update(BaseModel):
+    """What came of teaching a model a few more images. `good` and `defects` count the verdicts that were corrected."""
+
+    good: int
+    defects: int
+    promise_holds: bool
+    summary: str
+    readings: list[str]
+    not_learned: list[Skipped]
+
+
 def misses_most_defects(recall: float | None) -> bool:
     """Such a model has a warning in its record, and waits to be promoted."""
     return recall is not None and recall < 0.5
@@ -84,3 +110,5 @@ class Record(BaseModel):
     epochs: list[Epoch]
     suspects: list[Suspect]
     warnings: list[str]
+    baseline: Baseline | None = None  # format 1 has none until it is calibrated again
+    updates: list[Update] = []

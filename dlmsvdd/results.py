@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 Verdict = Literal["normal", "review", "anomalous"]
+DriftCause = Literal["scores", "exposure", "sharpness", "colour", "position"]
 MAX_NEIGHBOURS = 100
 
 
@@ -40,6 +41,17 @@ class Neighbour(BaseModel):
     distance: float
 
 
+class Conditions(BaseModel):
+    """How the image was taken. These do not enter its score; the drift alarm watches them."""
+
+    exposure: float  # mean brightness, with white at 1
+    sharpness: float  # fine detail over contrast
+    red: float  # its share of the brightness
+    blue: float
+    across: float  # the part's position, as a share of a side
+    down: float
+
+
 class Result(BaseModel):
     """The outcome for one image. Higher scores are more anomalous.
 
@@ -61,6 +73,7 @@ class Result(BaseModel):
     variant_probability: float | None = None
     regions: list[Region] | None = None
     warnings: list[str] | None = None
+    conditions: Conditions | None = None
     heatmap: Heatmap | None = None
     nearest: list[Neighbour] | None = None
     error: str | None = None

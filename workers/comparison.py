@@ -1,13 +1,13 @@
 """Two models on the same held-out images."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from dlmsvdd.client.replies import ComparisonReply, FiguresReply
 from dlmsvdd.data.samples import Sample
+from dlmsvdd.features.backbone import WHOLE_IMAGE, FeatureMaps
 from dlmsvdd.model.model import Model
-from dlmsvdd.model.neighbours import SAME_PICTURE
 from dlmsvdd.progress import Progress, track
 from dlmsvdd.stats.ranking import auroc, auroc_interval, clear_gain
 
@@ -17,13 +17,12 @@ MIN_IMAGES = 5  # of each class, for an interval of the gain
 def compare_models(
     model: Model, rival: Model, samples: Sequence[Sample], queued: Sequence[bool], progress: Progress
 ) -> ComparisonReply:
-    """Leaves out what a model knows as a good training image, such as one saved again in another format."""
-    named = [(sample.name, sample.source) for sample in samples]
-    pairs = zip(model.score(named, False, why=1), rival.score(named, False, why=1), strict=True)
+    """Leaves out what either model already knows, such as a taught image, or one saved again in another format."""
     rows, usable = [], []
-    for index, pair in enumerate(track(pairs, len(named), "comparing", progress)):
-        if all(result.nearest and result.nearest[0].distance >= SAME_PICTURE for result in pair):
-            rows.append([result.score for result in pair])
+    pairs = zip(_unseen_scores(model, samples), _unseen_scores(rival, samples), strict=True)
+    for index, pair in enumerate(track(pairs, len(samples), "comparing", progress)):
+        if None not in pair:
+            rows.append(pair)
             usable.append(index)
     ours, theirs = np.array(rows, dtype=np.float64).reshape(-1, 2).T
     bad = np.array([samples[index].anomalous for index in usable], dtype=bool)
@@ -55,6 +54,16 @@ def compare_models(
         gain_interval=interval,
         warnings=warnings,
     )
+
+
+def _unseen_scores(model: Model, samples: Sequence[Sample]) -> Iterator[float | None]:
+    known: dict[int, bool] = {}
+
+    def observe(position: int, features: FeatureMaps) -> None:
+        known[position] = model.neighbours.role(features[WHOLE_IMAGE]) in ("good", "defect")
+
+    results = model.score([(sample.name, sample.source) for sample in samples], False, 0, observe)
+    return (None if known.get(position) else result.score for position, result in enumerate(results))
 
 
 def _figures(scores: np.ndarray, bad: np.ndarray, threshold: float) -> FiguresReply:

@@ -268,6 +268,17 @@ class Client:
         body = {key: each for key, each in (given | {"review_rate": review_rate}).items() if each is not None}
         return self._api.call(VersionReply, "POST", route("models", name, "versions", version, "rates"), json=body)
 
+    def update(
+        self, name: str, version: int, *, scores: Iterable[int] | None = None, dataset: str | None = None
+    ) -> VersionReply:
+        """Add a version that has learned the images which this one gets wrong, without training again.
+
+        Give the ids of reviewed `scores`, or a small `dataset`. By default it takes the newest reviewed scores whose
+        label contradicts their verdict.
+        """
+        body = _given(scores=None if scores is None else list(scores), dataset=dataset)
+        return self._api.call(VersionReply, "POST", route("models", name, "versions", version, "update"), json=body)
+
     def delete_version(self, name: str, version: int) -> None:
         """Delete a version. This is refused while an alias points at it or a job needs it."""
         self._api.send("DELETE", route("models", name, "versions", version))

@@ -5,8 +5,8 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from dlmsvdd.record import BoundaryRecord, ClassRecord, Epoch, PartCounts, Suspect
-from dlmsvdd.results import Result, Verdict
+from dlmsvdd.record import BoundaryRecord, ClassRecord, Epoch, PartCounts, Suspect, Update
+from dlmsvdd.results import DriftCause, Result, Verdict
 
 T = TypeVar("T")
 
@@ -121,7 +121,8 @@ class VersionSummaryReply(Reply):
     model: str
     version: int
     job: str | None = Field(description="Null for a version that was imported, or is based on another.")
-    based_on: int | None = Field(default=None, description="The version from which it differs in its thresholds alone.")
+    based_on: int | None = Field(default=None, description="The version that it is a new threshold or an update of.")
+    updates: list[Update] = Field([], description="What it and the versions that it is based on were taught.")
     dataset: str | None = Field(description="Null for an imported version.")
     snapshot: int | None
     data_hash: str
@@ -248,6 +249,8 @@ class DriftReply(Reply):
     images: int = Field(description="The newest results of this version, which `level` rests on.")
     level: float | None = Field(description="Above 1 is an alarm. Null while there are too few results.")
     alarm: bool
+    levels: dict[DriftCause, float] = Field({}, description="Of each thing that is watched. `level` is the highest.")
+    moved: list[DriftCause] = Field([], description="Those whose level is above 1, highest first.")
     mean_p_value: float | None = Field(description="0.5 with no change, and less when scores have risen.")
     points: list[DriftPointReply] = Field(description="The level after each of up to 1,000 results, oldest first.")
 

@@ -1,5 +1,6 @@
-"""Size limits for manifests and ZIPs. Each is checked before the work that it guards."""
+"""Size limits for manifests, ZIPs and updates. Each is checked before the work that it guards."""
 
+from dlmsvdd.errors import DataError
 from dlmsvdd.images.limits import GIB, MIB
 
 MAX_MANIFEST_BYTES = 64 * MIB
@@ -9,3 +10,9 @@ MAX_ARCHIVE_FILES = 200_000
 MAX_ARCHIVE_DEPTH = 64  # nested folders
 MAX_EXPANSION_RATIO = 200  # photographs in an uncompressed format shrink about twofold
 RATIO_EXEMPT_BYTES = GIB  # masks and drawn images can shrink a thousandfold, which is harmless below this total
+MAX_UPDATE = 100  # images that a model learns at once, without training again
+
+
+def check_update_size(count: int) -> None:
+    if count > MAX_UPDATE:
+        raise DataError(f"an update takes up to {MAX_UPDATE} images, and the data has {count}; train again")

@@ -46,14 +46,20 @@ def name_images(
 
 @contextmanager
 def open_data(
-    data: Data, split: Literal["train", "test"], normal: Sequence[str] = (), all_normal: bool = False
+    data: Data,
+    split: Literal["train", "test"],
+    normal: Sequence[str] = (),
+    all_normal: bool = False,
+    needs_normal: bool = True,
 ) -> Iterator[Dataset]:
     """Open a path as ``open_dataset`` does, a list as good images, or a mapping from labels to images."""
-    labelling = Labelling((normal,) if isinstance(normal, str) else tuple(normal), all_normal)
+    labelling = Labelling((normal,) if isinstance(normal, str) else tuple(normal), all_normal, needs_normal)
     if isinstance(data, Dataset):
         yield data
     elif isinstance(data, str | os.PathLike):
-        with open_dataset(data, split=split, normal=normal, all_normal=all_normal) as dataset:
+        with open_dataset(
+            data, split=split, normal=normal, all_normal=all_normal, needs_normal=needs_normal
+        ) as dataset:
             yield dataset
     elif isinstance(data, Mapping):
         yield _labelled(data, labelling)

@@ -37,11 +37,6 @@ class Survey:
         """The sizes of what is inspected."""
         return self.originals if self.roi is None else np.broadcast_to(box_size(self.roi), self.originals.shape)
 
-    def mask(self, index: int) -> np.ndarray | None:
-        """A sample's mask, over what is inspected."""
-        source = self.samples[index].mask
-        return None if source is None else inside(decode_mask(source, tuple(self.originals[index])), self.roi)
-
 
 @dataclass(frozen=True)
 class _Decoded:

@@ -14,7 +14,7 @@ from dlmsvdd.features.backbone import WHOLE_IMAGE, FeatureMaps
 from dlmsvdd.model.model import Model
 from dlmsvdd.model.neighbours import SAME_PICTURE, Role
 from dlmsvdd.progress import Progress, track
-from dlmsvdd.results import Result
+from dlmsvdd.results import Conditions, Result
 from dlmsvdd.scorers.twins import MIN_PARTS, find_twins, first_linked
 
 MAX_CELLS, MAX_IMAGES = 2**18, 2000  # that are searched for twins at once
@@ -29,6 +29,7 @@ class Outcome:
     embedding: Tensor
     role: Role | None  # what the model already used this picture for
     part: Hashable  # equal for pictures of one part
+    conditions: Conditions
 
 
 class _Waiting(NamedTuple):
@@ -47,12 +48,13 @@ def score_labelled(
     waiting, cells = list[_Waiting](), 0
     for position, result in enumerate(track(results, len(samples), "scoring", progress)):
         sample, outcome = samples[position], None
-        if result.score is not None:
+        if result.score is not None and result.conditions:
             features = maps.pop(position)
             embedding = features[WHOLE_IMAGE].flatten().clone()
             part = position if sample.group is None else sample.group
+            role = model.neighbours.role(embedding)
             outcome = Outcome(
-                sample, result.score, result.kind, result.variant, embedding, model.neighbours.role(embedding), part
+                sample, result.score, result.kind, result.variant, embedding, role, part, result.conditions
             )
             if sample.group is None and model.decision.config.groups == "auto":
                 waiting.append(_Waiting(outcome, features[branch]))

@@ -10,12 +10,12 @@ from dlmsvdd.data.samples import Dataset, Skipped
 from dlmsvdd.data.survey import MIN_GOOD
 from dlmsvdd.errors import DataError
 from dlmsvdd.evaluation.outcomes import Outcome, score_labelled
+from dlmsvdd.model.conditions import baseline_of
 from dlmsvdd.model.model import Model
 from dlmsvdd.model.neighbours import stacked
-from dlmsvdd.model.strays import stray_warnings, without_stray_warnings
+from dlmsvdd.model.strays import calibrate_without_strays, without_stray_warnings
 from dlmsvdd.progress import Progress
 from dlmsvdd.record import PartCounts
-from dlmsvdd.stats.calibration import calibrate, without_stray
 
 NOTABLE_RISE = 1.0  # of the threshold, in robust standard deviations
 
@@ -33,10 +33,11 @@ def recalibrate(model: Model, dataset: Dataset, progress: Progress) -> Model:
         )
 
     scores, names = np.array([each.score for each in good]), [each.sample.name for each in good]
-    calibration = calibrate(scores if decision.config.fit_suspects else without_stray(scores, rate))
+    calibration, strays = calibrate_without_strays(names, scores, decision.config)
     record, parts = decision.training_record.model_copy(deep=True), len({each.part for each in good})
     record.counts["calibration"] = len(calibration.scores)
     record.parts = PartCounts(good=record.parts.good if record.parts else record.counts["normal"], calibration=parts)
+    record.baseline = baseline_of([each.conditions for each in good], [each.part for each in good])
     record.choices.append(f"The threshold was calibrated again, on {len(good)} fresh good images of {parts} parts.")
     record.warnings = without_stray_warnings(record.warnings)  # format 1 keeps them there
     warnings = [f"Not every image counted in calibration.{left_out}"] * bool(skipped)
@@ -47,7 +48,7 @@ def recalibrate(model: Model, dataset: Dataset, progress: Progress) -> Model:
         defect_scores=np.r_[decision.defect_scores, [each.score for each in defects]],
         training_record=record,
         fixed_threshold=None,
-        calibration_warnings=warnings + stray_warnings(names, scores, calibration, rate),
+        calibration_warnings=warnings + strays,
     )
     known = [] if model.neighbours.defects is None else list(model.neighbours.defects)
     neighbours = replace(

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice, product
 from typing import NamedTuple, TypeVar
 
@@ -11,11 +11,13 @@ import torch
 from torch import Tensor
 
 from dlmsvdd.errors import ImageError
+from dlmsvdd.features.align import Aligner, warp
 from dlmsvdd.features.backbone import Backbone, Branch, FeatureMaps
 from dlmsvdd.features.cache import cached_outputs
 from dlmsvdd.features.preprocess import NetworkInput, Preprocessing
 from dlmsvdd.images.decode import ImageSource, decode
-from dlmsvdd.images.geometry import check_holds
+from dlmsvdd.images.geometry import check_holds, inside
+from dlmsvdd.images.pose import Pose
 from dlmsvdd.images.statistics import ImageStatistics
 from dlmsvdd.runtimes.caches import TensorCache
 from dlmsvdd.runtimes.threads import parallel_map, thread_count
@@ -30,6 +32,7 @@ GPU_BATCH_FACTOR = 8
 class Extracted(NamedTuple):
     features: FeatureMaps
     statistics: ImageStatistics
+    pose: Pose | None
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Extractor:
     backbone: Backbone
     preprocessing: Preprocessing
     ignored: Tensor | None  # the ignore mask
+    aligner: Aligner | None = None
     cache: TensorCache | None = None
 
     @property
@@ -47,12 +51,28 @@ class Extractor:
         usual = max(MIN_BATCH, BATCH_PIXELS // int(np.broadcast_to(self.preprocessing.size, 2).prod()))
         return min(self.backbone.max_batch, usual * (GPU_BATCH_FACTOR if self.backbone.device.type == "cuda" else 1))
 
-    def prepare(self, image: ImageSource) -> tuple[NetworkInput, ImageStatistics]:
-        """Decode, resize and normalise an image. Raises ImageError if it cannot be read."""
+    def read(self, image: ImageSource) -> Tensor:
+        """Decode an image, as `Preprocessing.planes` gives it. Raises ImageError if it cannot be read."""
         unit = self.preprocessing.intensity.to_unit(decode(image))
         check_holds(unit.shape[:2], self.preprocessing.roi)
-        prepared = self.preprocessing(torch.from_numpy(unit), self.ignored)
-        return prepared, ImageStatistics.of(self.preprocessing.grey(prepared).numpy(), unit.shape[:2])
+        return self.preprocessing.planes(torch.from_numpy(unit))
+
+    def prepare(self, image: ImageSource) -> tuple[NetworkInput, ImageStatistics]:
+        """Decode, align, resize and normalise an image. Raises ImageError if it cannot be read."""
+        steps, planes, matrix, pose = self.preprocessing, self.read(image), None, None
+        if self.aligner:
+            placed = self.aligner(planes, steps.roi)
+            matrix, (_, across, down) = placed.matrix if placed.moves else None, placed.pose.tolist()
+            pose = Pose(bool(placed.found), across / 2, down / 2, None if matrix is None else matrix.numpy())
+        prepared = replace(steps(planes, self.ignored, matrix=matrix), pose=pose)
+        return prepared, ImageStatistics.of(steps.colours(prepared).numpy(), (planes.shape[2], planes.shape[3]), pose)
+
+    def inspected(self, mask: np.ndarray, pose: Pose | None) -> np.ndarray:
+        """A mask of the original, moved and cut as its image was."""
+        if pose is None or pose.matrix is None:
+            return inside(mask, self.preprocessing.roi)
+        planes, matrix = torch.from_numpy(mask)[None, None].float(), torch.from_numpy(pose.matrix)
+        return (warp(planes, matrix, self.preprocessing.roi, "bilinear")[0, 0] > 0.25).numpy()
 
     def stream(
         self, images: Sequence[ImageSource], branches: Collection[Branch], use: Callable[[int, Extracted | str], T]
@@ -71,7 +91,10 @@ class Extractor:
 
         def finish(batch: list[tuple[int, tuple[NetworkInput, ImageStatistics] | str]]) -> list[T]:
             features = iter(self.extract([each[0] for _, each in batch if not isinstance(each, str)], branches))
-            return [use(i, each if isinstance(each, str) else Extracted(next(features), each[1])) for i, each in batch]
+            return [
+                use(i, each if isinstance(each, str) else Extracted(next(features), each[1], each[0].pose))
+                for i, each in batch
+            ]
 
         positions, size = range(len(images)), max(1, self.batch_size // self.preprocessing.tiles)
         if self.backbone.device.type == "cuda":

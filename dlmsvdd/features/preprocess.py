@@ -2,14 +2,18 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor
 
+from dlmsvdd.features.align import cut, warp
 from dlmsvdd.images.geometry import Box, Size
 from dlmsvdd.images.intensity import IntensityScale
+from dlmsvdd.images.pose import Pose
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,7 @@ class NetworkInput:
 
     whole: Tensor  # (3, height, width)
     detail: Tensor  # what tiles are cut from: `tiles` times as high and as wide; the same tensor without tiles
+    pose: Pose | None = None  # where the part was, if the model aligns
 
     def flipped(self, axes: tuple[int, ...]) -> "NetworkInput":
         whole = self.whole.flip(axes)
@@ -34,6 +39,8 @@ class Preprocessing(BaseModel):
     stride: int
     tiles: int
     roi: Box | None = None
+    ignore_boxes: tuple[Box, ...] = ()
+    fill: Literal["reflection", "border"] = "reflection"  # of what an aligned image lacks at its edges
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
     min_side: int = 32  # most networks halve their input five times
@@ -54,19 +61,32 @@ class Preprocessing(BaseModel):
                 torch._check(count >= fewest)  # which the exporter cannot see for itself
         return rows * self.stride, columns * self.stride
 
-    def __call__(self, unit: Tensor, ignored: Tensor | None, size: Size | None = None) -> NetworkInput:
-        """Prepare (height, width, 1 or 3) floats that have black at 0 and white at 1, and overwrite them on the way.
+    def planes(self, unit: Tensor) -> Tensor:
+        """(height, width, 1 or 3) floats with black at 0 and white at 1 -> (1, channels, height, width), in place."""
+        return unit.clamp_(-self.max_brightness, self.max_brightness).permute(2, 0, 1)[None]
 
-        `ignored` is a mask that is stretched over the image. `size` overrides `input_size`.
-        """
-        original = unit.shape[0], unit.shape[1]
-        unit = unit.clamp_(-self.max_brightness, self.max_brightness).permute(2, 0, 1)[None]
+    def hidden(self, ignored: Tensor | None, original: Size) -> Tensor | None:
+        """What the ignore mask and the ignored boxes cover of an original, if anything: (1, 1, height, width)."""
+        masks = []
         if ignored is not None:
-            stretched = F.interpolate(ignored[None, None].to(torch.uint8), original, mode="nearest-exact")
-            unit.masked_fill_(stretched.bool(), self.ignored_grey)
-        if self.roi:  # by indices, which an export refuses to run out of bounds, where it would cut a slice short
-            for axis, ends in (2, self.roi[1::2]), (3, self.roi[::2]):
-                unit = unit.index_select(axis, torch.arange(*ends, device=unit.device))
+            masks.append(F.interpolate(ignored[None, None].to(torch.uint8), original, mode="nearest-exact").bool())
+        for x0, y0, x1, y1 in self.ignore_boxes:
+            y, x = (torch.arange(side, device="cpu") for side in original)
+            masks.append(((y >= y0) & (y < y1))[None, None, :, None] & ((x >= x0) & (x < x1)))
+        return reduce(torch.logical_or, masks) if masks else None
+
+    def __call__(
+        self, unit: Tensor, ignored: Tensor | None, size: Size | None = None, matrix: Tensor | None = None
+    ) -> NetworkInput:
+        """Prepare what `planes` gave, and overwrite it on the way.
+
+        `matrix` moves the part to its usual pose. `ignored` is a mask that is stretched over the image in that pose.
+        `size` overrides `input_size`.
+        """
+        original = unit.shape[2], unit.shape[3]
+        unit = cut(unit, self.roi) if matrix is None else warp(unit, matrix, self.roi, fill=self.fill)
+        if (hidden := self.hidden(ignored, original)) is not None:
+            unit.masked_fill_(cut(hidden, self.roi), self.ignored_grey)
         height, width = size or self.input_size((unit.shape[2], unit.shape[3]))
         mean, std = (unit.new_tensor(values)[:, None, None] for values in (self.mean, self.std))
         channels = torch.arange(3, device=unit.device) * (unit.shape[1] // 3)  # grey is repeated
@@ -78,6 +98,7 @@ class Preprocessing(BaseModel):
         whole = resized(1)
         return NetworkInput(whole, whole if self.tiles == 1 else resized(self.tiles))
 
-    def grey(self, image: NetworkInput) -> Tensor:
-        """The resized image in grey, with black at 0 and white at 1 again."""
-        return torch.tensordot(image.whole.new_tensor(self.std), image.whole, 1).add_(sum(self.mean)).div_(3)
+    def colours(self, image: NetworkInput) -> Tensor:
+        """The resized image with black at 0 and white at 1 again."""
+        mean, std = (image.whole.new_tensor(values)[:, None, None] for values in (self.mean, self.std))
+        return torch.addcmul(mean, image.whole, std)

@@ -1,4 +1,4 @@
-"""An image's size, exposure and sharpness, and warnings for one that is unlike the training images in them."""
+"""How an image was taken, and warnings for one whose size, exposure or sharpness is unlike the training images'."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Self
@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from dlmsvdd.images.geometry import Size
+from dlmsvdd.images.pose import Pose
 
 
 class ImageStatistics(NamedTuple):
@@ -14,12 +15,24 @@ class ImageStatistics(NamedTuple):
     width: float
     exposure: float  # mean brightness, with white at 1
     sharpness: float  # fine detail over contrast, so that exposure does not change it
+    red: float  # its share of the brightness
+    blue: float
+    across: float  # the part's shift, as a share of a side. Without a pose, that of the edges' centre from the middle
+    down: float
 
     @classmethod
-    def of(cls, grey: np.ndarray, size: Size) -> Self:
-        """Measure an original of this `size` on its resized grey pixels, which have black at 0 and white at 1."""
-        steps = np.sqrt(sum(np.square(np.diff(grey, axis=axis)).mean() for axis in (0, 1)))
-        return cls(*size, float(grey.mean()), float(steps / max(grey.std(ddof=1), 1e-3)))
+    def of(cls, colours: np.ndarray, size: Size, pose: Pose | None) -> Self:
+        """Measure an original of this `size` on its resized pixels, (3, height, width), with black 0 and white 1."""
+        grey, means = colours.mean(0), np.abs(colours.mean((1, 2))) + 1e-3
+        squares = [np.square(np.diff(grey, axis=axis)) for axis in (0, 1)]
+        sharpness = np.sqrt(sum(each.mean() for each in squares)) / max(grey.std(ddof=1), 1e-3)
+        edges = np.sqrt(squares[0][:, 1:] + squares[1][1:]) + 1e-4
+        shift = (pose.across, pose.down) if pose else (_centre(edges.sum(axis)) for axis in (0, 1))
+        return cls(*size, float(grey.mean()), float(sharpness), *(means / means.sum())[::2].tolist(), *shift)
+
+
+def _centre(weights: np.ndarray) -> float:
+    return float(np.average(np.linspace(-0.5, 0.5, len(weights)), weights=weights))
 
 
 class UsualRange(BaseModel):

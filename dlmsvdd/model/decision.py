@@ -10,8 +10,10 @@ import numpy as np
 
 from dlmsvdd.config import Config, Subject, stored_config
 from dlmsvdd.errors import ConfigError
-from dlmsvdd.images.geometry import Size, box_size, over_frame
+from dlmsvdd.images.geometry import Box, Size, box_size, over_frame
+from dlmsvdd.images.pose import Pose, put_back
 from dlmsvdd.images.statistics import ImageStatistics, UsualRange
+from dlmsvdd.model.conditions import conditions_of
 from dlmsvdd.model.regions import RegionFinder
 from dlmsvdd.model.strays import SUSPICIOUS, without_stray_warnings
 from dlmsvdd.record import Record, misses_most_defects
@@ -19,6 +21,9 @@ from dlmsvdd.results import Heatmap, Region, Result
 from dlmsvdd.stats.calibration import Calibration
 
 ReviewRate = float | Literal["keep"] | None
+# In a result, these stand for a scorer: the part was not found, or it looks like a defect that an update taught.
+POSE, TAUGHT = "pose", "update"
+LOST = "pose: the part is missing, partly outside the image, or too far from its usual place"
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,7 @@ class Measurement:
     scorer: str | None  # the one that did most to raise the score; None for a normal image
     anomaly_map: np.ndarray | None  # (rows, columns)
     statistics: ImageStatistics
+    pose: Pose | None
     classes: dict[Subject, np.ndarray | None]  # each class's probability; None for an image that is like none
 
 
@@ -58,6 +64,11 @@ class DecisionRule:
         if self.config.review_rate is None:
             return self.threshold
         return min(self.threshold, self.calibration.threshold(self.config.review_rate))
+
+    @property
+    def sure_score(self) -> float:
+        """A score that is over the threshold and all good images. One whose part is not found gets at least this."""
+        return max(self.threshold, float(self.calibration.scores[-1])) + 1
 
     def with_rates(self, false_alarm_rate: float | None, review_rate: ReviewRate) -> Self:
         """A false-alarm rate of None leaves the threshold where it is."""
@@ -111,26 +122,26 @@ class DecisionRule:
             verdict="anomalous" if score > threshold else "review" if score > review else "normal",
             scorer=found.scorer,
             regions=[],
-            warnings=self.usual.warnings(found.statistics),
+            warnings=[LOST] * (found.scorer == POSE) + self.usual.warnings(found.statistics),
+            conditions=conditions_of(found.statistics),
         )
         result.kind, result.kind_probability = self._likeliest("kind", found)
         result.variant, result.variant_probability = self._likeliest("variant", found)
-        if found.anomaly_map is not None and score > review:
-            cutoff = threshold if score > threshold else review
-            result.regions = self._regions(found.anomaly_map, self.inspected(found.statistics), cutoff)
-        if found.anomaly_map is not None and heatmap:
-            result.heatmap = self.heatmap(
-                found.anomaly_map, (int(found.statistics.height), int(found.statistics.width))
-            )
+        if found.anomaly_map is None or not (heatmap or score > review):
+            return result
+        grid, box = found.anomaly_map, self.config.roi
+        size = int(found.statistics.height), int(found.statistics.width)
+        if found.pose and found.pose.matrix is not None:
+            grid, covered = put_back(grid, box, size, found.pose.matrix)
+            box = box and covered
+        if score > review:
+            result.regions = self._regions(grid, box, size, threshold if score > threshold else review)
+        result.heatmap = heatmap_of(grid, box, size) if heatmap else None
         return result
 
     def inspected(self, image: ImageStatistics) -> Size:
         """The size of what the model looks at, in pixels of the original."""
         return box_size(self.config.roi) if self.config.roi else (int(image.height), int(image.width))
-
-    def heatmap(self, anomaly_map: np.ndarray, original: Size) -> Heatmap:
-        values = over_frame(anomaly_map, self.config.roi, original) if self.config.roi else anomaly_map
-        return Heatmap(width=original[1], height=original[0], values=values.round(4).tolist())
 
     def record(self) -> Record:
         """The record of training, with the recall and the warnings at the present rates."""
@@ -173,9 +184,9 @@ class DecisionRule:
             found.append("The review band is empty: there are too few good images to tell its two rates apart.")
         return found
 
-    def _regions(self, anomaly_map: np.ndarray, inspected: Size, cutoff: float) -> list[Region]:
-        regions = self.regions(anomaly_map, inspected, cutoff, self.config.min_defect_area)
-        left, top = self.config.roi[:2] if self.config.roi else (0, 0)
+    def _regions(self, grid: np.ndarray, box: Box | None, original: Size, cutoff: float) -> list[Region]:
+        regions = self.regions(grid, box_size(box) if box else original, cutoff, self.config.min_defect_area)
+        left, top = box[:2] if box else (0, 0)
         for region in regions:
             x0, y0, x1, y1 = region.box
             region.box = x0 + left, y0 + top, x1 + left, y1 + top
@@ -192,3 +203,9 @@ class DecisionRule:
         if (probabilities := found.classes.get(subject)) is None:
             return None, None
         return self.class_names[subject][probabilities.argmax()], float(probabilities.max())
+
+
+def heatmap_of(grid: np.ndarray, box: Box | None, original: Size) -> Heatmap:
+    """A result's heat map, from a grid over a box of the original or over all of it."""
+    values = over_frame(grid, box, original) if box else grid
+    return Heatmap(width=original[1], height=original[0], values=values.round(4).tolist())

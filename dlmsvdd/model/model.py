@@ -9,7 +9,7 @@ from dlmsvdd.features.backbone import WHOLE_IMAGE, FeatureMaps
 from dlmsvdd.features.extract import Extracted, Extractor
 from dlmsvdd.images.decode import ImageSource
 from dlmsvdd.model.classifier import Classifier
-from dlmsvdd.model.decision import DecisionRule, Measurement
+from dlmsvdd.model.decision import POSE, TAUGHT, DecisionRule, Measurement
 from dlmsvdd.model.neighbours import NeighbourIndex
 from dlmsvdd.model.scoring import ScoringModule
 from dlmsvdd.results import Result
@@ -57,8 +57,10 @@ class Model:
         return self.extractor.stream([image for _, image in images], branches, judge)
 
     def _measure(self, extracted: Extracted) -> Measurement:
-        features, statistics = extracted
-        score, anomaly_map, by_head = self.scoring(features, math.prod(self.decision.inspected(statistics)))
+        features, statistics, pose = extracted
+        score, anomaly_map, by_head, taught = self.scoring(features, math.prod(self.decision.inspected(statistics)))
+        if lost := pose is not None and not pose.found:
+            score = score.clamp_min(self.decision.sure_score)
         flagged = float(score) > self.decision.review_threshold  # only a defect has a kind, or a scorer that found it
         classes = {
             subject: classify(features, anomaly_map)
@@ -66,5 +68,6 @@ class Model:
             if flagged or subject == "variant"
         }
         leader = self.scoring.heads[self.scoring.fusion.leader(by_head)].scorer if flagged else None
+        leader = POSE if lost else TAUGHT if flagged and taught else leader
         cells = None if anomaly_map is None else anomaly_map.numpy()
-        return Measurement(float(score), leader, cells, statistics, classes)
+        return Measurement(float(score), leader, cells, statistics, pose, classes)

@@ -2,10 +2,10 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.util import find_spec
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
@@ -40,6 +40,12 @@ class NeighbourIndex:
             if points is not None and torch.linalg.vector_norm(points - query, dim=1).min() < SAME_PICTURE:
                 return role
         return None
+
+    def with_image(self, name: str, embedding: Tensor, anomalous: bool) -> Self:
+        row = embedding.float().cpu().reshape(1, -1)
+        if anomalous:
+            return replace(self, defects=row if self.defects is None else torch.cat([self.defects, row]))
+        return replace(self, names=[*self.names, name], embeddings=torch.cat([self.embeddings, row]))
 
     def nearest(self, embedding: Tensor, count: int) -> list[Neighbour]:
         search = search_faiss if find_spec("faiss") else search_torch

@@ -5,8 +5,8 @@ Scoring runs this code and an export traces it, so it is written once, in tensor
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -15,7 +15,9 @@ from torch import Tensor
 from dlmsvdd.features.backbone import Branch, FeatureMaps
 from dlmsvdd.features.views import FINE
 from dlmsvdd.model.fusion import Fusion
+from dlmsvdd.model.lessons import Lessons
 from dlmsvdd.model.pooling import Pooling
+from dlmsvdd.scorers.label_free import BankDistance
 from dlmsvdd.scorers.protocol import ScoreFunction
 
 
@@ -37,6 +39,7 @@ class Scored(NamedTuple):
     score: Tensor
     anomaly_map: Tensor | None  # if a head reads patches
     by_head: list[Tensor]  # each head's own score of the image
+    taught: Tensor | bool  # whether a lesson set the score
 
 
 @dataclass(frozen=True)
@@ -46,18 +49,49 @@ class ScoringModule:
     pooling: Pooling
     fusion: Fusion
     highest_good: float = math.inf  # the highest score among the good images that calibrated the threshold
+    lessons: dict[int, Lessons] = field(default_factory=dict)  # by the number of the head whose cells they compare
     dtype: torch.dtype = torch.float64  # an export takes float32, which every ONNX runtime has
 
     def __call__(self, features: FeatureMaps, original_area: int) -> Scored:
         """Score an image, whose area before resizing was this many pixels."""
-        cells = [
-            self.pooling.suppress_small(head.cell_scores(features, self.dtype), original_area) for head in self.heads
-        ]
+        cells = [self.pooling.suppress_small(each, original_area) for each in self.cell_scores(features)]
         by_head = [self.pooling(each, head.softness) for each, head in zip(cells, self.heads, strict=True)]
         score, anomaly_map = self.fusion(by_head), self.anomaly_map(cells)
         if anomaly_map is not None:
             score = self.pooling.with_area(score, anomaly_map, self.highest_good)
-        return Scored(score, anomaly_map, by_head)
+        taught: Tensor | bool = False
+        for guide, alarms in ((guide, each.alarms) for guide, each in self.lessons.items() if each.alarms):
+            raised = alarms(self.lesson_cells(guide, features), features[self.heads[guide].branch].shape[:2]).to(score)
+            taught, score = raised.max() > score, score.maximum(raised.max())
+            if anomaly_map is not None:
+                anomaly_map = anomaly_map.maximum(F.interpolate(raised[None, None], anomaly_map.shape)[0, 0])
+        return Scored(score, anomaly_map, by_head, taught)
+
+    def cell_scores(self, features: FeatureMaps) -> list[Tensor]:
+        """Each head's scores of the cells, after any pardons."""
+        cells = {number: head.cell_scores(features, self.dtype) for number, head in enumerate(self.heads)}
+        for guide, pardons in ((guide, each.pardons) for guide, each in self.lessons.items() if each.pardons):
+            grid = features[self.heads[guide].branch].shape[:2]
+            cells |= pardons(self.lesson_cells(guide, features), grid, {i: cells[i] for i in self.peers(guide)})
+        return list(cells.values())
+
+    def standard_cells(self, number: int, cells: Tensor) -> Tensor:
+        """A head's cell scores in the units of an image's score."""
+        peaks = self.pooling.as_peaks(cells, self.backgrounds[number], self.heads[number].softness)
+        return self.fusion.scales[number](peaks)
+
+    def lesson_cells(self, guide: int, features: FeatureMaps) -> Tensor:
+        """An image's cells in the coordinates of a label-free head's bank, without their positions."""
+        return self.bank(guide).projection(features[self.heads[guide].branch].flatten(0, 1))
+
+    def bank(self, guide: int) -> BankDistance:
+        return cast(BankDistance, self.heads[guide].function)
+
+    def peers(self, number: int) -> list[int]:
+        """The numbers of the heads that have this one's scope."""
+        return [
+            i for i, head in enumerate(self.heads) if head.branch.view.scope == self.heads[number].branch.view.scope
+        ]
 
     @property
     def patch_heads(self) -> list[int]:
@@ -66,10 +100,7 @@ class ScoringModule:
 
     def anomaly_map(self, cells: Sequence[Tensor]) -> Tensor | None:
         """Fuse the patch heads' cell scores, in the units of an image's score, on the finest of their grids."""
-        fusion, maps = self.fusion, {}
-        for i in self.patch_heads:
-            peaks = self.pooling.as_peaks(cells[i], self.backgrounds[i], self.heads[i].softness)
-            maps[i] = fusion.scales[i](peaks)
+        fusion, maps = self.fusion, {i: self.standard_cells(i, cells[i]) for i in self.patch_heads}
         if fine := [each.shape for i, each in maps.items() if self.heads[i].branch.view == FINE]:
             maps = {i: F.interpolate(each[None, None], fine[0], mode="bilinear")[0, 0] for i, each in maps.items()}
         weights = fusion.weights if any(fusion.weights[i] for i in maps) else [1.0] * len(cells)

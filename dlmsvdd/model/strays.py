@@ -1,27 +1,45 @@
-"""The warning for a threshold that a few unusual good images hold far above all the others."""
+"""Strays: a few images, labelled good, that would hold the threshold far above all the others."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from dlmsvdd.config import Config
 from dlmsvdd.data.labels import listed
-from dlmsvdd.stats.calibration import Calibration
+from dlmsvdd.stats.calibration import Calibration, calibrate, without_stray
 
-SUSPICIOUS = 2.5  # robust standard deviations
-MAX_STRAYS = 3
+SUSPICIOUS, BLATANT = 2.5, 3.0  # robust standard deviations: past the 90th percentile, and past the next score
+MAX_STRAYS, MAX_SHARE = 3, 0.1
 _OPENING = "The threshold is far above most good images"
 
 
-def stray_warnings(names: Sequence[str], scores: np.ndarray, calibration: Calibration, rate: float) -> list[str]:
-    """`names` and `scores` are those of the good images."""
+def calibrate_without_strays(names: Sequence[str], scores: np.ndarray, config: Config) -> tuple[Calibration, list[str]]:
+    """Calibrate on good images' held-out scores. The warnings name strays that were left out, or that were not."""
+    rate, order = config.false_alarm_rate, np.argsort(-scores)
+    count = 0 if config.fit_suspects else _blatant(scores[order], rate)
+    kept = order[count:]
+    calibration = calibrate(scores[kept] if config.fit_suspects or count else without_stray(scores, rate))
+    warnings = [
+        f"The threshold leaves out {listed(names[i] for i in order[:count])}, which would hold it far above all other "
+        f"good images and let defects pass. Images like them will be rejected. If they are good, that adds about "
+        f"{count / len(scores):.0%} to the false alarms: add more like them, or set fit_suspects to true."
+    ] * bool(count)
     far = np.quantile(calibration.scores, 0.9, method="lower") + SUSPICIOUS
-    high = [name for name, score in zip(names, scores, strict=True) if score > far]
-    if len(high) > MAX_STRAYS or calibration.threshold(rate) <= far:
-        return []
-    return [
-        f"{_OPENING}, so faint defects will pass. It is held there by "
-        f"{listed(high)}. If production has no such images, remove them; if it has, add more like them."
-    ]
+    high = [names[i] for i in kept if scores[i] > far]
+    if len(high) <= MAX_STRAYS and calibration.threshold(rate) > far:
+        warnings.append(
+            f"{_OPENING}, so faint defects will pass. It is held there by "
+            f"{listed(high)}. If production has no such images, remove them; if it has, add more like them."
+        )
+    return calibration, warnings
+
+
+def _blatant(descending: np.ndarray, rate: float) -> int:
+    """How many of the highest scores lie past a wide gap, if the threshold is one of them."""
+    most = int(np.clip(MAX_SHARE * len(descending), 1, MAX_STRAYS))
+    gaps = np.flatnonzero(-np.diff(descending[: most + 1]) > BLATANT)
+    count = int(gaps[-1]) + 1 if len(gaps) else 0
+    return count if calibrate(descending).threshold(rate) > descending[count] else 0
 
 
 def without_stray_warnings(warnings: Sequence[str]) -> list[str]:

@@ -37,7 +37,8 @@ def export_graph(
 ) -> "ModelProto":
     """Trace `function` on the named example inputs. Each axis in `free` may then be any multiple of its number.
 
-    A trace follows one path through the code, so check the graph on another input.
+    That holds for the inputs that have all those axes. A trace follows one path through the code, so check the graph
+    on another input.
     """
     axes = {
         axis: torch.export.Dim(f"n{axis}", min=3) * step if step > 1 else torch.export.Dim.AUTO
@@ -49,7 +50,7 @@ def export_graph(
             (list(examples.values()),),
             input_names=list(examples),
             output_names=outputs,
-            dynamic_shapes=([axes] * len(examples),),
+            dynamic_shapes=([axes if each.ndim > max(axes, default=0) else {} for each in examples.values()],),
             opset_version=OPSET,
             verbose=False,
         )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from dlmsvdd.boundary.fit import Settings, fit_boundary, seeded
 from dlmsvdd.boundary.selection import usual_settings
 from dlmsvdd.config import Config
 from dlmsvdd.features.views import View
-from dlmsvdd.kernels.gaussian import LOWEST_EXPONENT, by_blocks, sample_rows
+from dlmsvdd.kernels.gaussian import LOWEST_EXPONENT, by_blocks, sample_rows, squared_distances
 from dlmsvdd.runtimes.tensors import Tensors, flatten, group
 from dlmsvdd.scorers.bank import SAMPLED_CELLS, memory_bank, neighbour_distance, sample_cells
 from dlmsvdd.scorers.pose import place_share
@@ -54,6 +54,18 @@ class BankDistance:
 
         cells = self.projection(features.flatten(0, 1), cell_positions(features))
         return by_blocks(score, cells, len(self.points)).reshape(features.shape[:2])
+
+    def with_good(self, features: Tensor, cells: Tensor) -> Self:
+        """Add cells to the bank, each with the spacing of its nearest point."""
+        new = self.projection(features.flatten(0, 1), cell_positions(features))[cells.to(features.device)]
+        spacing = self.spacing[squared_distances(new, self.points).argmin(1)]
+        added = {"points": new, "weights": self.weights.median().expand(len(new)), "spacing": spacing}
+        return replace(self, **{name: torch.cat([getattr(self, name), each]) for name, each in added.items()})
+
+    @property
+    def appearances(self) -> Tensor:
+        """The bank's points without their positions."""
+        return self.points if self.projection.span is None else self.points[:, :-2]
 
     def tensors(self) -> Tensors:
         bank = {name: getattr(self, name) for name in ("points", "weights", "gamma", "spacing")}

@@ -5,8 +5,8 @@ mixture of good images, and scores what is left over.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import torch
 import torch.nn.functional as F
@@ -34,13 +34,22 @@ class LayoutResidual:
     basis: Tensor  # (rank, zones * zones * dimensions), each row shrunk by the ridge
 
     def __call__(self, features: Tensor) -> Tensor:
-        zones = zone_means(features, len(self.mean)) @ self.axes - self.mean
-        residual = zones - (self.basis @ zones.flatten() @ self.basis).view_as(zones)
-        scores = residual.square().sum(2).sqrt()
+        scores = self._zones_and_residual(features)[1].square().sum(2).sqrt()
         return F.interpolate(scores[None, None], features.shape[:2], mode="bilinear")[0, 0]
+
+    def with_good(self, features: Tensor, cells: Tensor) -> Self:
+        """Add the direction that rebuilds this image."""
+        zones, residual = (each.flatten() for each in self._zones_and_residual(features))
+        return replace(
+            self, basis=torch.cat([self.basis, residual[None] * (residual @ zones).clamp_min(1e-12).rsqrt()])
+        )
 
     def tensors(self) -> Tensors:
         return vars(self)
+
+    def _zones_and_residual(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        zones = zone_means(features, len(self.mean)) @ self.axes - self.mean
+        return zones, zones - (self.basis @ zones.flatten() @ self.basis).view_as(zones)
 
 
 class Layout:

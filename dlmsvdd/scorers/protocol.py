@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from torch import Tensor
 
@@ -25,6 +25,14 @@ class ScoreFunction(Protocol):
 
     def tensors(self) -> Tensors:
         """All that `Scorer.load` needs to rebuild it. A score must not depend on a constant that is not in here."""
+
+
+@runtime_checkable
+class Teachable(Protocol):
+    """A score function that can take in one more good image. An update pardons cells for those that cannot."""
+
+    def with_good(self, features: Tensor, cells: Tensor) -> ScoreFunction:
+        """`cells` has the positions, in the flattened feature map, of those that score highest."""
 
 
 @dataclass(frozen=True)

@@ -69,5 +69,10 @@ def without_stray(scores: np.ndarray, rate: float) -> np.ndarray:
     return ordered[:-1] if lead > sum(others) * (STRAY_CHANCE ** (-1 / count) - 1) else ordered
 
 
+def even_ranks(count: int) -> np.ndarray:
+    """Up to 19 ranks, from 1 to `count`, that cut so many ordered values into even parts."""
+    return np.unique(np.rint(np.arange(1, 20) / 20 * (count + 1)).clip(1, count)).astype(int)
+
+
 def scores_needed(rate: float) -> int:
     return math.ceil(min(1 / rate, 1e18) - ROUNDING) - 1

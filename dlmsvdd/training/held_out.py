@@ -8,8 +8,10 @@ import torch
 
 from dlmsvdd.features.backbone import WHOLE_IMAGE
 from dlmsvdd.images.statistics import UsualRange
+from dlmsvdd.model.conditions import baseline_of, conditions_of
 from dlmsvdd.model.neighbours import MAX_EXAMPLES, NeighbourIndex, stacked
 from dlmsvdd.progress import Progress, track
+from dlmsvdd.record import Baseline
 from dlmsvdd.training.crossfit import CrossFit
 from dlmsvdd.training.finetune.tuning import Tuning
 from dlmsvdd.training.training_set import TrainingSet, indices
@@ -23,6 +25,7 @@ class HeldOut:
     frozen: list[CrossFit]
     served: list[CrossFit]  # the same, but a fine-tuned scorer replaces its frozen version, or follows them
     usual: UsualRange
+    baseline: Baseline
     neighbours: NeighbourIndex
 
 
@@ -41,7 +44,7 @@ def score_the_rest(data: TrainingSet, frozen: Sequence[CrossFit], tuning: Tuning
     rest = indices(~data.in_memory | (calibrates & np.isnan(fits[-1].scores)))
     extracted = data.extract(rest, {WHOLE_IMAGE, data.parts.branch, *(fit.head.branch for fit in fits)})
     data = replace(data, folds=data.folds.copy(), survey=replace(data.survey, groups=data.survey.groups.copy()))
-    for index, (features, measured) in track(extracted, len(rest), "calibrating", progress) if rest else ():
+    for index, (features, measured, _) in track(extracted, len(rest), "calibrating", progress) if rest else ():
         if not data.in_memory[index] and (twin := data.parts.twin_of(data.survey.samples[index], features)) is not None:
             data.folds[index], data.survey.groups[index] = data.folds[twin], data.survey.groups[twin]
         for fit in fits:
@@ -59,6 +62,9 @@ def score_the_rest(data: TrainingSet, frozen: Sequence[CrossFit], tuning: Tuning
         frozen=fits[: len(frozen)],
         served=list({fit.head.scorer: fit for fit in fits}.values()),  # of two with one name, the later stays
         usual=UsualRange.of(list(statistics.values())),
+        baseline=baseline_of(
+            list(map(conditions_of, statistics.values())), data.survey.groups[list(statistics)].tolist()
+        ),
         neighbours=NeighbourIndex(
             names, torch.stack([each.flatten().cpu() for each in embeddings.values()]), stacked(defects)
         ),

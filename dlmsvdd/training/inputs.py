@@ -10,13 +10,12 @@ from dlmsvdd.config import Config, changed_keys
 from dlmsvdd.data.samples import Dataset
 from dlmsvdd.data.survey import Survey, survey
 from dlmsvdd.errors import ConfigError, ImageError
+from dlmsvdd.features.align import cut
 from dlmsvdd.features.backbone import Backbone
 from dlmsvdd.features.extract import Extractor
 from dlmsvdd.features.loading import backbone_of
 from dlmsvdd.features.preprocess import Preprocessing
 from dlmsvdd.images.decode import decode, decode_mask
-from dlmsvdd.images.geometry import inside
-from dlmsvdd.images.masks import resize_mask
 from dlmsvdd.progress import Progress
 from dlmsvdd.runtimes.devices import resolve_device
 from dlmsvdd.runtimes.threads import parallel_map
@@ -43,13 +42,13 @@ def read_inputs(
     progress("loading the backbone", 1, 1)
     found = survey(dataset, progress, parallel_map, config.roi)
     check_objective(config, found.samples)
-    if ignored is not None and config.roi:
-        stretched = resize_mask(ignored.numpy(), tuple(found.originals[0]))
-        if inside(stretched, config.roi).all():
-            raise ConfigError(
-                "ignore_mask covers the whole roi, so nothing would be inspected; white is what to ignore"
-            )
-    return found, Extractor(backbone, _preprocessing(config, backbone, found), ignored)
+    steps, (height, width) = _preprocessing(config, backbone, found), found.originals.max(0).tolist()
+    if outside := [list(box) for box in config.ignore_boxes if box[0] >= width or box[1] >= height]:
+        raise ConfigError(f"ignore_boxes: {outside[0]} lies outside the images, which are up to {width}x{height}")
+    if (hidden := steps.hidden(ignored, (height, width))) is not None and cut(hidden, config.roi).all():
+        key = "ignore_boxes" if config.ignore_boxes else "the white of ignore_mask"
+        raise ConfigError(f"{key} covers the whole {'roi' if config.roi else 'image'}, so nothing would be inspected")
+    return found, Extractor(backbone, steps, ignored)
 
 
 def _read_ignore_mask(config: Config) -> Tensor | None:
@@ -90,6 +89,8 @@ def _preprocessing(config: Config, backbone: Backbone, found: Survey) -> Preproc
         stride=backbone.taps.stride,
         tiles=config.tiles,
         roi=config.roi,
+        ignore_boxes=config.ignore_boxes,
+        fill="border" if config.align == "rigid" else "reflection",  # a wide mirror would show the part twice
         mean=spec.mean,
         std=spec.std,
     )

@@ -46,7 +46,7 @@ def locate_faults(data: TrainingSet, guide: Head, branch: Branch, progress: Prog
 
 def _faulty_cells(data: TrainingSet, index: int, guide: Head) -> Tensor:
     scores, count = guide.function(data.features(index, guide.branch)), CELLS_WITHOUT
-    if (marked := data.survey.mask(index)) is not None:
+    if (marked := data.mask(index)) is not None:
         mask = torch.from_numpy(marked)
         coverage = F.adaptive_avg_pool2d(mask[None].float(), (scores.shape[0], scores.shape[1]))[0].to(scores.device)
         if coverage.max() > 0:  # an empty mask says nothing

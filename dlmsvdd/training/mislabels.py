@@ -16,16 +16,16 @@ from dlmsvdd.training.training_set import TrainingSet, indices
 from dlmsvdd.training.views import ViewPrior
 
 MAX_SUSPECTS = 0.05  # of the good images
-MIN_TO_JUDGE, MIN_TO_LEAVE_OUT = 10, 20  # good images
+MIN_TO_JUDGE, ENOUGH_TO_SPARE = 10, 20  # good images. Under the second, a suspect must be twice as far out
 
 
 def leave_out_suspects(data: TrainingSet, config: Config, prior: ViewPrior, progress: Progress) -> TrainingSet:
     """Mark the good images that look like defects. One of them in the bank would make its whole kind look normal."""
     if config.fit_suspects:
         return data
-    suspected = _too_high(data, quick_scores(data, config, "image" if prior.image_share > 0.5 else "patch", progress))
-    enough = data.good.sum() >= MIN_TO_LEAVE_OUT and len(set(data.folds[data.good & ~suspected])) > 1
-    return replace(data, suspected=suspected & enough)
+    scores = quick_scores(data, config, "image" if prior.image_share > 0.5 else "patch", progress)
+    suspected = _too_high(data, scores, SUSPICIOUS * (1 if data.good.sum() >= ENOUGH_TO_SPARE else 2))
+    return replace(data, suspected=suspected & (len(set(data.folds[data.good & ~suspected])) > 1))
 
 
 def find_suspects(data: TrainingSet, scores: np.ndarray) -> list[Suspect]:
@@ -43,6 +43,8 @@ def suspect_warnings(suspects: list[Suspect], left_out: int) -> list[str]:
     good = [suspect.file for suspect in suspects if suspect.labelled == "normal"]
     bad = [suspect.file for suspect in suspects if suspect.labelled != "normal"]
     action = f" The fit left out {left_out}; if they are good, set fit_suspects to true." if left_out else ""
+    if len(good) > left_out:
+        action += " If one that was fitted is a defect, defects like it will pass."
     groups = (good, "good but score far above the others", action), (bad, "defective but score like good ones", "")
     return [
         f"These training images may be mislabelled. They are labelled {how}: {listed(names, most=20)}.{after}"
@@ -51,11 +53,11 @@ def suspect_warnings(suspects: list[Suspect], left_out: int) -> list[str]:
     ]
 
 
-def _too_high(data: TrainingSet, scores: np.ndarray) -> np.ndarray:
+def _too_high(data: TrainingSet, scores: np.ndarray, limit: float = SUSPICIOUS) -> np.ndarray:
     good = ~data.anomalous & np.isfinite(scores)
     lowest = np.sort(scores[good])[-max(1, round(MAX_SUSPECTS * good.sum()))]
     # A variant that the user has declared is expected to stand out while it is rare.
     variants = Counter(sample.variant for sample in data.survey.samples)
     rare = [sample.variant is not None and variants[sample.variant] < MIN_TO_JUDGE for sample in data.survey.samples]
-    unusual = (Scale.of(scores[good])(scores) > SUSPICIOUS) & ~np.array(rare)
+    unusual = (Scale.of(scores[good])(scores) > limit) & ~np.array(rare)
     return np.asarray(good & unusual & (scores >= lowest) & (good.sum() >= MIN_TO_JUDGE))

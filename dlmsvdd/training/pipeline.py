@@ -13,9 +13,11 @@ from dlmsvdd.model.fusion import Fusion
 from dlmsvdd.model.model import Model
 from dlmsvdd.model.regions import RegionFinder
 from dlmsvdd.model.scoring import ScoringModule
+from dlmsvdd.model.strays import calibrate_without_strays
 from dlmsvdd.progress import Progress, TimeLeft
 from dlmsvdd.runtimes.caches import TensorCache
-from dlmsvdd.stats.calibration import Calibration, calibrate, without_stray
+from dlmsvdd.stats.calibration import Calibration
+from dlmsvdd.training.alignment import fit_alignment
 from dlmsvdd.training.classifiers import fit_classifiers
 from dlmsvdd.training.crops.tuning import train_on_crops
 from dlmsvdd.training.crossfit import CrossFit, fit_scorers, fused_scores
@@ -24,12 +26,12 @@ from dlmsvdd.training.finetune.tuning import Tuning, fine_tune
 from dlmsvdd.training.held_out import score_the_rest
 from dlmsvdd.training.inputs import read_inputs
 from dlmsvdd.training.mislabels import leave_out_suspects
-from dlmsvdd.training.summary import calibration_warnings, summarise
+from dlmsvdd.training.summary import summarise
 from dlmsvdd.training.time_left import Estimator, plan_work
-from dlmsvdd.training.training_set import TrainingSet, extract_training_set
+from dlmsvdd.training.training_set import TrainingSet, extract_training_set, indices
 from dlmsvdd.training.turns import add_copies
 from dlmsvdd.training.views import ViewPrior, given_image_share, view_prior, view_scopes
-from dlmsvdd.training.weights import fit_fusion, with_portion
+from dlmsvdd.training.weights import fit_fusion, with_portion, with_reserve
 
 
 def train(
@@ -43,6 +45,8 @@ def train(
 ) -> Model:
     """Fit a model to a dataset. Pass `backbone` to reuse one that is already loaded, and `cache` to keep features."""
     survey, extractor = read_inputs(dataset, config, progress, backbone)
+    alignment = fit_alignment(survey, extractor, config, progress)
+    extractor = replace(extractor, aligner=alignment.aligner)
     if time_left:
         progress = Estimator(plan_work(survey, extractor.preprocessing, config), progress, time_left)
     data = extract_training_set(survey, replace(extractor, cache=cache), config, progress)
@@ -62,14 +66,17 @@ def train(
     fusion = fit_fusion(held_out.served[: len(frozen_fits)], data.anomalous, config, prior)
     if added := tuning.added:
         fusion = with_portion(fusion, held_out.served[-1].scale(data.anomalous), added.donors, added.portion)
+    fusion = with_reserve(fusion, int(data.anomalous.sum()), config, prior)
     scores = fused_scores(held_out.served, fusion)
-    calibration, defect_scores = _calibrate(data, config, scores, tuning)
+    calibration, defect_scores, strays = _calibrate(data, config, scores, tuning)
     record = summarise(dataset, data, config, prior, held_out, tuning, classifiers, fusion, calibration)
+    record.choices[1:1] = alignment.notes
+    record.warnings += alignment.warnings
 
     heads, backgrounds = [fit.head for fit in held_out.served], [fit.background for fit in held_out.served]
     scoring = ScoringModule(heads, backgrounds, data.pooling, fusion, highest_good=float(calibration.scores[-1]))
     names = {subject: classifier.names for subject, classifier in classifiers.fitted.items()}
-    doubts = calibration_warnings(data, config, scores, calibration)
+    doubts = data.parts.warnings(data.survey) + strays
     decision = DecisionRule(config, calibration, defect_scores, held_out.usual, RegionFinder(), names, record, doubts)
     return Model(extractor, scoring, decision, classifiers.fitted, held_out.neighbours)
 
@@ -89,8 +96,10 @@ def _train_network(
     return (train_on_crops if crops else fine_tune)(data, config, frozen, fusion, progress, checkpoints)
 
 
-def _calibrate(data: TrainingSet, config: Config, scores: np.ndarray, tuning: Tuning) -> tuple[Calibration, np.ndarray]:
+def _calibrate(
+    data: TrainingSet, config: Config, scores: np.ndarray, tuning: Tuning
+) -> tuple[Calibration, np.ndarray, list[str]]:
     """Split held-out scores into the good images', which set the threshold, and the known defects'."""
-    good = scores[~data.anomalous & tuning.calibrates(data)]
-    calibration = calibrate(good if config.fit_suspects else without_stray(good, config.false_alarm_rate))
-    return calibration, scores[data.anomalous & np.isfinite(scores)]
+    good = indices(~data.anomalous & tuning.calibrates(data))
+    calibration, warnings = calibrate_without_strays([data.survey.samples[i].name for i in good], scores[good], config)
+    return calibration, scores[data.anomalous & np.isfinite(scores)], warnings

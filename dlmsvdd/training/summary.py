@@ -6,7 +6,6 @@ from dlmsvdd.boundary.selection import MIN_TO_COMPARE
 from dlmsvdd.config import Config
 from dlmsvdd.data.samples import Dataset
 from dlmsvdd.model.fusion import Fusion
-from dlmsvdd.model.strays import stray_warnings
 from dlmsvdd.record import BoundaryRecord, PartCounts, Record, Trial
 from dlmsvdd.stats.calibration import Calibration
 from dlmsvdd.training.classifiers import Classifiers
@@ -15,7 +14,7 @@ from dlmsvdd.training.finetune.tuning import Tuning
 from dlmsvdd.training.held_out import HeldOut
 from dlmsvdd.training.mislabels import find_suspects, suspect_warnings
 from dlmsvdd.training.setting_warnings import size_warnings, unused_setting_warnings
-from dlmsvdd.training.training_set import TrainingSet, indices
+from dlmsvdd.training.training_set import TrainingSet
 from dlmsvdd.training.views import ViewPrior
 from dlmsvdd.training.weights import fit_fusion
 
@@ -78,14 +77,8 @@ def summarise(
         epochs=tuning.epochs,
         suspects=suspects,
         warnings=warnings,
+        baseline=held_out.baseline,
     )
-
-
-def calibration_warnings(data: TrainingSet, config: Config, scores: np.ndarray, calibration: Calibration) -> list[str]:
-    """What is doubtful about the good images that set the threshold. `scores` are all the held-out ones."""
-    good = indices(~data.anomalous)
-    names = [data.survey.samples[index].name for index in good]
-    return data.parts.warnings(data.survey) + stray_warnings(names, scores[good], calibration, config.false_alarm_rate)
 
 
 def _boundary_record(fit: CrossFit, weight: float, anomalous: np.ndarray) -> BoundaryRecord | None:

@@ -15,6 +15,7 @@ from dlmsvdd.errors import DataError, ImageError
 from dlmsvdd.features.backbone import WHOLE_IMAGE, Branch, FeatureMaps
 from dlmsvdd.features.extract import Extracted, Extractor
 from dlmsvdd.features.preprocess import NetworkInput, Preprocessing
+from dlmsvdd.images.decode import decode_mask
 from dlmsvdd.model.pooling import Pooling
 from dlmsvdd.progress import Progress, track
 from dlmsvdd.scorers import scorers_for
@@ -69,6 +70,14 @@ class TrainingSet:
     def features(self, index: int, branch: Branch) -> Tensor:
         """The feature map of an image in memory."""
         return self.extracted[index].features[branch]
+
+    def mask(self, index: int) -> np.ndarray | None:
+        """The mask of an image in memory, over what is inspected."""
+        if (source := self.survey.samples[index].mask) is None:
+            return None
+        return self.extractor.inspected(
+            decode_mask(source, tuple(self.survey.originals[index])), self.extracted[index].pose
+        )
 
     def network_input(self, index: int) -> NetworkInput:
         try:

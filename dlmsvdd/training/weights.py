@@ -4,6 +4,7 @@ Three shares fix the weights: that of the label-free scorers, and that of the im
 the labelled ones. Each starts from what the good images suggest, and known defects move it as far as they can bear
 out. Scorers that are alike in both respects split their weight evenly. A specialist gets a portion of it on top.
 The scorer that is trained on crops then takes a portion of the frozen patch scorers' weight.
+Last, the label-free scorers get back what they need to find kinds of defect that training never saw.
 """
 
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ LABELLED_IMAGE_SHARE = 0.2
 PRIOR_DEVIATIONS = 0.15, 0.05, 0.2  # of the three shares
 PORTION_DEVIATION = 0.15
 EVIDENCE = 0.4  # the log-likelihood that one defect gives for an e-fold fall in ranking errors
+NEW_KINDS, MOST_RESERVED = 18, 0.65  # after n known defects, the label-free share is at least 18 / (18 + n)
 STEPS = np.linspace(0, 1, 11)
 
 
@@ -52,6 +54,20 @@ def with_portion(fusion: Fusion, scale: Scale, donors: Sequence[int], portion: f
     weights = [*np.subtract(fusion.weights, taken).tolist(), sum(taken)]
     lists = {"labelled": [*fusion.labelled, True], "specialist": [*fusion.specialist, False]}
     return fusion.model_copy(update={"scales": [*fusion.scales, scale], "weights": weights, **lists})
+
+
+def with_reserve(fusion: Fusion, defects: int, config: Config, prior: ViewPrior) -> Fusion:
+    """Raise the label-free share to its minimum. Held-out defects are of known kinds, so they favour the other scorers.
+
+    A whole-image boundary learns what is good more than what is a defect, so the minimum falls with that view's share.
+    """
+    weights, labelled = np.array(fusion.weights), np.array(fusion.labelled)
+    share = 1 - weights[labelled].sum() / weights[~np.array(fusion.specialist)].sum()
+    least = min(MOST_RESERVED, NEW_KINDS / (NEW_KINDS + defects)) * (1 - prior.image_share)
+    if not defects or config.boundary.label_free_weight != "auto" or share >= least:
+        return fusion
+    factors = np.where(labelled, (1 - least) / (1 - share), least / share)
+    return fusion.model_copy(update={"weights": (weights * factors).tolist()})
 
 
 def fit_portion(

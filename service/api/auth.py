@@ -29,7 +29,8 @@ _RULES: list[tuple[re.Pattern[str], set[str]]] = [
     (SCORING, {"score"}),
     (re.compile(r"GET /v2(/.*)?"), {"score"}),
     (re.compile(r"(GET|POST) /v1/(datasets|jobs)(/.*)?"), {"train"}),
-    (re.compile(r"(GET|PUT) /v1/models/[^/]+/scores(/.*)?|POST /v1/models/[^/]+/versions/[^/]+/rates"), {"train"}),
+    (re.compile(r"(GET|PUT) /v1/models/[^/]+/scores(/.*)?"), {"train"}),
+    (re.compile(r"POST /v1/models/[^/]+/versions/[^/]+/(rates|update)"), {"train"}),
     (
         re.compile(r"GET /v1/models(/[^/]+(/history|/trend|/drift|/versions(/[^/]+(/calibration)?)?)?)?"),
         {"score", "train"},

@@ -25,9 +25,10 @@ async def stored_picture(service: Service, read: Callable[[], bytes], size: int)
 
 
 def as_jpeg(picture: Image.Image, size: int) -> Response:
+    headers = {"X-Original-Size": f"{picture.width}x{picture.height}"}
     picture.thumbnail((size, size))
     picture.save(buffer := io.BytesIO(), "JPEG", quality=90)
-    return Response(buffer.getvalue(), media_type=JPEG)
+    return Response(buffer.getvalue(), media_type=JPEG, headers=headers)
 
 
 def _upright(content: bytes) -> Image.Image:

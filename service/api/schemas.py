@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from dlmsvdd.client.replies import JobKind, Queue, ReviewSource, Scope
+from dlmsvdd.data.limits import MAX_UPDATE
 from dlmsvdd.service.api.limits import MAX_FILES, MAX_INTEGER, MAX_NAME
 from dlmsvdd.service.serving.scoring import ScoreOptions
 
@@ -120,6 +121,21 @@ class RatesRequest(Body):
         given = 3 - [self.false_alarm_rate, self.value, self.recall].count(None)
         if given > 1 or not (given or self.dataset):
             raise ValueError("give one of false_alarm_rate, value and recall")
+        return self
+
+
+class UpdateRequest(Body):
+    """Give at most one. By default, the newest reviewed scores whose label contradicts their verdict are learned."""
+
+    scores: list[Annotated[int, Field(ge=1, le=2**53)]] | None = Field(
+        default=None, min_length=1, max_length=MAX_UPDATE, description="The ids of reviewed scores."
+    )
+    dataset: DatasetId | None = Field(default=None, description=f"Up to {MAX_UPDATE} good or defective images.")
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.scores and self.dataset:
+            raise ValueError("give scores or a dataset, and not both")
         return self
 
 

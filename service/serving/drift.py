@@ -2,8 +2,11 @@
 
 from contextlib import suppress
 
+import numpy as np
+
 from dlmsvdd.client.replies import DriftPointReply, DriftReply
-from dlmsvdd.evaluation.drift import MIN_IMAGES, STREAM, WINDOWS, drift_levels
+from dlmsvdd.evaluation.drift import MIN_IMAGES, STREAM, WINDOWS, levels_by_cause
+from dlmsvdd.record import Baseline
 from dlmsvdd.workers.store import Store
 from dlmsvdd.workers.store.errors import NotFoundError
 from dlmsvdd.workers.store.registry import Version
@@ -13,18 +16,24 @@ WINDOW = max(WINDOWS)
 
 def measure_drift(store: Store, version: Version, count: int = STREAM) -> DriftReply:
     """Compute a version's drift, from enough results for the newest `count` levels to rest on whole windows."""
-    results = store.history.p_values(version.model, version.version, count + WINDOW - 1)
-    times, p_values = [time for time, _ in results], [p_value for _, p_value in results]
-    points, recent = [], p_values[-WINDOW:]
-    if len(p_values) >= MIN_IMAGES:
-        levels = drift_levels(p_values, version.record["counts"]["calibration"]).round(4).tolist()
-        pairs = list(zip(times, levels, strict=True))[MIN_IMAGES - 1 :][-STREAM:]
-        points = [DriftPointReply.model_validate({"time": time, "level": level}) for time, level in pairs]
+    results, stored = store.history.stream(version.model, version.version, count + WINDOW - 1), version.record
+    p_values = [each.p_value for each in results]
+    recent, points, levels = p_values[-WINDOW:], [], {}
+    if len(results) >= MIN_IMAGES:
+        conditions, luck = [each.conditions for each in results], [each.luck for each in results]
+        baseline = Baseline(**stored["baseline"]) if stored.get("baseline") and all(conditions) else None
+        by_cause = levels_by_cause(p_values, stored["counts"]["calibration"], conditions, baseline, luck)
+        levels = {cause: round(float(each[-1]), 4) for cause, each in by_cause.items()}
+        pairs = list(zip(results, np.max(list(by_cause.values()), axis=0).round(4).tolist(), strict=True))
+        points = [DriftPointReply(time=row.created_at, level=level) for row, level in pairs[MIN_IMAGES - 1 :][-STREAM:]]
+    moved = sorted((cause for cause in levels if levels[cause] > 1), key=lambda cause: -levels[cause])
     return DriftReply(
         version=version.version,
         images=len(recent),
         level=points[-1].level if points else None,
-        alarm=bool(points) and points[-1].level > 1,
+        alarm=bool(moved),
+        levels=levels,
+        moved=moved,
         mean_p_value=sum(recent) / len(recent) if recent else None,
         points=points,
     )

@@ -27,18 +27,21 @@ class Metrics:
             self.unrecorded.labels(what)
         labels = ["model", "version"]
         self._level = Gauge("dlmsvdd_drift_level", "The drift statistic over its limit", labels, registry=registry)
-        self._alarm = Gauge("dlmsvdd_drift_alarm", "Whether scores have drifted", labels, registry=registry)
+        self._alarm = Gauge("dlmsvdd_drift_alarm", "Whether anything has drifted", labels, registry=registry)
+        self._causes = Gauge("dlmsvdd_drift_cause_level", "The level by cause", [*labels, "cause"], registry=registry)
         self._jobs = Gauge("dlmsvdd_jobs", "Jobs, by state", ["state"], registry=registry)
         self._database = Gauge("dlmsvdd_database_up", "Whether the database answers", registry=registry)
 
     def render(self, jobs: dict[str, int] | None, drifts: Mapping[tuple[str, int], DriftReply] | None) -> bytes:
         """Return the metrics as text. An argument is None if the database did not give it; its gauges then stay."""
         if drifts is not None:
-            self._level.clear()
-            self._alarm.clear()
+            for gauge in self._level, self._alarm, self._causes:
+                gauge.clear()
             for labels, drift in drifts.items():
                 self._level.labels(*labels).set(drift.level or 0)
                 self._alarm.labels(*labels).set(drift.alarm)
+                for cause, level in drift.levels.items():
+                    self._causes.labels(*labels, cause).set(level)
         self._database.set(jobs is not None)
         for state, count in (jobs or {}).items():
             self._jobs.labels(state).set(count)

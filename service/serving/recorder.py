@@ -40,7 +40,7 @@ class Recorder:
     def offer(self, version: Version, result: PartResult, image: Content) -> None:
         """Queue a result without waiting. A result or image that does not fit in the queue is dropped and counted."""
         shared = ("part_id", "metadata", "score", "threshold", "p_value", "verdict", "kind", "error")
-        known = {name: getattr(result, name) for name in shared}
+        known = result.model_dump(include={"conditions"}) | {name: getattr(result, name) for name in shared}
         scored = NewScore(
             version.model, version.version, result.file[-MAX_FILE_NAME:], **known, image=None, created_at=time.time()
         )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Select, case, delete, func, insert, select, update
+from sqlalchemy import Connection, Row, Select, case, delete, func, insert, select, update
 
 from dlmsvdd.client.replies import LabelSource, PageReply, RetentionReply, ScoreOrder
 from dlmsvdd.evaluation.review_queue import certainty
@@ -40,6 +40,7 @@ class NewScore:
     error: str | None
     image: str | None  # the digest of a kept image
     created_at: float
+    conditions: dict[str, float] | None
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,11 @@ class StoredScore(NewScore):
     @property
     def has_image(self) -> bool:
         return self.image is not None
+
+    @property
+    def reviewed_name(self) -> str:
+        """The image's name in a dataset."""
+        return f"review/{self.id}/{self.file.rpartition('/')[2]}"
 
 
 @dataclass(frozen=True)
@@ -121,8 +127,7 @@ class History:
         """Label a kept image, and put it in a dataset: by default, the one that the model was trained on."""
         entry = self.get(model, number)
         digest = self._blobs.put(self.image(entry))
-        name = f"review/{number}/{entry.file.rpartition('/')[2]}"
-        image = {"name": name, "image": digest, "group": entry.part_id or None}
+        image = {"name": entry.reviewed_name, "image": digest, "group": entry.part_id or None}
         with self._database.write() as connection:
             dataset = dataset or default_dataset(connection, find_model(connection, model))
             label = add_labelled_image(connection, dataset, image, label, source, key_name)
@@ -144,13 +149,22 @@ class History:
                 counts[int(index)][outcome] = count
         return counts
 
-    def p_values(self, model: str, version: int, limit: int) -> list[tuple[float, float]]:
-        """Return the time and p-value of a version's newest results, oldest first."""
-        query = select(scores.c.created_at, scores.c.p_value).where(
+    def stream(self, model: str, version: int, limit: int) -> list[Row]:
+        """Return what the drift alarm needs of a version's newest results, oldest first."""
+        query = select(scores.c.created_at, scores.c.p_value, scores.c.conditions, scores.c.luck).where(
             scores.c.model == model, scores.c.version == version, scores.c.p_value.is_not(None)
         )
-        newest = self._database.rows(query.order_by(scores.c.id.desc()).limit(limit))
-        return [(row.created_at, row.p_value) for row in reversed(newest)]
+        return list(reversed(self._database.rows(query.order_by(scores.c.id.desc()).limit(limit))))
+
+    def mistakes(self, model: str, limit: int) -> list[StoredScore]:
+        """Return the newest reviewed results whose label contradicts their verdict, one for each picture."""
+        rejected = (scores.c.label == "normal") & (scores.c.verdict != "normal")
+        missed = (scores.c.label != "normal") & (scores.c.verdict != "anomalous")
+        newest = (
+            select(func.max(scores.c.id)).where(scores.c.model == model, rejected | missed).group_by(scores.c.image)
+        )
+        query = _SCORES.where(scores.c.id.in_(newest)).order_by(scores.c.id.desc()).limit(limit)
+        return [StoredScore(*row) for row in self._database.rows(query)]
 
     def versions_in_use(self) -> set[tuple[str, int]]:
         """Return each (model, version) that has an alias, or that gave its model's newest result."""

@@ -82,7 +82,7 @@ class Registry:
             return default_dataset(connection, find_model(connection, name))
 
     def add(self, name: str, saved: SavedModel, based_on: Version | None = None) -> Version:
-        """Register a model that was trained elsewhere, or that is another version with new rates."""
+        """Register a model that was trained elsewhere, or that is another version with a new threshold or an update."""
         with self._database.write() as connection:
             number = register(connection, name, saved, None, based_on)
             return find_version(connection, find_model(connection, name), number)

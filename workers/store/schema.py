@@ -133,7 +133,7 @@ versions = Table(
     Column("record", JSON, nullable=False),  # the detector's record of its training
     Column("created_at", Double, nullable=False),
     Column("trained_by", Text),  # its job, or that of the version that it is based on
-    Column("based_on", Integer),  # the version from which it differs in its rates alone
+    Column("based_on", Integer),  # the version that it is a new threshold or an update of
 )
 
 aliases = Table(
@@ -210,6 +210,7 @@ scores = Table(
     Column("image", Text),  # SHA-256 of a kept image
     Column("label", Text),  # from a review
     Column("created_at", Double, nullable=False),
+    Column("conditions", JSON(none_as_null=True)),  # {exposure, sharpness, ...}
     Index("ix_scores_model", "model", "id"),
     Index("ix_scores_time", "model", "created_at"),
     Index("ix_scores_part", "model", "part_id"),

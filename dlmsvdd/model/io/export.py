@@ -18,8 +18,10 @@ from torch import Tensor
 
 from dlmsvdd.data.files import atomic_write
 from dlmsvdd.errors import ConfigError, ModelError
+from dlmsvdd.features.align import warp
 from dlmsvdd.features.preprocess import NetworkInput
 from dlmsvdd.images.geometry import Size, box_size
+from dlmsvdd.model.decision import heatmap_of
 from dlmsvdd.model.model import Model
 from dlmsvdd.runtimes.onnx_graphs import export_graph, open_session
 
@@ -77,8 +79,9 @@ def _checked_graph(model: Model, dtype: Depth, size: Size | None, usual: Size) -
     for pixels, expected in zip(probes, results, strict=True):
         found = session.run(None, {"image": pixels})
         np.testing.assert_allclose(found[0], expected.score or 0, TOLERANCE, TOLERANCE)
-        if expected.heatmap is not None:
-            values = model.decision.heatmap(np.asarray(found[-1]), pixels.shape[:2]).values
+        pose = model.extractor.prepare(pixels)[0].pose
+        if expected.heatmap is not None and (pose is None or pose.matrix is None):  # a moved map has another grid
+            values = heatmap_of(np.asarray(found[-1]), model.decision.config.roi, pixels.shape[:2]).values
             np.testing.assert_allclose(values, expected.heatmap.values, TOLERANCE, TOLERANCE)
     return bytes(graph)
 
@@ -90,13 +93,24 @@ def _trace(model: Model, dtype: Depth, size: Size | None, usual: Size) -> onnx.M
     steps, good_scores = extractor.preprocessing, torch.from_numpy(model.decision.calibration.scores).float()
     (black, white), names = steps.intensity.levels(dtype), ["whole", "detail"][: 1 + (steps.tiles > 1)]
 
+    count, aligner = len(names), extractor.aligner
+    names += ["matrix", "found"] if aligner else []
+
     def prepare(image: Tensor) -> list[Tensor]:
-        prepared = steps((image.float() - black) / (white - black), extractor.ignored, size)
-        return [getattr(prepared, name) for name in names]
+        planes = steps.planes((image.float() - black) / (white - black))
+        placed = aligner(planes, steps.roi) if aligner else None
+        prepared = steps(planes, extractor.ignored, size, placed.matrix if placed else None)
+        return [prepared.whole, prepared.detail][:count] + ([placed.matrix, placed.found] if placed else [])
 
     def score(*prepared: Tensor) -> list[Tensor]:
-        (features,) = extractor.extract([NetworkInput(prepared[0], prepared[-1])], {h.branch for h in scoring.heads})
-        value, anomaly_map, _ = scoring(features, usual[0] * usual[1])
+        image = NetworkInput(prepared[0], prepared[count - 1])
+        (features,) = extractor.extract([image], {head.branch for head in scoring.heads})
+        value, anomaly_map, *_ = scoring(features, usual[0] * usual[1])
+        if aligner:
+            matrix, found = prepared[count:]
+            value = value.where(found, value.clamp_min(model.decision.sure_score))
+            if anomaly_map is not None and not steps.roi:
+                anomaly_map = warp(anomaly_map[None, None], _inverse(matrix), None, "bilinear")[0, 0]
         threshold = torch.full_like(value, model.decision.threshold)
         p_value = (1 + (good_scores >= value).float().sum()) / (len(good_scores) + 1)
         return [value, threshold, p_value, value > threshold, *([] if anomaly_map is None else [anomaly_map])]
@@ -111,6 +125,12 @@ def _trace(model: Model, dtype: Depth, size: Size | None, usual: Size) -> onnx.M
         first.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = name
     first = onnx.compose.add_prefix(first, "prepare/", rename_inputs=False)
     return onnx.compose.merge_models(first, second, [(f"prepare/{name}", name) for name in names])
+
+
+def _inverse(matrix: Tensor) -> Tensor:
+    """Of a 2 x 3 matrix that keeps areas."""
+    a, b, x, c, d, y = matrix.flatten().unbind()
+    return torch.stack([d, -b, b * y - d * x, -c, a, c * x - a * y]).view(2, 3)
 
 
 def _probe(shape: tuple[int, int, int], levels: tuple[float, float], dtype: Depth) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from dlmsvdd.config import Subject
+from dlmsvdd.features.align import Search
 from dlmsvdd.features.preprocess import Preprocessing
 from dlmsvdd.features.spec import BackboneSpec, Taps
 from dlmsvdd.images.statistics import UsualRange
@@ -37,6 +38,7 @@ class Manifest(BaseModel):
     highest_good: float | None  # as the scoring module takes it; None for the highest calibration score
     scoring_path: Literal["torch-float32", "torch-bfloat16"]
     preprocessing: Preprocessing
+    search: Search | None  # for a model that aligns
     backbone: BackboneSpec
     taps: Taps
     probe: list[float] | None  # what the backbone gave for a fixed pattern
@@ -63,17 +65,26 @@ def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     limits = {"min_side": 32, "max_brightness": 100.0, "ignored_grey": 0.5, "tile_margin": 3}
     slack = {"size_slack": 1.25, "exposure_slack": 1.3, "sharpness_slack": 1.6, "negligible": 0.01}
     pooling = {"peak_share": 0.012, "mean_weight": 0.25, "area_weight": 0.5}
+    later = {
+        "turns": "auto",
+        "groups": "auto",
+        "roi": None,
+        "ignore_boxes": (),
+        "align": "off",
+        "second_backbone": None,
+    }
     kinds = {"remoteness": "label_free"}
     return old | {
-        "config": config | {"turns": "auto", "groups": "auto", "roi": None, "second_backbone": None},
+        "config": config | later,
         "backbone": old["backbone"] | {"second": None},
         "taps": old["taps"] | {"second": ()},
-        "record": old["record"] | {"parts": None, "expected_false_alarms": None},
+        "record": old["record"] | {"parts": None, "expected_false_alarms": None, "baseline": None, "updates": []},
         "fixed_threshold": None,
         "calibration_warnings": [],
         "highest_good": None,
         "probe": None,
-        "preprocessing": steps | limits | {"intensity": intensity, "roi": None},
+        "search": None,
+        "preprocessing": steps | limits | {"intensity": intensity, "roi": None, "ignore_boxes": (), "fill": "border"},
         "heads": [
             head | {"scorer": f"{head['view']}_{kinds.get(head['function'], 'labelled')}", "softness": None}
             for head in old["heads"]
@@ -81,5 +92,5 @@ def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
         "pooling": pooling | {"tiles": config["tiles"], "min_area": config["min_defect_area"]},
         "fusion": fusion | {"sharpness": 1.0, "guard": 4.0, "specialist": [False] * len(fusion["labelled"])},
         "regions": {"fineness": 8, "core": 0.3, "faint": 1.0, "max_regions": 50},
-        "looks": old["looks"] | slack,
+        "looks": {end: [*old["looks"][end], 0, 0, 0, 0] for end in ("low", "high")} | slack,
     }

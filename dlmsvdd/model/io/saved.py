@@ -15,6 +15,7 @@ from dlmsvdd.boundary.classes import ClassBoundaries
 from dlmsvdd.boundary.recogniser import Recogniser, Scaling
 from dlmsvdd.config import stored_config
 from dlmsvdd.errors import ConfigError, ModelError
+from dlmsvdd.features.align import Aligner
 from dlmsvdd.features.backbone import Backbone, Branch
 from dlmsvdd.features.extract import Extractor
 from dlmsvdd.features.loading import build_network, family_of, probe_output
@@ -24,6 +25,7 @@ from dlmsvdd.model.classifier import Classifier
 from dlmsvdd.model.decision import DecisionRule
 from dlmsvdd.model.io.folder import MANIFEST, read_folder, write_folder
 from dlmsvdd.model.io.manifest import Manifest, SavedClassifier, SavedHead, read_manifest
+from dlmsvdd.model.lessons import Lessons
 from dlmsvdd.model.model import Model
 from dlmsvdd.model.neighbours import NeighbourIndex
 from dlmsvdd.model.scoring import Head, ScoringModule
@@ -44,6 +46,7 @@ def save_model(model: Model, folder: Path) -> None:
         "scores": {name: torch.from_numpy(each) for name, each in scores.items()},
         "examples": {name: getattr(model.neighbours, name) for name in ("embeddings", "defects", "calibrating")},
         "masks": {"ignored": extractor.ignored},
+        "alignment": {"templates": extractor.aligner and extractor.aligner.templates},
     }
 
     def save_tail(branch: Branch, prefix: str) -> int | None:
@@ -55,6 +58,7 @@ def save_model(model: Model, folder: Path) -> None:
         groups[f"heads.{number}"] = head.function.tensors()
         tail_start = save_tail(head.branch, f"heads.{number}")
         heads.append(SavedHead(scorer=head.scorer, tail_start=tail_start, softness=head.softness))
+    groups |= {f"lessons.{number}": lessons.tensors() for number, lessons in scoring.lessons.items()}
     for subject, classifier in model.classifiers.items():
         groups[f"namers.{subject}"], limit = _classifier_tensors(classifier), classifier.recogniser.limit
         classifiers[subject] = SavedClassifier(
@@ -71,6 +75,7 @@ def save_model(model: Model, folder: Path) -> None:
         highest_good=scoring.highest_good,
         scoring_path="torch-float32" if backbone.precision == "float32" else "torch-bfloat16",
         preprocessing=extractor.preprocessing,
+        search=extractor.aligner and extractor.aligner.search,
         backbone=backbone.spec,
         taps=backbone.taps,
         probe=probe_output(backbone),
@@ -148,9 +153,11 @@ def _assemble(manifest: Manifest, tensors: Tensors, device: torch.device) -> Mod
         manifest.calibration_warnings,
         manifest.fixed_threshold,
     )
+    lessons = {i: Lessons.load(found) for i in range(len(heads)) if (found := on_device(f"lessons.{i}"))}
+    aligner = Aligner(manifest.search, tensors["alignment.templates"]) if manifest.search else None
     return Model(
-        Extractor(backbone, manifest.preprocessing, tensors.get("masks.ignored")),
-        ScoringModule(heads, manifest.backgrounds, manifest.pooling, manifest.fusion, highest_good),
+        Extractor(backbone, manifest.preprocessing, tensors.get("masks.ignored"), aligner),
+        ScoringModule(heads, manifest.backgrounds, manifest.pooling, manifest.fusion, highest_good, lessons),
         decision,
         classifiers,
         NeighbourIndex(manifest.examples, **group(tensors, "examples")),

@@ -26,7 +26,7 @@ class KnownDefect:
     @classmethod
     def read(cls, data: TrainingSet, fault: Fault) -> "KnownDefect":
         """Without a mask, the fault is the cells that the label-free scorer found."""
-        steps, mask = data.extractor.preprocessing, data.survey.mask(fault.image)
+        steps, mask = data.extractor.preprocessing, data.mask(fault.image)
         pixels = denormalised(data.network_input(fault.image).detail, steps)
         masked = mask is not None and bool(mask.any())  # an empty mask says nothing
         if mask is None or not masked:

@@ -49,7 +49,8 @@ def synthetic_evidence(
 def weigh(evidence: Evidence, frozen: Fusion, donors: Sequence[int]) -> tuple[float, str]:
     """The portion of the weight of the `donors` that the trained scorer takes, and the figures behind it.
 
-    It was trained on synthetic defects, so they flatter it: they can rule it out, but cannot raise its weight.
+    It was trained on synthetic defects, so they flatter it: any loss on them rules it out, and no gain raises its
+    weight.
     """
     fits, anomalous = evidence.fits, evidence.anomalous
     portion = KNOWN_PORTION if any(frozen.labelled) else SYNTHETIC_PORTION
@@ -61,7 +62,8 @@ def weigh(evidence: Evidence, frozen: Fusion, donors: Sequence[int]) -> tuple[fl
         f"on {anomalous[scored].sum()} held-out {'synthetic' if evidence.synthetic else 'known'} defects its AUROC is "
         f"{alone:.3f}, and the model's is {after:.3f} with it and {before:.3f} without"
     )
-    if alone < MIN_AUROC or clear_gain(without[scored], joined[scored], anomalous[scored]) > MAX_LOSS:
+    clear_loss = clear_gain(without[scored], joined[scored], anomalous[scored]) > MAX_LOSS
+    if alone < MIN_AUROC or clear_loss or (evidence.synthetic and after < before):
         return 0.0, figures
     return portion if evidence.synthetic else fit_portion(fits, anomalous, frozen, donors, portion), figures
 

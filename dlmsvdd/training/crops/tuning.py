@@ -166,8 +166,8 @@ class _Run:
 
     def _scores(self, head: Head, images: list[int], phase: str) -> np.ndarray:
         scores = np.full(len(self.data.folds), np.nan)
-        for index, (features, _) in track(self.data.extract(images, [head.branch]), len(images), phase, self.progress):
-            scores[index] = self.data.score(head.function, features[head.branch], head.softness)
+        for index, found in track(self.data.extract(images, [head.branch]), len(images), phase, self.progress):
+            scores[index] = self.data.score(head.function, found.features[head.branch], head.softness)
         return scores
 
 

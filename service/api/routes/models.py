@@ -1,9 +1,10 @@
-"""Models and their versions: reading, import, export, new rates and deletion."""
+"""Models and their versions: reading, import, export, new thresholds, updates and deletion."""
 
 import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -21,13 +22,16 @@ from dlmsvdd.client.replies import (
     VersionSummaryReply,
 )
 from dlmsvdd.data.archive import expand
+from dlmsvdd.data.limits import MAX_UPDATE, check_update_size
+from dlmsvdd.data.samples import Dataset, Sample
 from dlmsvdd.errors import DataError, ModelError
 from dlmsvdd.model.io.folder import MANIFEST
 from dlmsvdd.service.api.bodies import BINARY, RAW_BODY, spooled
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, Limit, Offset, Service
 from dlmsvdd.service.api.job_config import check_backbones
 from dlmsvdd.service.api.limits import MAX_JSON_BODY, MAX_MODEL_BODY
-from dlmsvdd.service.api.schemas import ModelName, RatesRequest
+from dlmsvdd.service.api.schemas import ModelName, RatesRequest, UpdateRequest
+from dlmsvdd.workers.store.errors import ConflictError
 from dlmsvdd.workers.store.registry import SavedModel, Version
 
 if TYPE_CHECKING:
@@ -133,11 +137,41 @@ async def change_rates(service: Service, name: str, version: int, body: RatesReq
     return await run_in_threadpool(_register, service, name, changed, base)
 
 
+@router.post("/{name}/versions/{version}/update", status_code=201, max_body_size=MAX_JSON_BODY)
+async def update_version(service: Service, name: str, version: int, body: UpdateRequest) -> VersionReply:
+    """Add a version that has learned a few images which this one gets wrong. It waits to be promoted."""
+    base, detector = await service.models.load(await run_in_threadpool(service.store.registry.version, name, version))
+    changed = await run_in_threadpool(_updated, service, name, detector, body)
+    return await run_in_threadpool(_register, service, name, changed, base)
+
+
 def _recalibrated(service: Service, detector: "Detector", dataset: str) -> "Detector":
+    with _fetched(service, dataset) as images:
+        return detector.recalibrated(images)
+
+
+def _updated(service: Service, name: str, detector: "Detector", body: UpdateRequest) -> "Detector":
+    history = service.store.history
+    if body.dataset is not None:
+        counts = service.store.datasets.get(body.dataset).counts
+        check_update_size(counts.normal + counts.anomalous)
+        with _fetched(service, body.dataset) as images:
+            return detector.updated(images)
+    entries = [history.get(name, each) for each in body.scores] if body.scores else history.mistakes(name, MAX_UPDATE)
+    if not entries:
+        raise ConflictError("there is nothing to learn, because no reviewed image has a label against its verdict")
+    if unlabelled := [each.id for each in entries if each.label is None]:
+        raise ConflictError(f"score {unlabelled[0]} has no label; review it first")
+    kinds = (None if each.label == "normal" else each.label for each in entries)
+    samples = [Sample(history.image(each), each.reviewed_name, kind) for each, kind in zip(entries, kinds, strict=True)]
+    return detector.updated(Dataset(samples))
+
+
+@contextmanager
+def _fetched(service: Service, dataset: str) -> Iterator[Dataset]:
     store = service.store
     with tempfile.TemporaryDirectory(prefix="dlmsvdd-") as folder:
-        listing = store.datasets.listing(dataset, store.datasets.get(dataset).snapshot)
-        return detector.recalibrated(listing.fetch(store.blobs, Path(folder)))
+        yield store.datasets.listing(dataset, store.datasets.get(dataset).snapshot).fetch(store.blobs, Path(folder))
 
 
 def _version_reply(version: Version) -> VersionReply:

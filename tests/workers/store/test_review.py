@@ -40,7 +40,7 @@ def dataset(store):
 
 
 def scored(store, seed, score=1.0, **changes):
-    plain = NewScore("m", 1, f"{seed}.png", None, None, score, 2.0, 0.5, "normal", None, None, None, time.time())
+    plain = NewScore("m", 1, f"{seed}.png", None, None, score, 2.0, 0.5, "normal", None, None, None, time.time(), None)
     return replace(plain, **{"image": store.history.kept.put(png(seed))} | changes)
 
 
@@ -120,7 +120,7 @@ def test_the_history_is_searched_as_text_and_queued_by_doubt(store, dataset):
     assert found(store, text="%") == found(store, text="_") == found(store, text="'\0") == ["22.png"]
     assert found(store, review_state="waiting", order="doubt") == ["22.png", "21.png", "20.png", "23.png"]
     assert store.history.trend("m", time.time() - 90, 60) == {1: {"normal": 5, "unreadable": 1}}
-    assert [len(store.history.p_values("m", version, 3)) for version in (1, 2)] == [3, 0]
+    assert [len(store.history.stream("m", version, 3)) for version in (1, 2)] == [3, 0]
 
 
 def test_a_review_joins_the_dataset_once_and_outlasts_the_history(store, dataset):

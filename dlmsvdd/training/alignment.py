@@ -1,0 +1,142 @@
+"""Learning the part's usual pose from the good images, and whether they have one."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.cluster.hierarchy import fcluster, linkage
+from torch import Tensor
+
+from dlmsvdd.config import Config
+from dlmsvdd.data.labels import listed
+from dlmsvdd.data.samples import Sample
+from dlmsvdd.data.survey import Survey
+from dlmsvdd.errors import DataError
+from dlmsvdd.features.align import Aligner, Location, Search, cut, sketch_of, smooth
+from dlmsvdd.features.extract import Extractor
+from dlmsvdd.images.geometry import Box, Size, box_size
+from dlmsvdd.progress import Progress, track
+from dlmsvdd.runtimes.threads import parallel_map
+
+SKETCH_SIDE, WIDEST = 128, 2.5  # a sketch has about this side, and its sides are within this factor of it
+TRIED, FITTED, MEASURED = 24, 64, 256  # good images that are tried for a pose, make the templates, and set the limits
+FIXED_POSE, COMMON_PART = 0.15, 0.04  # shares of the sketches that the templates must explain, for auto and for rigid
+ANGLES = {"auto": range(-10, 11, 5), "rigid": range(-180, 180, 5)}
+REACH = {"auto": 0.25, "rigid": 0.6}
+MAX_KINDS, MIN_OF_A_KIND, KINDS_GAIN = 4, 4, 1.15
+USUAL = 0.05, 0.95  # the quantiles of the pose between which `auto` leaves an image alone
+SAME_SHAPE = 0.02  # the most that the images' aspect ratios may differ
+
+
+@dataclass(frozen=True)
+class Alignment:
+    aligner: Aligner | None
+    notes: Sequence[str] = ()  # for the record
+    warnings: Sequence[str] = ()
+
+
+def fit_alignment(survey: Survey, extractor: Extractor, config: Config, progress: Progress) -> Alignment:
+    if config.align == "off":
+        return Alignment(None)
+    good = [each for each in survey.samples if not each.anomalous][:MEASURED]
+    sizes = survey.originals[~survey.anomalous]
+    if config.align == "auto" and np.ptp(np.log(sizes[:, 0] / sizes[:, 1])) > SAME_SHAPE:
+        return Alignment(None, ["Images are not aligned, because they differ in shape."])
+
+    def sketches(samples: Sequence[Sample], search: Search) -> list[Tensor]:
+        found = parallel_map(lambda sample: sketch_of(extractor.read(sample.source), search), samples)
+        return list(track(found, len(samples), "finding the part", progress)) if samples else []
+
+    size, explained = (int(sizes[:, 0].min()), int(sizes[:, 1].min())), 0.0
+    for window in _windows(config.roi, size):
+        shape = _sketch_shape(box_size(window) if window else size)
+        search = Search(window=window, shape=shape, angles=list(ANGLES[config.align]), reach=REACH[config.align])
+        first, inspected = torch.stack(sketches(good[:TRIED], search)), _inspected(extractor, search, size)
+        fixed = (explained := _explained(first * inspected)) >= FIXED_POSE
+        if fixed or config.align == "rigid":
+            every = [*first, *sketches(good[TRIED:], search)]
+            aligner, explained = _templates(torch.stack(every[:FITTED]), search, fixed, inspected)
+            if explained >= COMMON_PART:
+                return _with_limits(aligner, every, good, config)
+    if config.align == "rigid":
+        raise DataError("align is rigid, but the good images show no common outline or pattern to align on")
+    return Alignment(None, [f"Images are not aligned, because a fixed pose explains only {explained:.0%} of them."])
+
+
+def _windows(roi: Box | None, size: Size) -> list[Box | None]:
+    """Where to look for the part: around the region of interest, and failing that in the whole image."""
+    if roi is None:
+        return [None]
+    high, wide = (max(side // 2, whole // 8) for side, whole in zip(box_size(roi), size, strict=True))
+    around = max(0, roi[0] - wide), max(0, roi[1] - high), min(size[1], roi[2] + wide), min(size[0], roi[3] + high)
+    return list(dict.fromkeys([around, (0, 0, size[1], size[0])]))
+
+
+def _sketch_shape(size: Size) -> Size:
+    stretch = float(np.clip(math.sqrt(size[0] / size[1]), 1 / WIDEST, WIDEST))
+    return 4 * round(SKETCH_SIDE * stretch / 4), 4 * round(SKETCH_SIDE / stretch / 4)
+
+
+def _inspected(extractor: Extractor, search: Search, size: Size) -> Tensor:
+    """1 on the pixels of a sketch that the ignore mask has no bearing on, and otherwise 0."""
+    if (hidden := extractor.preprocessing.hidden(extractor.ignored, size)) is None:
+        return torch.ones(search.shape, device="cpu")
+    mask = cut(hidden, search.window).float()
+    return (smooth(F.adaptive_max_pool2d(mask, search.shape), search.band)[0, 0] == 0).float()
+
+
+def _template(sketches: Tensor) -> Tensor:
+    """The mean of the sketches, faded where chance could explain it."""
+    mean = sketches.mean(0)
+    energy, chance = (smooth(each[None, None], 5)[0, 0] for each in (mean.square(), sketches.var(0) / len(sketches)))
+    return mean * (1 - 2 * chance / energy.clamp_min(1e-9)).relu()
+
+
+def _explained(*kinds: Tensor) -> float:
+    """The share of the sketches' energy that their kinds' templates have."""
+    total = sum(float(each.square().sum()) for each in kinds)
+    return sum(len(each) * float(_template(each).square().sum()) for each in kinds) / max(total, 1e-9)
+
+
+def _templates(sketches: Tensor, search: Search, fixed: bool, inspected: Tensor) -> tuple[Aligner, float]:
+    """Align the sketches to their mean, and take the mean again. Returns how much of them is then explained."""
+
+    def aligned(to: Tensor) -> Tensor:
+        aligner = Aligner(search, (to * inspected)[None])
+        moved = parallel_map(lambda each: aligner.moved(each[None, None], aligner.locate(each).pose)[0], list(sketches))
+        return torch.stack(list(moved)) * inspected
+
+    if fixed:
+        start = _template(sketches)
+    else:  # the mean is a blur, so one image sets the pose: the one that lies most as the others do
+        likeness = F.normalize(smooth(sketches.abs()[:, None], search.band).flatten(1))
+        start = sketches[int((likeness @ likeness.mean(0)).argmax())]
+    single = [aligned(_template(aligned(start)))]
+    several = _kinds(sketches * inspected) if fixed else []
+    kinds = several if several and _explained(*several) > KINDS_GAIN * _explained(*single) else single
+    return Aligner(search, torch.stack([_template(each) for each in kinds])), _explained(*kinds)
+
+
+def _kinds(sketches: Tensor) -> list[Tensor]:
+    """Sort the sketches into a few kinds of part, such as the variants of a product."""
+    labels = fcluster(linkage(F.avg_pool2d(sketches[:, None], 2).flatten(1).numpy(), "ward"), MAX_KINDS, "maxclust")
+    return [sketches[labels == label] for label in np.unique(labels) if (labels == label).sum() >= MIN_OF_A_KIND]
+
+
+def _with_limits(aligner: Aligner, sketches: list[Tensor], good: Sequence[Sample], config: Config) -> Alignment:
+    """Set what counts as found, and which poses need no correction."""
+    pose, match, *_ = Location(*map(torch.stack, zip(*parallel_map(aligner.locate, sketches), strict=True)))
+    least = float(match.sort().values[len(match) // 100].clamp_min(match.median() / 5)) / 2
+    limits: dict[str, object] = {"least_match": least}
+    if config.align == "auto" and not (config.roi or config.ignore_mask or config.ignore_boxes):
+        low, high = pose.quantile(pose.new_tensor(USUAL), 0).tolist()
+        limits |= {"low": tuple(low), "high": tuple(high)}
+    reason = "align is rigid" if config.align == "rigid" else "the good images show a fixed pose"
+    usual = good[int(pose.norm(dim=1).argmin())].name
+    note = f"Images are aligned, because {reason}. The usual pose is about that of '{usual}'."
+    lost = [sample.name for sample, each in zip(good, match.tolist(), strict=True) if each < least]
+    warning = f"The part was not found in these good images, so images like them will be rejected: {listed(lost)}."
+    return Alignment(replace(aligner, search=aligner.search.model_copy(update=limits)), [note], [warning] * bool(lost))

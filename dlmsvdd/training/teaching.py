@@ -1,0 +1,140 @@
+"""Changing a scoring module so that it gets one more image right. docs/method.md has the method."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dlmsvdd.features.backbone import FeatureMaps
+from dlmsvdd.kernels.gaussian import squared_distances
+from dlmsvdd.model.lessons import Alarms, Exemplars, Lessons, Pardons
+from dlmsvdd.model.scoring import ScoringModule
+from dlmsvdd.scorers.label_free import BankDistance
+from dlmsvdd.scorers.protocol import Teachable
+from dlmsvdd.training.mining import MIN_COVERAGE
+
+UNUSUAL = 1.0  # spreads. A head that scores a good image under this is left alone
+NEW_CELLS, FIRST_PARDONS = 128, 4  # of one good image: the most that join a bank, and the first to be pardoned
+PARDON_LIMIT, FULL_PARDON = 0.5, 0.7
+CELLS_IN_A_MASK, CELLS_WITHOUT = 8, 3
+LOWEST_LIMIT, CLEARANCE, HIGHEST_LIMIT = 0.55, 0.1, 0.97  # an alarm's limit is this far over the likest good cell
+DISTINCT = 0.85  # the highest limit of a faulty cell that stands clear of the good ones
+FALL = 20.0
+SAME_CELL = 1e-4  # as a squared distance
+
+
+@dataclass(frozen=True)
+class Shown:
+    """An image that is being taught."""
+
+    features: FeatureMaps
+    area: int  # of what is inspected, in pixels of the original
+    mask: np.ndarray | None
+
+    def score(self, scoring: ScoringModule) -> float:
+        return float(scoring(self.features, self.area).score)
+
+
+def learn_good(scoring: ScoringModule, image: Shown, target: float) -> ScoringModule:
+    """Lower a good image's score to `target`: first by what the scorers can learn, and then by pardoning cells."""
+    heads = list(scoring.heads)
+    for number in _unusual_heads(scoring, image):
+        head = heads[number]
+        if isinstance(head.function, Teachable):
+            heat = scoring.standard_cells(number, head.cell_scores(image.features)).flatten()
+            cells = heat.topk(int((heat > 0).sum().clamp(1, NEW_CELLS))).indices
+            heads[number] = replace(head, function=head.function.with_good(image.features[head.branch], cells))
+    grown, count = replace(scoring, heads=heads), FIRST_PARDONS
+    while image.score(grown) > target and count < 4 * max(each[..., 0].numel() for each in image.features.values()):
+        for scope in {heads[number].branch.view.scope for number in _unusual_heads(grown, image)}:
+            guide = _guide(grown, scope)
+            heat = _heat(grown, image, guide).flatten()
+            cells = heat.topk(min(count, len(heat))).indices
+            grown = _with_pardons(grown, guide, _exemplars(scoring, image, guide, cells), image)
+        count *= 2
+    return grown
+
+
+def spare(scoring: ScoringModule, image: Shown) -> ScoringModule:
+    """Narrow the alarms that a good image would raise, and drop those that it is too like."""
+    lessons = dict(scoring.lessons)
+    for guide, each in scoring.lessons.items():
+        if each.alarms:
+            cells = scoring.lesson_cells(guide, image.features)
+            narrowed = _clear_of(each.alarms.exemplars, cells)
+            kept = narrowed.select(narrowed.likeness(cells).amax(0) < narrowed.limits)
+            lessons[guide] = replace(each, alarms=kept and replace(each.alarms, exemplars=kept))
+    return replace(scoring, lessons=lessons)
+
+
+def learn_defect(
+    scoring: ScoringModule, image: Shown, good: Sequence[Shown], threshold: float, top: float
+) -> tuple[ScoringModule, bool]:
+    """Raise a defect's score to `top`. Also returns whether its cells stand clear of all the good ones at hand."""
+    guide = _guide(scoring, "patch" if scoring.patch_heads else "image")
+    heat, count = _heat(scoring, image, guide), CELLS_WITHOUT
+    if image.mask is not None and image.mask.any():
+        coverage = F.adaptive_avg_pool2d(torch.from_numpy(image.mask)[None].float(), (len(heat), len(heat[0])))[0]
+        marked = coverage >= MIN_COVERAGE * coverage.max()
+        heat, count = heat.where(marked, -math.inf), min(CELLS_IN_A_MASK, int(marked.sum()))
+    found = _exemplars(scoring, image, guide, heat.flatten().topk(min(count, heat.numel())).indices)
+
+    known = scoring.lessons.get(guide, Lessons())
+    others = [scoring.bank(guide).appearances, *(scoring.lesson_cells(guide, each.features) for each in good)]
+    others += [known.pardons.exemplars.points] if known.pardons else []
+    found = _clear_of(replace(found, limits=torch.full_like(found.limits, LOWEST_LIMIT)), torch.cat(others))
+    chosen = found.select(found.limits <= max(DISTINCT, float(found.limits.min())))
+    assert chosen is not None
+    new = chosen.limits.new_tensor
+    alarms = Alarms(
+        chosen.joined(known.alarms and known.alarms.exemplars), new(threshold), new([FALL, top - threshold])
+    )
+    taught = replace(scoring, lessons=scoring.lessons | {guide: replace(known, alarms=alarms)})
+    return taught, bool(chosen.limits.max() <= DISTINCT)
+
+
+def _unusual_heads(scoring: ScoringModule, image: Shown) -> list[int]:
+    scores = scoring(image.features, image.area).by_head
+    standard = [float(scale(score)) for scale, score in zip(scoring.fusion.scales, scores, strict=True)]
+    return [number for number, each in enumerate(standard) if each >= min(UNUSUAL, max(standard))]
+
+
+def _guide(scoring: ScoringModule, scope: str) -> int:
+    """The number of the label-free head whose coordinates a scope's lessons use."""
+    heads = enumerate(scoring.heads)
+    return next(i for i, head in heads if head.branch.view.scope == scope and isinstance(head.function, BankDistance))
+
+
+def _heat(scoring: ScoringModule, image: Shown, guide: int) -> Tensor:
+    """On the guide's grid, the highest standardised score that a head of its scope gives."""
+    branch, cells = scoring.heads[guide].branch, scoring.cell_scores(image.features)
+    maps = [scoring.standard_cells(number, cells[number])[None] for number in scoring.peers(guide)]
+    return torch.cat([F.adaptive_max_pool2d(each, image.features[branch].shape[:2]) for each in maps]).amax(0)
+
+
+def _exemplars(scoring: ScoringModule, image: Shown, guide: int, cells: Tensor) -> Exemplars:
+    bank = scoring.bank(guide).appearances
+    points = scoring.lesson_cells(guide, image.features)[cells.to(bank.device)]
+    distances = squared_distances(points, bank)  # the bank has the cell itself if the picture was once called good
+    origins = bank[distances.where(distances > SAME_CELL, math.inf).argmin(1)]
+    return Exemplars(points, origins, torch.full_like(points[:, 0], PARDON_LIMIT))
+
+
+def _clear_of(exemplars: Exemplars, good: Tensor) -> Exemplars:
+    needed = (exemplars.likeness(good).amax(0) + CLEARANCE).clamp_max(HIGHEST_LIMIT)
+    return replace(exemplars, limits=exemplars.limits.maximum(needed))
+
+
+def _with_pardons(scoring: ScoringModule, guide: int, found: Exemplars, image: Shown) -> ScoringModule:
+    """A pardoned cell is lowered to where an image of such cells would score as the usual good one."""
+    levels = [
+        scale.middle - head.softness * math.log(image.features[head.branch][..., 0].numel()) if head.softness else usual
+        for head, scale, usual in zip(scoring.heads, scoring.fusion.scales, scoring.backgrounds, strict=True)
+    ]
+    known, new = scoring.lessons.get(guide, Lessons()), found.limits.new_tensor
+    pardons = Pardons(found.joined(known.pardons and known.pardons.exemplars), new(levels), new(FULL_PARDON))
+    return replace(scoring, lessons=scoring.lessons | {guide: replace(known, pardons=pardons)})

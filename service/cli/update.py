@@ -1,0 +1,30 @@
+"""`dlmsvdd update`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dlmsvdd.service.cli.display import progress_bars, remark, say
+from dlmsvdd.service.cli.options import AllNormal, ModelFolder, Normal
+
+
+def update(
+    folder: ModelFolder,
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="A few good or defective images, as for `train`.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to save the new model.")],
+    normal: Normal = None,
+    all_normal: AllNormal = False,
+) -> None:
+    """Teach a model a few images that it gets wrong, without the old images and without training again."""
+    from dlmsvdd.detector import Detector
+
+    with progress_bars() as progress:
+        detector = Detector.load(folder).updated(data, normal=normal or (), all_normal=all_normal, progress=progress)
+    record = detector.save(out).record
+    for line in record.updates[-1].readings:
+        say(line)
+    say(record.updates[-1].summary)
+    for warning in record.warnings:
+        remark(f"Warning: {warning}")
+    say(f"Saved the model in {out}.")
