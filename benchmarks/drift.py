@@ -1,148 +1,141 @@
-"""The drift alarm, on streams drawn from real scores.
+"""The drift alarm, on streams drawn from real results.
 
-Each set's model is trained on a third of its good images, and scores the others as they are and under a change whose
-strength is found to triple the false alarms. Calibration scores and streams are drawn from those, with replacement.
+Each set's model is trained on a third of its good images, with the network frozen. It scores the others as they are,
+and under each change. Calibration images and streams are drawn from those, with replacement.
 """
 
 import argparse
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageFilter
+from PIL import Image, ImageChops, ImageFilter
+from pydantic import BaseModel
 
-from benchmarks.harness import features_shared, print_table, trained
+from benchmarks.harness import kept, print_table, trained
 from benchmarks.sets import InspectionSet, shuffled
 from dlmsvdd import Detector
 from dlmsvdd.data.dataset import Dataset
-from dlmsvdd.evaluation.drift import drift_levels
+from dlmsvdd.evaluation.drift import levels_by_cause
+from dlmsvdd.model.conditions import baseline_of
+from dlmsvdd.results import Conditions, DriftCause
 from dlmsvdd.stats.calibration import calibrate
 
 CALIBRATION, STREAM, BEFORE, WITHIN = 200, 1000, 300, 200
 RATE, DEFECT_SHARE = 0.05, 0.02
 Change = Callable[[Image.Image, float], Image.Image]
+Rows = list[list[float]]  # for each image, its score and then its conditions
 
 
 def expose(picture: Image.Image, stops: float) -> Image.Image:
     return picture.point(lambda value: min(255, round(value * 2**stops)))
 
 
-CHANGES: dict[str, Change] = {
-    "blur": lambda picture, strength: picture.filter(ImageFilter.GaussianBlur(strength * max(picture.size) / 256)),
-    "darker": lambda picture, strength: expose(picture, -strength),
-    "brighter": expose,
+def blur(picture: Image.Image, strength: float) -> Image.Image:
+    return picture.filter(ImageFilter.GaussianBlur(strength * max(picture.size) / 256))
+
+
+def warm(picture: Image.Image) -> Image.Image:
+    return ImageChops.multiply(picture, Image.new("RGB", picture.size, (255, 242, 230)))
+
+
+def shift(picture: Image.Image) -> Image.Image:
+    """Down by 3%, with the top edge mirrored in."""
+    rows = round(0.03 * picture.height)
+    return Image.fromarray(np.pad(np.asarray(picture), ((rows, 0), (0, 0), (0, 0)), "reflect")[:-rows])
+
+
+# These are made just strong enough to triple the false alarms.
+SCALED: dict[str, tuple[DriftCause, Change]] = {
+    "Blurred": ("sharpness", blur),
+    "Darker": ("exposure", lambda picture, strength: expose(picture, -strength)),
+    "Brighter": ("exposure", expose),
+}
+FIXED: dict[str, tuple[DriftCause, Callable[[Image.Image], Image.Image]]] = {
+    "Warmer": ("colour", warm),
+    "Shifted": ("position", shift),
 }
 
 
-def scores_of(detector: Detector, images: Sequence) -> np.ndarray:
-    return np.array([result.score for result in detector.score(images)])
+class Scored(BaseModel):
+    clean: Rows
+    defects: Rows
+    changed: dict[str, tuple[Rows, Rows, float]]  # under two strengths, and the share to draw from the second
 
 
-def bracket(detector: Detector, pictures: list[Image.Image], change: Change, clean: np.ndarray) -> np.ndarray:
-    """Rows of scores under two near strengths, either side of tripling. No rows if strength 8 does not triple."""
-    threshold = np.quantile(clean, 1 - RATE)
-    low, high, rows = 0.0, np.inf, [clean, clean]
+def rows_of(detector: Detector, images: Sequence) -> Rows:
+    return [[each.score or 0, *dict(each.conditions or ()).values()] for each in detector.score(images)]
+
+
+def tripling(detector: Detector, pictures: list[Image.Image], change: Change, clean: Rows) -> tuple[Rows, Rows, float]:
+    """Two near strengths, mixed so that false alarms are tripled exactly. Strength 8 is the most that is tried."""
+    threshold = np.quantile(np.array(clean)[:, 0], 1 - RATE)
+    low, high, rows, rates = 0.0, np.inf, [clean, clean], [RATE, RATE]
     while high - low > 0.25 * max(low, 0.5):
         if (strength := max(0.5, 2 * low) if high == np.inf else (low + high) / 2) > 8:
-            return np.empty((0, len(clean)))
-        scores = scores_of(detector, [change(picture, strength) for picture in pictures])
-        if np.mean(scores > threshold) >= 3 * RATE:
-            high, rows[1] = strength, scores
-        else:
-            low, rows[0] = strength, scores
-    return np.array(rows)
+            return rows[0], rows[0], 0
+        found = rows_of(detector, [change(picture, strength) for picture in pictures])
+        strong = (rate := float(np.mean(np.array(found)[:, 0] > threshold))) >= 3 * RATE
+        low, high = (low, strength) if strong else (strength, high)
+        rows[strong], rates[strong] = found, rate
+    return rows[0], rows[1], (3 * RATE - rates[0]) / (rates[1] - rates[0])
 
 
-def score_set(root: Path) -> dict[str, np.ndarray]:
-    data = InspectionSet.read(root)
+def score_set(data: InspectionSet) -> Scored:
     good = shuffled(data.good + [sample for sample in data.test.samples if not sample.anomalous], 0)
-    if len(good) < CALIBRATION:
-        return {}
-    detector = trained(Dataset(good[: len(good) // 3]))
+    detector = trained(Dataset(good[: len(good) // 3]), epochs=0, groups="off")
     pictures = [Image.open(str(sample.source)).convert("RGB") for sample in good[len(good) // 3 :]]
-    clean, defects = scores_of(detector, pictures), [each.source for each in data.test.samples if each.anomalous]
-    changed = {name: bracket(detector, pictures, change, clean) for name, change in CHANGES.items()}
-    return {"clean": clean, "defects": scores_of(detector, defects), **changed}
+    clean, defects = rows_of(detector, pictures), [each.source for each in data.test.samples if each.anomalous]
+    changed = {name: tripling(detector, pictures, change, clean) for name, (_, change) in SCALED.items()}
+    changed |= {name: (clean, rows_of(detector, list(map(each, pictures))), 1) for name, (_, each) in FIXED.items()}
+    return Scored(clean=clean, defects=rows_of(detector, defects), changed=changed)
 
 
-def score_cells(models: int) -> dict[str, np.ndarray]:
-    """The p-values of every other good ELPV cell, from models that are trained and calibrated on 200."""
-    from dlmsvdd.service.demo.cells import all_cells
-
-    cells, rows = all_cells().good, []
-    with features_shared():
-        for seed in range(models):
-            order = [cells[index] for index in np.random.default_rng(seed).permutation(len(cells))]
-            detector = trained(order[:CALIBRATION], seed=seed)
-            p_values = [result.p_value for result in detector.score(order[CALIBRATION:])]
-            rows.append([detector.record.counts["calibration"], *p_values])
-    return {"p_values": np.array(rows)}
-
-
-def alarms(rng: np.random.Generator, clean: np.ndarray, stream: np.ndarray) -> np.ndarray:
-    """Whether the alarm is on after each image, with new calibration scores."""
-    calibration = calibrate(rng.choice(clean, CALIBRATION))
-    return drift_levels([calibration.p_value(score) for score in stream], CALIBRATION) > 1
+def alarms(rng: np.random.Generator, clean: np.ndarray, stream: np.ndarray) -> dict[DriftCause, np.ndarray]:
+    """For each cause, whether its alarm is on after each image, with new calibration images."""
+    good, named = rng.choice(clean, CALIBRATION), lambda row: dict(zip(Conditions.model_fields, row[1:], strict=True))
+    baseline = baseline_of([Conditions(**named(row)) for row in good], range(CALIBRATION))
+    p_values = list(map(calibrate(good[:, 0]).p_value, stream[:, 0]))
+    levels = levels_by_cause(p_values, CALIBRATION, list(map(named, stream)), baseline, rng.random(len(stream)))
+    return {cause: each > 1 for cause, each in levels.items()}
 
 
 def mixed(rng: np.random.Generator, usual: np.ndarray, other: np.ndarray, share: float, count: int) -> np.ndarray:
-    return np.where(rng.random(count) < share, rng.choice(other, count), rng.choice(usual, count))
+    return np.where(rng.random((count, 1)) < share, rng.choice(other, count), rng.choice(usual, count))
 
 
-def simulate(scores: dict[str, np.ndarray], streams: int) -> list[object]:
-    rng, clean, row = np.random.default_rng(0), scores["clean"], list[object]()
+def simulate(scored: Scored, streams: int) -> list[object]:
+    rng, clean, row = np.random.default_rng(0), np.array(scored.clean), list[object]()
     for share in (0, DEFECT_SHARE):
-        draws = (mixed(rng, clean, scores["defects"], share, STREAM) for _ in range(streams))
-        row.append(float(np.mean([alarms(rng, clean, stream).any() for stream in draws])))
-    for name in CHANGES:
-        if not len(scores[name]):
-            row.append("never triples")
-            continue
-        # The two strengths are mixed so that false alarms are tripled exactly.
-        weak, strong = (scores[name] > np.quantile(clean, 1 - RATE)).mean(1)
-        share, delays = (3 * RATE - weak) / (strong - weak), []
+        draws = (mixed(rng, clean, np.array(scored.defects), share, STREAM) for _ in range(streams))
+        row.append(float(np.mean([np.any(list(alarms(rng, clean, stream).values())) for stream in draws])))
+    for name, (weak, strong, share) in scored.changed.items():
+        pair, delays, named = (np.array(weak), np.array(strong)), [], []
         for _ in range(streams):
-            after = mixed(rng, scores[name][0], scores[name][1], share, WITHIN)
-            on = alarms(rng, clean, np.concatenate([rng.choice(clean, BEFORE), after]))
-            if not on[:BEFORE].any():
+            stream = np.concatenate([rng.choice(clean, BEFORE), mixed(rng, *pair, share, WITHIN)])
+            by_cause = alarms(rng, clean, stream)
+            if not (on := np.any(list(by_cause.values()), axis=0))[:BEFORE].any():
                 delays.append(int(on[BEFORE:].argmax()) + 1 if on.any() else np.inf)
-        row.append(f"{100 * np.isfinite(delays).mean():.1f} ({np.median(delays):.0f})")
+                named.append(by_cause[(SCALED.get(name) or FIXED[name])[0]].any())
+        row.append(f"{100 * np.isfinite(delays).mean():.0f} / {100 * np.mean(named):.0f} ({np.median(delays):.0f})")
     return row
-
-
-def kept(file: Path | None, compute: Callable[..., dict[str, np.ndarray]], given: object) -> dict[str, np.ndarray]:
-    if file is not None and file.exists():
-        return dict(np.load(file))
-    scores = compute(given)
-    if file is not None:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        np.savez(file, allow_pickle=False, **scores)
-    return scores
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder of sets")
+    parser.add_argument("--sets", nargs="+", default=["ballscrew", "brickwork", "magnetic_tile", "solar_cells"])
     parser.add_argument("--streams", type=int, default=1000, help="for each figure")
-    parser.add_argument("--models", type=int, default=8, help="of the ELPV cells, which need the demo extra")
-    parser.add_argument("--keep", type=Path, help="a folder that keeps the scores for the next run")
+    parser.add_argument("--results", type=Path, help="a folder that keeps the scores for the next run")
     given = parser.parse_args()
 
-    rows = []
-    for root in sorted(path for path in given.data.iterdir() if path.is_dir()):
-        if scores := kept(given.keep and given.keep / f"{root.name}.npz", score_set, root):
-            rows.append([root.name, *simulate(scores, given.streams)])
-    header = ["Set", "No change", f"No change, {DEFECT_SHARE:.0%} defects", *CHANGES]
-    print_table("Streams with an alarm; for a change, with the median delay in images", header, rows)
+    def row(name: str) -> list[object]:
+        scored = kept(Scored, given.results, f"{name} drift", partial(score_set, InspectionSet.read(given.data / name)))
+        return [name, *simulate(scored, given.streams)]
 
-    if given.models:
-        rng, rows = np.random.default_rng(0), []
-        cells = kept(given.keep and given.keep / f"elpv-{given.models}.npz", score_cells, given.models)
-        for seed, (count, *p_values) in enumerate(cells["p_values"]):
-            streams = (rng.permutation(p_values)[:STREAM] for _ in range(given.streams))
-            fired = np.mean([drift_levels(stream, int(count)).max() > 1 for stream in streams])
-            rows.append([seed, f"{np.mean(p_values):.3f}", float(fired)])
-        print_table("Models with their own calibration, and no change", ["Seed", "Mean p-value", "Alarms"], rows)
+    header = ["Set", "No change", f"No change, {DEFECT_SHARE:.0%} defects", *SCALED, *FIXED]
+    print_table("Streams with an alarm / with the right cause named (median delay)", header, map(row, given.sets))
 
 
 if __name__ == "__main__":

@@ -173,8 +173,10 @@ class _Attempt:
     def _write(self, outcome: Outcome | None) -> None:
         job, leases = self.job, self.store.leases
         match outcome:
-            case Trained(saved=saved, comparison=comparison):
-                version = leases.succeed(job, saved, comparison.model_dump(mode="json") if comparison else None)
+            case Trained(saved=saved, comparison=comparison, holdout=holdout):
+                version = leases.succeed(
+                    job, saved, comparison.model_dump(mode="json") if comparison else None, holdout
+                )
                 log.info("job %s: registered %s@%d", job.id, job.model, version)
                 self._replace_checkpoint(None)
             case Compared(comparison=comparison):

@@ -59,6 +59,7 @@ class Trained(BaseModel):
     type: Literal["trained"] = "trained"
     saved: SavedModel
     comparison: ComparisonReply | None = None
+    holdout: list[int] = []  # the task's, after it was made to hold whole parts
 
 
 class Compared(BaseModel):

@@ -32,6 +32,7 @@ def train(task: Task, progress: Progress, send: Send) -> Trained:
     from dlmsvdd.runtimes.caches import DiskCache
     from dlmsvdd.training import pipeline
     from dlmsvdd.training.finetune.checkpoint import Checkpoints, unpack
+    from dlmsvdd.training.holdout import by_whole_parts
 
     progress("starting", 1, 1)
     checkpoints = Checkpoints(
@@ -40,13 +41,22 @@ def train(task: Task, progress: Progress, send: Send) -> Trained:
     )
     megabytes = task.location.feature_cache_mb
     cache = DiskCache(task.location.home / "features", megabytes) if megabytes else None
-    if held := set(task.holdout):
-        send(Logged(line=f"Images held out of training, to compare versions on: {len(held)}."))
-    training = replace(dataset, samples=[sample for i, sample in enumerate(dataset.samples) if i not in held])
     estimated = lru_cache(1)(lambda seconds: send(Estimated(seconds_left=seconds)))  # sent only when it changes
-    model = pipeline.train(
-        training, config, progress, checkpoints, cache=cache, time_left=lambda s: estimated(round(s))
-    )
+
+    def without(held: list[int]) -> pipeline.Prepared:
+        rest = replace(dataset, samples=[dataset.samples[i] for i in sorted({*range(len(dataset.samples))} - {*held})])
+        return pipeline.prepare(rest, config, progress, None, cache, lambda seconds: estimated(round(seconds)))
+
+    prepared = without(task.holdout)
+    # An image that the other version was trained on cannot join the holdout.
+    held = task.holdout and by_whole_parts(prepared.data, dataset.samples, task.holdout, not task.against, progress)
+    if held != task.holdout:
+        send(Logged(line="Some held-out images show the same parts as training images, so whole parts are held out."))
+        del prepared
+        task, prepared = task.model_copy(update={"holdout": held}), without(held)
+    if held:
+        send(Logged(line=f"Images held out of training, to compare versions on: {len(held)}."))
+    model = pipeline.fit_model(prepared, config, checkpoints)
     record = model.decision.record()
     for line in record.choices + record.warnings:
         send(Logged(line=line))
@@ -56,10 +66,11 @@ def train(task: Task, progress: Progress, send: Send) -> Trained:
     progress("saving", 1, 1)
     saved = SavedModel(files, config.model_dump(mode="json"), model.decision.threshold, record.model_dump(mode="json"))
     try:
-        return Trained(saved=saved, comparison=_against(task, model, dataset, progress) if task.against else None)
+        comparison = _against(task, model, dataset, progress) if task.against else None
     except (DamagedError, ModelError) as error:  # the new version is all the more needed
         send(Logged(line=f"There is no comparison, because the other version cannot be loaded: {error}"))
-        return Trained(saved=saved)
+        comparison = None
+    return Trained(saved=saved, comparison=comparison, holdout=held)
 
 
 def compare(task: Task, progress: Progress, send: Send) -> Compared:

@@ -44,7 +44,7 @@ class Backbone:
     def __init__(
         self, network: Network, spec: BackboneSpec, taps: Taps, device: torch.device, precision: Precision = "float32"
     ) -> None:
-        self.network = network.eval().requires_grad_(False).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = network.eval().requires_grad_(False).to(device).to(memory_format=torch.channels_last)
         self.spec, self.taps, self.device, self.precision = spec, taps, device, precision
         self.runtime = requested_runtime()
         self.max_batch = MAX_BATCH  # it falls when the device runs out of memory

@@ -59,8 +59,11 @@ class BankDistance:
         """Add cells to the bank, each with the spacing of its nearest point."""
         new = self.projection(features.flatten(0, 1), cell_positions(features))[cells.to(features.device)]
         spacing = self.spacing[squared_distances(new, self.points).argmin(1)]
-        added = {"points": new, "weights": self.weights.median().expand(len(new)), "spacing": spacing}
-        return replace(self, **{name: torch.cat([getattr(self, name), each]) for name, each in added.items()})
+        points, weights = (
+            torch.cat([self.points, new]),
+            torch.cat([self.weights, self.weights.median().expand(len(new))]),
+        )
+        return replace(self, points=points, weights=weights, spacing=torch.cat([self.spacing, spacing]))
 
     @property
     def appearances(self) -> Tensor:

@@ -24,6 +24,10 @@ class FoundParts:
     branch: Branch
     by_variant: dict[str | None, tuple[list[int], Twins]]  # the images that were searched, and the result
 
+    @property
+    def any_found(self) -> bool:
+        return any(len(set(twins.parts)) < len(images) for images, twins in self.by_variant.values())
+
     def grouped(self, groups: np.ndarray) -> np.ndarray:
         """A survey's groups, with one for each part that was found."""
         groups = groups.copy()
@@ -40,7 +44,7 @@ class FoundParts:
 
     def warnings(self, survey: Survey) -> list[str]:
         found, good = [], survey.groups[~survey.anomalous]
-        if any(len(set(twins.parts)) < len(images) for images, twins in self.by_variant.values()):
+        if self.any_found:
             found.append(
                 f"The {len(good)} good images seem to show about {len(set(good))} separate parts, so the threshold is "
                 "set for new parts, and is higher. If every image shows a different part, set groups to off."

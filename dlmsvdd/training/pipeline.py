@@ -1,7 +1,7 @@
 """The stages of training, from a data set to a model."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from dlmsvdd.model.strays import calibrate_without_strays
 from dlmsvdd.progress import Progress, TimeLeft
 from dlmsvdd.runtimes.caches import TensorCache
 from dlmsvdd.stats.calibration import Calibration
-from dlmsvdd.training.alignment import fit_alignment
+from dlmsvdd.training.alignment import Alignment, fit_alignment
 from dlmsvdd.training.classifiers import fit_classifiers
 from dlmsvdd.training.crops.tuning import train_on_crops
 from dlmsvdd.training.crossfit import CrossFit, fit_scorers, fused_scores
@@ -34,6 +34,16 @@ from dlmsvdd.training.views import ViewPrior, given_image_share, view_prior, vie
 from dlmsvdd.training.weights import fit_fusion, with_portion, with_reserve
 
 
+@dataclass(frozen=True)
+class Prepared:
+    """The images with their features and parts, before anything is fitted."""
+
+    dataset: Dataset
+    data: TrainingSet
+    alignment: Alignment
+    progress: Progress
+
+
 def train(
     dataset: Dataset,
     config: Config,
@@ -44,13 +54,28 @@ def train(
     time_left: TimeLeft | None = None,
 ) -> Model:
     """Fit a model to a dataset. Pass `backbone` to reuse one that is already loaded, and `cache` to keep features."""
+    return fit_model(prepare(dataset, config, progress, backbone, cache, time_left), config, checkpoints)
+
+
+def prepare(
+    dataset: Dataset,
+    config: Config,
+    progress: Progress,
+    backbone: Backbone | None,
+    cache: TensorCache | None,
+    time_left: TimeLeft | None,
+) -> Prepared:
     survey, extractor = read_inputs(dataset, config, progress, backbone)
     alignment = fit_alignment(survey, extractor, config, progress)
-    extractor = replace(extractor, aligner=alignment.aligner)
     if time_left:
         progress = Estimator(plan_work(survey, extractor.preprocessing, config), progress, time_left)
-    data = extract_training_set(survey, replace(extractor, cache=cache), config, progress)
-    prior = view_prior(config, data.good_features(WHOLE_IMAGE), survey.sizes)
+    data = extract_training_set(survey, replace(extractor, aligner=alignment.aligner, cache=cache), config, progress)
+    return Prepared(dataset, data, alignment, progress)
+
+
+def fit_model(prepared: Prepared, config: Config, checkpoints: Checkpoints | None) -> Model:
+    data, progress = prepared.data, prepared.progress
+    prior = view_prior(config, data.good_features(WHOLE_IMAGE), data.survey.sizes)
     data = add_copies(data, config, progress)
     data = leave_out_suspects(data, config, prior, progress)
 
@@ -69,16 +94,16 @@ def train(
     fusion = with_reserve(fusion, int(data.anomalous.sum()), config, prior)
     scores = fused_scores(held_out.served, fusion)
     calibration, defect_scores, strays = _calibrate(data, config, scores, tuning)
-    record = summarise(dataset, data, config, prior, held_out, tuning, classifiers, fusion, calibration)
-    record.choices[1:1] = alignment.notes
-    record.warnings += alignment.warnings
+    record = summarise(prepared.dataset, data, config, prior, held_out, tuning, classifiers, fusion, calibration)
+    record.choices[1:1] = prepared.alignment.notes
+    record.warnings += prepared.alignment.warnings
 
     heads, backgrounds = [fit.head for fit in held_out.served], [fit.background for fit in held_out.served]
     scoring = ScoringModule(heads, backgrounds, data.pooling, fusion, highest_good=float(calibration.scores[-1]))
     names = {subject: classifier.names for subject, classifier in classifiers.fitted.items()}
     doubts = data.parts.warnings(data.survey) + strays
     decision = DecisionRule(config, calibration, defect_scores, held_out.usual, RegionFinder(), names, record, doubts)
-    return Model(extractor, scoring, decision, classifiers.fitted, held_out.neighbours)
+    return Model(replace(data.extractor, cache=None), scoring, decision, classifiers.fitted, held_out.neighbours)
 
 
 def _train_network(

@@ -67,7 +67,7 @@ def spare(scoring: ScoringModule, image: Shown) -> ScoringModule:
             cells = scoring.lesson_cells(guide, image.features)
             narrowed = _clear_of(each.alarms.exemplars, cells)
             kept = narrowed.select(narrowed.likeness(cells).amax(0) < narrowed.limits)
-            lessons[guide] = replace(each, alarms=kept and replace(each.alarms, exemplars=kept))
+            lessons[guide] = replace(each, alarms=replace(each.alarms, exemplars=kept) if kept else None)
     return replace(scoring, lessons=lessons)
 
 
@@ -91,7 +91,7 @@ def learn_defect(
     assert chosen is not None
     new = chosen.limits.new_tensor
     alarms = Alarms(
-        chosen.joined(known.alarms and known.alarms.exemplars), new(threshold), new([FALL, top - threshold])
+        chosen.joined(known.alarms.exemplars if known.alarms else None), new(threshold), new([FALL, top - threshold])
     )
     taught = replace(scoring, lessons=scoring.lessons | {guide: replace(known, alarms=alarms)})
     return taught, bool(chosen.limits.max() <= DISTINCT)
@@ -136,5 +136,5 @@ def _with_pardons(scoring: ScoringModule, guide: int, found: Exemplars, image: S
         for head, scale, usual in zip(scoring.heads, scoring.fusion.scales, scoring.backgrounds, strict=True)
     ]
     known, new = scoring.lessons.get(guide, Lessons()), found.limits.new_tensor
-    pardons = Pardons(found.joined(known.pardons and known.pardons.exemplars), new(levels), new(FULL_PARDON))
+    pardons = Pardons(found.joined(known.pardons.exemplars if known.pardons else None), new(levels), new(FULL_PARDON))
     return replace(scoring, lessons=scoring.lessons | {guide: replace(known, pardons=pardons)})

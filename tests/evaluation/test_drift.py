@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from dlmsvdd.evaluation.drift import MIN_IMAGES, drift_levels
+from dlmsvdd.evaluation.drift import MIN_IMAGES, drift_levels, levels_by_cause
 from dlmsvdd.evaluation.review_queue import Candidate, draw_holdout
+from dlmsvdd.model.conditions import baseline_of
+from dlmsvdd.results import Conditions
 from dlmsvdd.stats.calibration import calibrate
 
 
@@ -41,6 +43,29 @@ def test_a_change_is_caught_within_200_images(change):
 def test_the_alarm_waits_for_enough_images_and_ends_when_the_change_does():
     alarm = drift_levels([1 / 201] * 40 + [(n * 37 % 201 + 1) / 201 for n in range(200)], 200) > 1
     assert (alarm[: MIN_IMAGES - 1].any(), alarm[MIN_IMAGES - 1 : 40].all(), alarm[-1]) == (False, True, False)
+
+
+def moved_causes(rng, spread, **change):
+    """The causes that alarm at any time, on a line whose conditions vary by `spread` of their usual values."""
+    usual = {"exposure": 0.5, "sharpness": 0.3, "red": 0.3, "blue": 0.3, "across": 0.1, "down": 0.1}
+
+    def draw(count, shifts):
+        columns = [value * (1 + rng.normal(0, spread, count)) + shifts.get(name, 0) for name, value in usual.items()]
+        return [dict(zip(usual, row, strict=True)) for row in zip(*columns, strict=True)]
+
+    baseline = baseline_of([Conditions(**each) for each in draw(100, {})], range(100))
+    stream = draw(400, {}) + draw(200, change)
+    p_values = [(n * 37 % 101 + 1) / 101 for n in range(600)]
+    found = levels_by_cause(p_values, 100, stream, baseline, rng.random(600))
+    return {cause for cause, each in found.items() if each.max() > 1}
+
+
+@pytest.mark.parametrize("spread", [0, 0.1], ids=["constant", "varied"])
+def test_the_condition_that_moved_is_named_and_no_other(spread):
+    rng = np.random.default_rng(3)
+    assert sum(bool(moved_causes(rng, spread, exposure=0.001)) for _ in range(100)) <= 3
+    for name, cause in ("exposure", "exposure"), ("sharpness", "sharpness"), ("blue", "colour"), ("down", "position"):
+        assert [moved_causes(rng, spread, **{name: step}) for step in (-0.08, 0.08)] == [{cause}] * 2
 
 
 def test_a_holdout_takes_its_share_of_each_class_evenly_and_whole_units():

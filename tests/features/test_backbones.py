@@ -4,8 +4,11 @@ import pytest
 import safetensors.torch
 import timm
 import torch
+import torch.nn.functional as F
 
-from dlmsvdd import ConfigError, Detector
+from dlmsvdd import Config, ConfigError, Detector
+from dlmsvdd.features.loading import fetch_backbone
+from dlmsvdd.features.views import CONTRAST, SECOND
 from tests.parts import fit, holds, plate, scores, spotted
 
 PLATES = [plate(seed) for seed in range(10)]
@@ -19,10 +22,28 @@ def check_finds_the_spot_after_loading(detector, folder):
     assert good.score < bad.score and holds(bad.regions[0], 10, 66, 16)
 
 
-@pytest.mark.parametrize("settings", [{"backbone": "facebook/dinov2-small"}, {"backbone": "microsoft/resnet-50"}])
-def test_a_transformers_backbone(settings, require, tmp_path):
+def test_a_transformers_backbone(require, tmp_path):
     require(find_spec("transformers"), "transformers")
-    check_finds_the_spot_after_loading(fit(PLATES, image_size=196, **settings), tmp_path / "model")
+    check_finds_the_spot_after_loading(fit(PLATES, image_size=196, backbone="microsoft/resnet-50"), tmp_path / "model")
+
+
+def test_accurate_reads_both_of_its_networks_as_each_would_be_read_alone(require, tmp_path):
+    require(find_spec("transformers"), "transformers")
+    detector = fit(PLATES, image_size=192, preset="accurate")
+    check_finds_the_spot_after_loading(detector, tmp_path / "model")
+    assert {"surface", "second"} <= {head.scorer for head in detector._trained.scoring.heads}
+
+    pixels, paired = torch.randn(1, 3, 64, 96), detector._trained.extractor.backbone
+    smaller = F.interpolate(pixels, (56, 84), mode="bicubic", antialias=True)
+    for name, view, seen in ("resnet18.tv_in1k", CONTRAST, pixels), ("facebook/dinov2-small", SECOND, smaller):
+        alone = fetch_backbone(name, None, torch.device("cpu")).frozen(seen, {CONTRAST})[CONTRAST]
+        torch.testing.assert_close(paired.frozen(pixels, {view})[view], alone, rtol=0, atol=1e-4)
+
+
+def test_a_backbone_that_is_named_replaces_both_networks_of_accurate():
+    assert Config.parse({"preset": "accurate", "backbone": "facebook/dinov2-base"}).second_backbone is None
+    with pytest.raises(ConfigError, match="second_backbone: only a timm CNN"):
+        fit(PLATES, second_backbone="microsoft/resnet-50")
 
 
 @pytest.mark.parametrize("name", ["mobilenetv3_small_050", "vit_tiny_patch16_224", "swin_tiny_patch4_window7_224"])

@@ -8,7 +8,7 @@ from scipy import ndimage
 from dlmsvdd import DataError, Detector, TrainingWarning
 from dlmsvdd.data.samples import Dataset, Sample
 from dlmsvdd.runtimes.onnx_graphs import open_session
-from tests.parts import fit, holds, plate, scores, write
+from tests.parts import fit, holds, plate, scores
 
 SIZE = 144, 192
 SPOT = 70, 104  # a row and a column on the bracket
@@ -75,18 +75,16 @@ def test_a_part_that_is_not_found_never_passes_whatever_the_threshold(detector, 
     assert result.score > result.threshold
 
 
-def test_the_region_the_ignored_area_and_the_masks_follow_the_part(tmp_path):
+def test_the_region_the_ignored_area_and_the_masks_follow_the_part():
     def stamped(seed, *pose, **options):
         """A lot number on the part differs every time."""
         stamp = np.zeros(SIZE, np.uint8)
         stamp[56:62, 92:104] = np.random.default_rng(seed).integers(0, 85, (3, 6)).repeat(2, 0).repeat(2, 1)
         return bracket(seed, *pose, **options) + moved(stamp, *pose, fill=0).clip(0, 70)
 
-    ignored = np.zeros(SIZE, np.uint8)
-    ignored[53:65, 89:107] = 255
     samples = [Sample(stamped(seed), f"{seed}.png") for seed in range(24)]
     samples += [Sample(stamped(50, *m, spot=True), f"{m}.png", "spot", spot_mask(*m)) for m in MOVES[:2]]
-    detector = fit(Dataset(samples), roi=ROI, ignore_mask=write(tmp_path / "mask.png", ignored))
+    detector = fit(Dataset(samples), roi=ROI, ignore_boxes=[[89, 53, 107, 65]])
     found = detector.score([stamped(103, *move, spot=True) for move in MOVES], heatmaps=True)
     assert all(spot_is_located(result, *move) for result, move in zip(found, MOVES, strict=True))
     assert scores(detector, [stamped(103, *move) for move in MOVES]).max() < 0.25 * min(each.score for each in found)

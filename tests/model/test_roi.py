@@ -80,6 +80,15 @@ def test_an_ignore_mask_over_the_whole_region_is_refused(tmp_path):
         fit([framed(seed) for seed in range(5)], roi=ROI, ignore_mask=mask)
 
 
+def test_ignored_boxes_hide_what_a_mask_of_them_does(tmp_path):
+    plates, mask = [plate(seed) for seed in range(5)], spotted(np.zeros((96, 96), np.uint8), 10, 60, side=20)
+    boxed = fit(plates, ignore_boxes=[[60, 10, 70, 30], [70, 10, 80, 30]])
+    assert boxed.threshold == fit(plates, ignore_mask=write(tmp_path / "mask.png", mask)).threshold
+    for boxes, cause in ([[96, 0, 99, 9]], "outside the images"), ([[0, 0, 96, 96]], "whole"), ([[5, 5, 5, 9]], "area"):
+        with pytest.raises(ConfigError, match=cause):
+            fit(plates, ignore_boxes=boxes)
+
+
 @pytest.mark.parametrize("roi", [[0, 0, 10], [5, 5, 5, 50], [50, 0, 10, 40], [-1, 0, 40, 40], [0, 0, 40.5, 40]])
 def test_a_region_that_is_no_box_is_refused(roi):
     with pytest.raises(ConfigError, match="roi"):

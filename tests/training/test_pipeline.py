@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from dlmsvdd import ConfigError, DataError, Detector, TrainingWarning
+from dlmsvdd import Config, ConfigError, DataError, Detector, TrainingWarning
 from dlmsvdd.data.splits import assign_folds
+from dlmsvdd.model.strays import calibrate_without_strays
 from dlmsvdd.scorers.label_free import LabelFreeBoundary
 from dlmsvdd.scorers.layout import Layout
 from dlmsvdd.stats.calibration import without_stray
@@ -213,9 +214,26 @@ def test_every_phase_reports_to_its_end_and_a_cancelled_fit_keeps_the_old_model(
     assert detector.threshold == before
 
 
-def test_the_images_that_hold_the_threshold_up_are_named():
-    plates = [plate(seed) for seed in range(28)]
-    strays = [defect(100, side=30)[0], defect(101, side=30, shade=0)[0]]
-    (warning,) = [each for each in fit(plates + strays).record.warnings if "threshold is far above" in each]
-    assert "by 'image 28', 'image 29'." in warning
-    assert not [each for each in fit(plates).record.warnings if "threshold is far above" in each]
+@pytest.mark.parametrize(("good", "hidden"), [(10, 1), (18, 1), (28, 2)])
+def test_hidden_defects_are_named_and_set_no_threshold_at_any_number_of_images(good, hidden):
+    strays = [defect(100, side=30)[0], defect(101, side=30, shade=0)[0]][:hidden]
+    detector = fit([plate(seed) for seed in range(good)] + strays)
+    (warning,) = [each for each in detector.record.warnings if "threshold leaves out" in each]
+    assert all(f"'image {good + number}'" in warning for number in range(hidden))
+    assert {each.verdict for each in detector.score([defect(seed)[0] for seed in range(200, 206)])} == {"anomalous"}
+
+
+def test_strays_are_kept_if_they_are_near_or_many_or_do_not_set_the_threshold():
+    def calibrated(count, *high):
+        scores = np.r_[np.linspace(-1.5, 1.5, count), high]
+        calibration, warnings = calibrate_without_strays([f"{each:g}" for each in scores], scores, Config())
+        return calibration.threshold(0.05), " ".join(warnings)
+
+    assert calibrated(20) == (1.5, "") and calibrated(200, 20, 21)[1] == ""
+    assert calibrated(10, 4.4)[0] == 4.4 and "It is held there by '4.4'" in calibrated(10, 4.4)[1]
+    assert calibrated(10, 4.6)[0] == 1.5 and calibrated(10, 20, 21)[0] == 21
+
+
+def test_few_known_defects_leave_the_label_free_scorers_most_of_the_weight(labelled):
+    free, known = (sum(b.weight for b in labelled.record.boundaries if b.labelled == side) for side in (False, True))
+    assert free / (free + known) == pytest.approx(0.65)

@@ -85,12 +85,18 @@ class Leases:
         with self._database.write() as connection:
             _write(connection, job, "progress", progress={"phase": phase, "done": done, "total": total} | estimate)
 
-    def succeed(self, job: Job, saved: SavedModel, comparison: dict[str, Any] | None = None) -> int:
-        """Register the version and end the job, both or neither. Returns the version's number."""
+    def succeed(
+        self, job: Job, saved: SavedModel, comparison: dict[str, Any] | None = None, holdout: list[int] | None = None
+    ) -> int:
+        """Register the version and end the job, both or neither. Returns the version's number.
+
+        `holdout` is what the job did hold out, which takes the place of what it was given.
+        """
         with self._database.write() as connection:
             _lock(connection, job)
             version = register(connection, job.model, saved, job.id)
             outcome = {"version": version, "epochs": saved.record.get("epochs"), "comparison": comparison}
+            outcome |= {} if holdout is None else {"holdout": holdout}
             _write(connection, job, "state", **ended("succeeded"), **outcome)
         return version
 

@@ -46,7 +46,7 @@ def save_model(model: Model, folder: Path) -> None:
         "scores": {name: torch.from_numpy(each) for name, each in scores.items()},
         "examples": {name: getattr(model.neighbours, name) for name in ("embeddings", "defects", "calibrating")},
         "masks": {"ignored": extractor.ignored},
-        "alignment": {"templates": extractor.aligner and extractor.aligner.templates},
+        "alignment": {"templates": extractor.aligner.templates if extractor.aligner else None},
     }
 
     def save_tail(branch: Branch, prefix: str) -> int | None:
@@ -75,7 +75,7 @@ def save_model(model: Model, folder: Path) -> None:
         highest_good=scoring.highest_good,
         scoring_path="torch-float32" if backbone.precision == "float32" else "torch-bfloat16",
         preprocessing=extractor.preprocessing,
-        search=extractor.aligner and extractor.aligner.search,
+        search=extractor.aligner.search if extractor.aligner else None,
         backbone=backbone.spec,
         taps=backbone.taps,
         probe=probe_output(backbone),
@@ -129,7 +129,7 @@ def _assemble(manifest: Manifest, tensors: Tensors, device: torch.device) -> Mod
             return Branch(view)
         last = view.levels(backbone.taps)[-1]
         family.load_weights(tail := network.tail(last, last - tail_start), group(tensors, f"{prefix}.tail"))
-        return Branch(view, tail.requires_grad_(False).to(device, memory_format=torch.channels_last))
+        return Branch(view, tail.requires_grad_(False).to(device).to(memory_format=torch.channels_last))
 
     heads, classifiers, views = [], {}, {scorer.view.name: scorer.view for scorer in scorers.values()}
     for number, head in enumerate(manifest.heads):

@@ -1,6 +1,7 @@
 // One dataset: its images and their labels, what was skipped, and the form that trains on it.
 
 import { change, get, version } from "../api.js";
+import { areasControl } from "../areas.js";
 import { fill, h, link } from "../dom.js";
 import { baseName, count, datasetName, number, when } from "../format.js";
 import { picture, stored } from "../pictures.js";
@@ -140,6 +141,8 @@ function trainingForm(dataset, lastModel, models) {
   const preset = select([["fast", "Fast"], ["accurate", "Accurate, and slower"]]);
   const rate = h("input", { type: "number", value: 5, min: 0.01, max: 50, step: "any", required: true });
   const holdout = h("input", { type: "checkbox", checked: dataset.counts.normal >= ENOUGH_TO_HOLD_OUT });
+  const areas = areasControl(dataset.id);
+  const align = select([["auto", "If its pose is fixed"], ["rigid", "Always, at any angle"], ["off", "Never"]]);
   const more = h("textarea", { rows: 3, placeholder: '{"tiles": 2}', spellcheck: "false" });
 
   const start = async () => {
@@ -149,7 +152,8 @@ function trainingForm(dataset, lastModel, models) {
       throw new Error(`“${model}” cannot be a model's name. Use up to 64 letters from A to Z, digits, dots, dashes and underscores`);
     }
     if (dataset.counts.normal < FEWEST_GOOD) throw new Error(`Training needs ${FEWEST_GOOD} good images. Add some more`);
-    const config = { preset: preset.value, false_alarm_rate: rate.valueAsNumber / 100, ...settingsIn(more.value) };
+    const chosen = { preset: preset.value, false_alarm_rate: rate.valueAsNumber / 100, align: align.value };
+    const config = { ...chosen, ...areas.settings(), ...settingsIn(more.value) };
     const job = await change("POST", ["jobs"], { model, dataset: dataset.id, config, holdout: holdout.checked ? 0.2 : 0 });
     location.hash = link("job", job.id);
   };
@@ -157,6 +161,8 @@ function trainingForm(dataset, lastModel, models) {
     field("Model name", name, "A name that exists gets a new version."),
     h("datalist", { id: "model-names" }, models.map((model) => h("option", { value: model.name }))),
     h("div.fields", field("Preset", preset), field("False alarms, %", rate)),
+    areas,
+    field("Find the part before inspecting it", align),
     check(holdout, "Keep a fifth of the images aside, to compare versions on"),
     h("details", h("summary", "More settings"), field("Configuration keys, as JSON", more)),
     action("button.primary", "Start training", start),

@@ -1,12 +1,14 @@
-// The review queue, worked by keyboard, and the retraining that follows it.
+// The review queue, worked by keyboard, and the update or retraining that follows it.
 
 import { change, get, hasHeatMaps, version } from "../api.js";
 import { fill, h, link } from "../dom.js";
 import { baseName, count, number, sentence, when } from "../format.js";
 import { figure, picture, stored } from "../pictures.js";
 import {
-  action, announce, badge, card, empty, failure, field, heading, keepImagesButton, labelBadge, loading, scoreText, tabs,
+  action, announce, badge, card, empty, failure, field, heading, keepImagesButton, labelBadge, loading, notice, scoreText,
+  tabs, warnings,
 } from "../widgets.js";
+import { promoteButton } from "./versions.js";
 
 const ORDERS = [["doubt", "Most doubtful first"], ["random", "Random spot check"]];
 
@@ -91,7 +93,7 @@ export function reviewPage(context) {
     const back = seen.length > 0 && button("arrowleft");
     if (seen.length) {
       const skipped = waiting > 0 ? ` Reload the page for the ${count(waiting, "image")} that you skipped.` : "";
-      return empty("That was the last one", `Retrain below to put the labels to use.${skipped}`, back);
+      return empty("That was the last one", `Update or retrain below to put the labels to use.${skipped}`, back);
     }
     if (!model.retention.keep_images) {
       return empty("This model does not keep images", "Only kept images can be reviewed. Keep them, then score some.", keepImagesButton(context, refresh));
@@ -122,6 +124,7 @@ export function reviewPage(context) {
   return [
     heading("Review", "Say what each image really shows. Your labels join the model's dataset."),
     card(null, h("div.row.apart", tabs(ORDERS, order, reorder), tally), stage),
+    updateCard(context),
     card("Retrain", h("div.row.apart",
       h("p.hint",
         "Trains a new version on ", dataset ? h("a", { href: link("dataset", dataset) }, "the dataset") : "the dataset",
@@ -130,4 +133,21 @@ export function reviewPage(context) {
       action("button.primary", "Retrain and compare", retrain, lacks("train")),
     )),
   ];
+}
+
+function updateCard(context) {
+  const { model, lacks } = context;
+  const [base, outcome] = [model.aliases.production ?? model.versions[0].version, h("div.stack", { "aria-live": "polite" })];
+  const update = async () => {
+    const [before, made] = await Promise.all([version(model.name, base), change("POST", ["models", model.name, "versions", base, "update"], {})]);
+    const { summary, promise_holds: holds } = made.updates.at(-1);
+    fill(outcome,
+      notice(holds ? "good" : "doubt", `Saved as version ${made.version}. ${summary}`, promoteButton(context, made.version)),
+      warnings(made.warnings.filter((each) => !before.warnings.includes(each))),
+    );
+  };
+  return card("Update", h("div.row.apart",
+    h("p.hint", `Teaches version ${base} the images that you labelled against their verdict. It takes seconds, and makes a new version that waits for you to promote it.`),
+    action("button", "Teach it the mistakes", update, lacks("train")),
+  ), outcome);
 }

@@ -28,8 +28,9 @@ export function promoteButton({ model, lacks, refresh }, version, tag = "button"
 
 export function versionsCard(context) {
   const { model, lacks, refresh } = context;
-  const origin = ({ based_on: base, job }) => {
-    if (base) return `Version ${base}, with another threshold`;
+  const origin = ({ based_on: base, job, updates }) => {
+    const taught = updates.length > (model.versions.find((each) => each.version === base)?.updates.length ?? 0);
+    if (base) return `Version ${base}, ${taught ? "updated" : "with another threshold"}`;
     return !job ? "Imported" : lacks("train") ? "Trained" : h("a", { href: link("job", job) }, "Trained");
   };
   const rows = model.versions.map((each) => [

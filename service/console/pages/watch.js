@@ -8,6 +8,13 @@ import { badge, card, empty, heading, region, stat, tabs } from "../widgets.js";
 
 const REFRESH_MILLISECONDS = 15_000;
 const SPANS = { minute: [60, "Last hour"], hour: [48, "Last two days"], day: [30, "Last 30 days"] };
+const CAUSES = {
+  scores: ["Scores", "the parts"],
+  exposure: ["Exposure", "the lamp and the shutter"],
+  sharpness: ["Sharpness", "the focus, and the lens for dirt"],
+  colour: ["Colour", "the lamp and the white balance"],
+  position: ["Position", "the fixture and the camera's mount"],
+};
 const scored = (period) => period.normal + period.review + period.anomalous;
 
 export function watchPage({ model, signal }) {
@@ -33,14 +40,19 @@ export function watchPage({ model, signal }) {
   ];
 }
 
-function driftView(model, { version: serving, images, level, alarm, mean_p_value: mean, points }) {
+function driftView(model, { version: serving, images, level, alarm, levels, moved, mean_p_value: mean, points }) {
   if (level == null) {
     const inspect = h("a.button", { href: link("inspect", model.name) }, "Inspect images");
     return empty("Too few results so far", `The alarm starts at 25, and version ${serving} has ${number(images)}. Score more images.`, inspect);
   }
+  const finding = (cause) => {
+    if (cause !== "scores") return `${CAUSES[cause][0]} has moved: check ${CAUSES[cause][1]}.`;
+    const check = "exposure" in levels ? CAUSES.scores[1] : "the lamp, the focus and the parts";
+    return `Scores are ${mean < 0.5 ? "higher" : "lower"} than in training${moved.length > 1 ? "" : `: check ${check}`}.`;
+  };
   const advice = alarm
-    ? `The newest images score ${mean < 0.5 ? "higher" : "lower"} than the good training images did. Check the lamp, the focus and the parts. If the change is here to stay, train on images taken since.`
-    : `The newest ${count(images, "image")} score as the good training images did.`;
+    ? `${moved.map(finding).join(" ")} If the change is here to stay, train or calibrate on images taken since.`
+    : `The newest ${count(images, "image")} are like the good training images.`;
   const last = Math.max(1, points.length - 1);
   const across = { range: [-last, 0], title: "Images ago", format: (value) => (value ? number(-value) : "Now") };
   const up = { range: [0, Math.max(1.5, ...points.map((point) => 1.1 * point.level))], title: `Drift level of version ${serving}` };
@@ -50,7 +62,12 @@ function driftView(model, { version: serving, images, level, alarm, mean_p_value
     line(points.map((point, index) => [index + 1 - points.length, point.level])),
     svg("circle.point", { cx: x(0), cy: y(level), r: 4 }),
   );
-  return [h(`div.notice.${alarm ? "bad" : "plain"}`, alarm ? badge("anomalous", "Drift alarm") : badge("normal", "Steady"), h("p", advice)), element];
+  const causes = Object.entries(levels).map(([cause, each]) => stat(decimal(each), CAUSES[cause][0], each > 1 ? "Has moved" : "Steady"));
+  return [
+    h(`div.notice.${alarm ? "bad" : "plain"}`, alarm ? badge("anomalous", "Drift alarm") : badge("normal", "Steady"), h("p", advice)),
+    causes.length > 1 && h("div.stats", causes),
+    element,
+  ];
 }
 
 function trendView(periods, span, target) {

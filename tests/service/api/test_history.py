@@ -68,11 +68,32 @@ def test_drift_is_a_metric_and_a_version_with_other_rates_scores_alike(server, c
         client.score("line", image(0, defect=True), record=False).results[0].score, rel=1e-4
     )
     assert client.drift("line@2").alarm and not client.drift("line").alarm
+    drift = client.drift("line@2")
+    assert "scores" in drift.moved and drift.level == max(drift.levels.values()) and drift.levels["colour"] < 1
     metrics = server.http.get("/metrics").text
+    assert f'dlmsvdd_drift_cause_level{{cause="scores",model="line",version="2"}} {drift.levels["scores"]}' in metrics
     assert 'dlmsvdd_drift_alarm{model="line",version="2"} 1.0' in metrics
     assert 'dlmsvdd_drift_alarm{model="line",version="1"} 0.0' in metrics
     with pytest.raises(ServiceError, match="review_rate must be above"):
         client.change_rates("line", 1, false_alarm_rate=0.2, review_rate=0.1)
+
+
+def test_an_update_learns_a_dataset_or_reviewed_scores_and_waits_to_be_promoted(server, client):
+    rejected = image(102, defect=True)
+    client.score("line", rejected, part_id="rejected")
+    (entry,) = client.scores("line", part_id="rejected")
+    for asked, cause in (
+        ({}, "nothing to learn"),
+        ({"scores": [entry.id]}, "no label"),
+        ({"scores": [9**9]}, "no score"),
+    ):
+        with pytest.raises(ServiceError, match=cause):
+            client.update("line", 1, **asked)
+    client.review("line", entry.id, "normal", dataset=(dataset := server.upload({"a.png": rejected}).json()["id"]))
+    for asked in {"scores": [entry.id]}, {"dataset": dataset}:
+        made = client.update("line", 1, **asked)
+        assert (made.based_on, made.updates[-1].good, client.model("line").aliases) == (1, 1, {"production": 1})
+        assert client.score(f"line@{made.version}", rejected, record=False).results[0].verdict == "normal"
 
 
 def test_a_threshold_is_given_in_one_way(server, client):

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from tests.parts import encoded, frames, plate
 from tests.service.harness import QUICK, Server, detail, has_ended, image, wait_for
 
 
@@ -118,3 +119,24 @@ def test_a_job_survives_a_stop_and_a_kill_of_the_server(tmp_path):
         assert (ended["state"], ended["attempt"], ended["version"]) == ("succeeded", 3, 1)
         assert server.http.get("/v1/models/sturdy/versions").json()["total"] == 1
     assert not any(home.glob("scratch/*"))
+
+
+def test_a_holdout_takes_whole_parts_where_pictures_repeat(server):
+    bursts = {
+        f"good/{part}-{n}.png": encoded(each)
+        for part in range(20)
+        for n, each in enumerate(frames(plate(part, (128, 128)), 3, part))
+    }
+    client, dataset = server.client, server.upload(bursts).json()["id"]
+    job = client.wait(
+        client.train(
+            "bursts",
+            dataset,
+            {"image_size": 128, "epochs": 0, "views.patch.bank_size": 400, "turns": "none"},
+            holdout=0.2,
+        ).id
+    )
+    version = client.version("bursts", job.version)
+    assert (version.counts["normal"], version.parts.good) == (48, 16)
+    client.change_rates("bursts", 1, false_alarm_rate=0.2)
+    assert client.wait(client.compare("bursts@2", dataset).id).comparison.normal == 12

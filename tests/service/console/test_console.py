@@ -216,6 +216,20 @@ def decide(page, client, folder):
     np.testing.assert_allclose(client.calibration("plates", 4).normal, fresh, atol=1e-3)
 
 
+def teach(page, client):
+    rejected = encoded(defect(600, side=20, shade=0)[0])
+    assert client.score("plates", rejected, part_id="labelled").results[0].verdict == "anomalous"
+    client.review("plates", next(client.scores("plates", part_id="labelled")).id, "normal")
+    visit(page, "Review")
+    press(page, "Teach it the mistakes")
+    shows(page, re.compile(r"Saved as version 5. The update corrected [1-9] good"))
+    press(page, "Promote version 5")
+    shows(page, "Version 5 is now in production")
+    assert client.score("plates", rejected, record=False).results[0].verdict == "normal"
+    visit(page, "Decide")
+    shows(page, "Version 1, updated")
+
+
 def test_the_whole_loop_from_an_empty_service(page, server, holds, tmp_path):
     sign_in(page)
     visit(page, "Inspect")
@@ -233,6 +247,9 @@ def test_the_whole_loop_from_an_empty_service(page, server, holds, tmp_path):
     server.client.score("plates", [encoded(plate(seed) // 3) for seed in range(500, 550)])
     page.reload()
     shows(page, "Drift alarm")
+    shows(page, "Exposure has moved: check the lamp")
+    expect(page.locator(".stat", has_text="Colour")).to_contain_text("Steady")
+    teach(page, server.client)
     visit(page, "Train")
 
 
@@ -260,6 +277,34 @@ def test_a_lone_folder_that_is_added_takes_its_name_as_its_label(page, server, t
     page.get_by_label("Choose a folder").set_input_files(write(tmp_path / "dent" / "1.png", plate(1)).parent)
     shows(page, "Added 1 image")
     assert [each.label for each in server.client.images(dataset)] == ["normal", "dent"]
+
+
+def test_drawn_areas_reach_the_job_in_pixels_of_the_original(page, server):
+    frames = {f"good/{seed}.png": encoded(plate(seed, (100, 200)).repeat(10, 0).repeat(10, 1)) for seed in range(5)}
+    sign_in(page, at=f"/#/dataset/{server.upload(frames).json()['id']}")
+    press(page, "Choose what to inspect")
+    expect(page.locator("dialog img")).to_have_js_property("naturalWidth", 1600)
+    box = page.locator(".areas").bounding_box()
+    scale = min(box["width"] / 2000, box["height"] / 1000)
+
+    def drag(*corners):
+        for (x, y), button in zip(corners, (page.mouse.down, page.mouse.up), strict=True):
+            middle = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+            page.mouse.move(middle[0] + (x - 1000) * scale, middle[1] + (y - 500) * scale, steps=2)
+            button()
+
+    drag((100, 100), (300, 300))
+    drag((1500, 1100), (600, 200))  # it replaces the first, and stops at the image's edge
+    press(page, "Ignore this")
+    press(page, "Add a box")
+    page.get_by_role("group", name="Ignored").get_by_label("Right").fill("700")
+    press(page, "Close")
+    shows(page, "pixels is inspected, less 1 ignored area")
+    press(page, "Start training")
+    press(page, "Cancel job")
+    config = next(server.client.jobs()).config
+    assert np.abs(np.subtract(config["roi"], [600, 200, 1500, 1000])).max() <= 4
+    assert config["ignore_boxes"] == [[500, 250, 700, 750]]
 
 
 def test_refusals_say_what_to_do_next(page, server):
