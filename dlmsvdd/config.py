@@ -163,6 +163,7 @@ class Config(Section):
     turns: Literal["auto", "none", "flips", "all"] = "auto"
     roi: Box | None = None
     align: Annotated[Literal["auto", "off", "rigid"], BeforeValidator(_false_as_off)] = "auto"
+    pose_image: Name | None = None
     ignore_mask: Name | None = None
     ignore_boxes: Annotated[tuple[Box, ...], Field(max_length=100)] = ()
     min_defect_area: Annotated[Integer, Field(ge=0, le=10**9)] = 0

@@ -204,8 +204,8 @@ class Detector:
         from dlmsvdd.training.update import check_labelled, update
 
         with open_data(data, "train", normal, all_normal, needs_normal=False) as dataset:
-            if isinstance(data, str | os.PathLike) and not all_normal:
-                check_labelled(Path(data), dataset, self._trained)
+            loose = isinstance(data, str | os.PathLike) and not all_normal
+            check_labelled(Path(str(data)) if loose else None, dataset, self._trained)
             detector = self._of(update(self._trained, dataset, progress))
         for message in (each for each in detector.record.warnings if each not in self.record.warnings):
             warnings.warn(message, TrainingWarning, stacklevel=2)

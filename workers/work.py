@@ -47,11 +47,12 @@ def train(task: Task, progress: Progress, send: Send) -> Trained:
         rest = replace(dataset, samples=[dataset.samples[i] for i in sorted({*range(len(dataset.samples))} - {*held})])
         return pipeline.prepare(rest, config, progress, None, cache, lambda seconds: estimated(round(seconds)))
 
+    task.holdout = [index for index in task.holdout if dataset.samples[index].name != config.pose_image]
     prepared = without(task.holdout)
     # An image that the other version was trained on cannot join the holdout.
     held = task.holdout and by_whole_parts(prepared.data, dataset.samples, task.holdout, not task.against, progress)
     if held != task.holdout:
-        send(Logged(line="Some held-out images show the same parts as training images, so whole parts are held out."))
+        send(Logged(line="Some held-out images show the same parts as training images, so the holdout is changed."))
         del prepared
         task, prepared = task.model_copy(update={"holdout": held}), without(held)
     if held:

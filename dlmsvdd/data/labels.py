@@ -18,6 +18,10 @@ _DEFECT_WORDS = {
     *("fail", "failed", "fault", "faults", "faulty", "reject", "rejects", "rejected", "damage", "damaged"),
     *("anormal", "nogood", "notgood", "notok", "nonnormal"),
 }
+_FAULTS = (
+    r"(miss|escape|negative|crack|scratch|dent|chip|stain|spot|hole|pit|burr|broken|bent|rust|scrap|contamination)"
+    r"(s|es|d|ed|ing|ting)?"
+)
 _NEGATIONS = {"no", "not", "non", "without"}
 _MASK_NAMES = {"mask", "masks", "gt", "groundtruth", "labels", "annotation", "annotations", "segmentation"}
 _NO_CLASS_NAMES = {
@@ -55,6 +59,17 @@ def _mistypes_normal(word: str) -> bool:
 def looks_defective(name: str) -> bool:
     words = set(_words(name))
     return not looks_normal(name) and bool(words & _DEFECT_WORDS or (words & _NORMAL_WORDS and words & _NEGATIONS))
+
+
+def looks_like_false_alarms(name: str) -> bool:
+    """True of `false_rejects` and `FalsePositives`, but not of `false_negatives`."""
+    return bool(re.search(r"false(reject|alarm|positive|call|fail)|overkill", "".join(_words(name))))
+
+
+def may_name_defects(name: str, kinds: Iterable[str]) -> bool:
+    """True of `rejects`, `missed`, `scratches` and any of the `kinds`."""
+    named = fold(name) in map(fold, kinds) or any(re.fullmatch(_FAULTS, word) for word in _words(name))
+    return (named or looks_defective(name)) and not looks_normal(name) and not looks_like_false_alarms(name)
 
 
 def names_no_kind(labels: Collection[str]) -> set[str]:

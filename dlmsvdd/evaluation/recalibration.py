@@ -12,7 +12,7 @@ from dlmsvdd.errors import DataError
 from dlmsvdd.evaluation.outcomes import Outcome, score_labelled
 from dlmsvdd.model.conditions import baseline_of
 from dlmsvdd.model.model import Model
-from dlmsvdd.model.neighbours import stacked
+from dlmsvdd.model.neighbours import MAX_EXAMPLES, stacked
 from dlmsvdd.model.strays import calibrate_without_strays, without_stray_warnings
 from dlmsvdd.progress import Progress
 from dlmsvdd.record import PartCounts
@@ -63,7 +63,8 @@ def _fresh_images(model: Model, dataset: Dataset, progress: Progress) -> tuple[l
     """Leave out what the model was fitted on, which scores too well, and defects that already count."""
     scored = [(result, outcome) for _, result, outcome in score_labelled(model, dataset.samples, False, progress)]
     # A model that cannot recognise its defects must take those beside its good training images for its own.
-    blind = model.neighbours.defects is None and len(model.decision.defect_scores) > 0
+    remembered = 0 if model.neighbours.defects is None else len(model.neighbours.defects)
+    blind = remembered < min(len(model.decision.defect_scores), MAX_EXAMPLES)
     own_defects = blind and any(outcome and outcome.role == "good" for _, outcome in scored)
     fresh, skipped = [], list(dataset.skipped)
     for result, outcome in scored:

@@ -32,7 +32,7 @@ class Search(BaseModel):
     low: tuple[float, float, float] = (0, 0, 0)
     high: tuple[float, float, float] = (0, 0, 0)
     least_gain: float = 0.03  # an image is left as it is if moving it improves the match by less than this
-    least_seen: float = 0.85  # the share of the part that must lie inside the image
+    least_seen: float = 0.85  # the share of the part, or of the roi, that must lie inside the image
     band: int = 15  # detail that is wider than this many pixels is left out of a sketch
     noise: float = 0.25  # of the mean contrast; fainter detail is not magnified
     steps: tuple[int, ...] = (4, 4, 2, 2, 2, 1, 1, 1)  # the coarseness of the search, and then of each refinement
@@ -75,8 +75,9 @@ class Aligner:
             middle, half = (start + end) / 2, (end - start) / 2
             linear = half[:, None] * matrix[:, :2] / half
             matrix = torch.cat([linear, (middle + half * matrix[:, 2] - linear @ middle)[:, None]], 1)
-            x, y = (torch.stack([roi[axis] + new(0.5), roi[axis + 2] - new(0.5)]) / size[axis] for axis in (0, 1))
-            seen = (sampling_grid(matrix, 2 * y - 1, 2 * x - 1).abs().amax() <= 1).to(seen.dtype)  # all of it, or none
+            steps = (centres(search.shape[0]) + 1) / 2  # points along each side of the roi
+            x, y = (2 * (roi[axis] + steps * (roi[axis + 2] - roi[axis])) / size[axis] - 1 for axis in (0, 1))
+            seen = (sampling_grid(matrix, y, x).abs().amax(2) <= 1).to(seen.dtype).mean()
         found = (match >= search.least_match) & (seen >= search.least_seen)
         return Placement(pose, found, matrix, unusual.any())
 

@@ -67,7 +67,7 @@ class DecisionRule:
 
     @property
     def sure_score(self) -> float:
-        """A score that is over the threshold and all good images. One whose part is not found gets at least this."""
+        """A score that is over the threshold and all good images. A lost part or a taught defect gets at least this."""
         return max(self.threshold, float(self.calibration.scores[-1])) + 1
 
     def with_rates(self, false_alarm_rate: float | None, review_rate: ReviewRate) -> Self:

@@ -64,12 +64,12 @@ class Alarms:
     """Faulty cells. Those like them score over the threshold."""
 
     exemplars: Exemplars
-    threshold: Tensor  # the score at a strength of 0
-    slopes: Tensor  # under that and over it. The first is steep, so that other images keep their scores
+    level: Tensor  # the least that such a cell scores
 
     def __call__(self, cells: Tensor, grid: tuple[int, ...]) -> Tensor:
+        """Each cell's least score, which is minus infinity where no exemplar acts."""
         strength = self.exemplars.strength(cells).view(grid)
-        return self.threshold + (strength * self.slopes[0]).minimum(strength * self.slopes[1])
+        return (self.level + strength).where(strength > 0, -torch.inf)
 
 
 @dataclass(frozen=True)

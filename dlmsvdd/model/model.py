@@ -59,7 +59,7 @@ class Model:
     def _measure(self, extracted: Extracted) -> Measurement:
         features, statistics, pose = extracted
         score, anomaly_map, by_head, taught = self.scoring(features, math.prod(self.decision.inspected(statistics)))
-        if lost := pose is not None and not pose.found:
+        if (lost := pose is not None and not pose.found) or taught:
             score = score.clamp_min(self.decision.sure_score)
         flagged = float(score) > self.decision.review_threshold  # only a defect has a kind, or a scorer that found it
         classes = {
@@ -68,6 +68,6 @@ class Model:
             if flagged or subject == "variant"
         }
         leader = self.scoring.heads[self.scoring.fusion.leader(by_head)].scorer if flagged else None
-        leader = POSE if lost else TAUGHT if flagged and taught else leader
+        leader = POSE if lost else TAUGHT if taught else leader
         cells = None if anomaly_map is None else anomaly_map.numpy()
         return Measurement(float(score), leader, cells, statistics, pose, classes)

@@ -39,7 +39,7 @@ class Scored(NamedTuple):
     score: Tensor
     anomaly_map: Tensor | None  # if a head reads patches
     by_head: list[Tensor]  # each head's own score of the image
-    taught: Tensor | bool  # whether a lesson set the score
+    taught: Tensor | bool  # whether it looks like a defect that an update taught
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class ScoringModule:
         taught: Tensor | bool = False
         for guide, alarms in ((guide, each.alarms) for guide, each in self.lessons.items() if each.alarms):
             raised = alarms(self.lesson_cells(guide, features), features[self.heads[guide].branch].shape[:2]).to(score)
-            taught, score = raised.max() > score, score.maximum(raised.max())
+            taught, score = raised.max().isfinite() | taught, score.maximum(raised.max())
             if anomaly_map is not None:
                 anomaly_map = anomaly_map.maximum(F.interpolate(raised[None, None], anomaly_map.shape)[0, 0])
         return Scored(score, anomaly_map, by_head, taught)

@@ -21,8 +21,8 @@ def calibrate_without_strays(names: Sequence[str], scores: np.ndarray, config: C
     calibration = calibrate(scores[kept] if config.fit_suspects or count else without_stray(scores, rate))
     warnings = [
         f"The threshold leaves out {listed(names[i] for i in order[:count])}, which would hold it far above all other "
-        f"good images and let defects pass. Images like them will be rejected. If they are good, that adds about "
-        f"{count / len(scores):.0%} to the false alarms: add more like them, or set fit_suspects to true."
+        "good images. If they are defects, remove them and train again, or defects like them may pass. If they are "
+        f"good, false alarms may be {count / len(scores):.0%} higher: add more like them, or set fit_suspects to true."
     ] * bool(count)
     far = np.quantile(calibration.scores, 0.9, method="lower") + SUSPICIOUS
     high = [names[i] for i in kept if scores[i] > far]

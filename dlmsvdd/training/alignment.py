@@ -20,6 +20,7 @@ from dlmsvdd.features.extract import Extractor
 from dlmsvdd.images.geometry import Box, Size, box_size
 from dlmsvdd.progress import Progress, track
 from dlmsvdd.runtimes.threads import parallel_map
+from dlmsvdd.training.training_set import TrainingSet
 
 SKETCH_SIDE, WIDEST = 128, 2.5  # a sketch has about this side, and its sides are within this factor of it
 TRIED, FITTED, MEASURED = 24, 64, 256  # good images that are tried for a pose, make the templates, and set the limits
@@ -46,28 +47,33 @@ def fit_alignment(survey: Survey, extractor: Extractor, config: Config, progress
     if config.align == "auto" and np.ptp(np.log(sizes[:, 0] / sizes[:, 1])) > SAME_SHAPE:
         return Alignment(None, ["Images are not aligned, because they differ in shape."])
 
+    drawn_on = [each for each in survey.samples if each.name == config.pose_image][:1]
+    missing = f"pose_image '{config.pose_image}' is not a training image, so check the usual pose in the record."
+    warnings = [missing] * bool(config.pose_image and not drawn_on)
+
     def sketches(samples: Sequence[Sample], search: Search) -> list[Tensor]:
         found = parallel_map(lambda sample: sketch_of(extractor.read(sample.source), search), samples)
         return list(track(found, len(samples), "finding the part", progress)) if samples else []
 
     size, explained = (int(sizes[:, 0].min()), int(sizes[:, 1].min())), 0.0
-    for window in _windows(config.roi, size):
+    for window in _windows(config.roi, size)[:: -1 if config.align == "rigid" else 1]:
         shape = _sketch_shape(box_size(window) if window else size)
         search = Search(window=window, shape=shape, angles=list(ANGLES[config.align]), reach=REACH[config.align])
         first, inspected = torch.stack(sketches(good[:TRIED], search)), _inspected(extractor, search, size)
         fixed = (explained := _explained(first * inspected)) >= FIXED_POSE
         if fixed or config.align == "rigid":
             every = [*first, *sketches(good[TRIED:], search)]
-            aligner, explained = _templates(torch.stack(every[:FITTED]), search, fixed, inspected)
+            start = next(iter(sketches(drawn_on, search)), None)
+            aligner, explained = _templates(torch.stack(every[:FITTED]), start, search, fixed, inspected)
             if explained >= COMMON_PART:
-                return _with_limits(aligner, every, good, config)
+                return replace(_with_limits(aligner, every, good, config), warnings=warnings)
     if config.align == "rigid":
         raise DataError("align is rigid, but the good images show no common outline or pattern to align on")
     return Alignment(None, [f"Images are not aligned, because a fixed pose explains only {explained:.0%} of them."])
 
 
 def _windows(roi: Box | None, size: Size) -> list[Box | None]:
-    """Where to look for the part: around the region of interest, and failing that in the whole image."""
+    """Where to look for the part: around the region of interest, and the whole image."""
     if roi is None:
         return [None]
     high, wide = (max(side // 2, whole // 8) for side, whole in zip(box_size(roi), size, strict=True))
@@ -89,7 +95,7 @@ def _inspected(extractor: Extractor, search: Search, size: Size) -> Tensor:
 
 
 def _template(sketches: Tensor) -> Tensor:
-    """The mean of the sketches, faded where chance could explain it."""
+    """The mean of the sketches, made fainter where they disagree."""
     mean = sketches.mean(0)
     energy, chance = (smooth(each[None, None], 5)[0, 0] for each in (mean.square(), sketches.var(0) / len(sketches)))
     return mean * (1 - 2 * chance / energy.clamp_min(1e-9)).relu()
@@ -101,17 +107,19 @@ def _explained(*kinds: Tensor) -> float:
     return sum(len(each) * float(_template(each).square().sum()) for each in kinds) / max(total, 1e-9)
 
 
-def _templates(sketches: Tensor, search: Search, fixed: bool, inspected: Tensor) -> tuple[Aligner, float]:
-    """Align the sketches to their mean, and take the mean again. Returns how much of them is then explained."""
+def _templates(
+    sketches: Tensor, start: Tensor | None, search: Search, fixed: bool, inspected: Tensor
+) -> tuple[Aligner, float]:
+    """Align the sketches to `start` or to their mean, and take the mean again. Also returns how much it explains."""
 
     def aligned(to: Tensor) -> Tensor:
         aligner = Aligner(search, (to * inspected)[None])
         moved = parallel_map(lambda each: aligner.moved(each[None, None], aligner.locate(each).pose)[0], list(sketches))
         return torch.stack(list(moved)) * inspected
 
-    if fixed:
+    if start is None and fixed:
         start = _template(sketches)
-    else:  # the mean is a blur, so one image sets the pose: the one that lies most as the others do
+    elif start is None:  # the mean is a blur, so one image sets the pose: the one that lies most as the others do
         likeness = F.normalize(smooth(sketches.abs()[:, None], search.band).flatten(1))
         start = sketches[int((likeness @ likeness.mean(0)).argmax())]
     single = [aligned(_template(aligned(start)))]
@@ -137,6 +145,15 @@ def _with_limits(aligner: Aligner, sketches: list[Tensor], good: Sequence[Sample
     reason = "align is rigid" if config.align == "rigid" else "the good images show a fixed pose"
     usual = good[int(pose.norm(dim=1).argmin())].name
     note = f"Images are aligned, because {reason}. The usual pose is about that of '{usual}'."
-    lost = [sample.name for sample, each in zip(good, match.tolist(), strict=True) if each < least]
-    warning = f"The part was not found in these good images, so images like them will be rejected: {listed(lost)}."
-    return Alignment(replace(aligner, search=aligner.search.model_copy(update=limits)), [note], [warning] * bool(lost))
+    return Alignment(replace(aligner, search=aligner.search.model_copy(update=limits)), [note])
+
+
+def lost_warnings(data: TrainingSet) -> list[str]:
+    """Such images are rejected whatever they score, so calibration does not allow for them."""
+    good = {i: each.pose for i, each in data.extracted.items() if not data.anomalous[i]}
+    lost = [data.survey.samples[i].name for i, pose in good.items() if pose and not pose.found]
+    return [
+        f"The part was not found in these good images: {listed(lost)}. Images like them will be rejected, which adds "
+        f"about {len(lost) / len(good):.0%} to the false alarms. Keep the part and any roi clear of the image's edges, "
+        "or set align to off."
+    ] * bool(lost)

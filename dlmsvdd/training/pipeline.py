@@ -17,7 +17,7 @@ from dlmsvdd.model.strays import calibrate_without_strays
 from dlmsvdd.progress import Progress, TimeLeft
 from dlmsvdd.runtimes.caches import TensorCache
 from dlmsvdd.stats.calibration import Calibration
-from dlmsvdd.training.alignment import Alignment, fit_alignment
+from dlmsvdd.training.alignment import Alignment, fit_alignment, lost_warnings
 from dlmsvdd.training.classifiers import fit_classifiers
 from dlmsvdd.training.crops.tuning import train_on_crops
 from dlmsvdd.training.crossfit import CrossFit, fit_scorers, fused_scores
@@ -96,7 +96,7 @@ def fit_model(prepared: Prepared, config: Config, checkpoints: Checkpoints | Non
     calibration, defect_scores, strays = _calibrate(data, config, scores, tuning)
     record = summarise(prepared.dataset, data, config, prior, held_out, tuning, classifiers, fusion, calibration)
     record.choices[1:1] = prepared.alignment.notes
-    record.warnings += prepared.alignment.warnings
+    record.warnings += [*prepared.alignment.warnings, *lost_warnings(data)]
 
     heads, backgrounds = [fit.head for fit in held_out.served], [fit.background for fit in held_out.served]
     scoring = ScoringModule(heads, backgrounds, data.pooling, fusion, highest_good=float(calibration.scores[-1]))

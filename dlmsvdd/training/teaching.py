@@ -23,7 +23,6 @@ PARDON_LIMIT, FULL_PARDON = 0.5, 0.7
 CELLS_IN_A_MASK, CELLS_WITHOUT = 8, 3
 LOWEST_LIMIT, CLEARANCE, HIGHEST_LIMIT = 0.55, 0.1, 0.97  # an alarm's limit is this far over the likest good cell
 DISTINCT = 0.85  # the highest limit of a faulty cell that stands clear of the good ones
-FALL = 20.0
 SAME_CELL = 1e-4  # as a squared distance
 
 
@@ -72,9 +71,9 @@ def spare(scoring: ScoringModule, image: Shown) -> ScoringModule:
 
 
 def learn_defect(
-    scoring: ScoringModule, image: Shown, good: Sequence[Shown], threshold: float, top: float
+    scoring: ScoringModule, image: Shown, good: Sequence[Shown], level: float
 ) -> tuple[ScoringModule, bool]:
-    """Raise a defect's score to `top`. Also returns whether its cells stand clear of all the good ones at hand."""
+    """Raise a defect's score to over `level`. Also returns whether its cells stand clear of all the good ones at hand."""
     guide = _guide(scoring, "patch" if scoring.patch_heads else "image")
     heat, count = _heat(scoring, image, guide), CELLS_WITHOUT
     if image.mask is not None and image.mask.any():
@@ -89,10 +88,7 @@ def learn_defect(
     found = _clear_of(replace(found, limits=torch.full_like(found.limits, LOWEST_LIMIT)), torch.cat(others))
     chosen = found.select(found.limits <= max(DISTINCT, float(found.limits.min())))
     assert chosen is not None
-    new = chosen.limits.new_tensor
-    alarms = Alarms(
-        chosen.joined(known.alarms.exemplars if known.alarms else None), new(threshold), new([FALL, top - threshold])
-    )
+    alarms = Alarms(chosen.joined(known.alarms.exemplars if known.alarms else None), chosen.limits.new_tensor(level))
     taught = replace(scoring, lessons=scoring.lessons | {guide: replace(known, alarms=alarms)})
     return taught, bool(chosen.limits.max() <= DISTINCT)
 

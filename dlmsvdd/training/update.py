@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from dlmsvdd.data.labels import ALL_NORMAL, fold, listed, looks_defective
+from dlmsvdd.data.labels import ALL_NORMAL, listed, looks_like_false_alarms, may_name_defects
 from dlmsvdd.data.limits import check_update_size
 from dlmsvdd.data.samples import Dataset, Sample, Skipped
-from dlmsvdd.errors import DataError, ImageError
+from dlmsvdd.errors import DataError, ImageError, Option
 from dlmsvdd.features.backbone import WHOLE_IMAGE
 from dlmsvdd.features.extract import Extracted
 from dlmsvdd.images.decode import decode_mask
@@ -46,7 +46,7 @@ def update(model: Model, dataset: Dataset, progress: Progress) -> Model:
         elif min(image.shown.score(each) for each in (model.scoring, scoring)) <= decision.threshold:
             wrong.append(image)
             shown = [each.shown for each in good]
-            scoring, distinct = learn_defect(scoring, image.shown, shown, decision.threshold, decision.sure_score)
+            scoring, distinct = learn_defect(scoring, image.shown, shown, decision.sure_score)
             doubtful += [image.sample.name] * (not distinct)
 
     left = [each.sample.name for each in good if each.shown.score(scoring) > decision.review_threshold]
@@ -57,14 +57,17 @@ def update(model: Model, dataset: Dataset, progress: Progress) -> Model:
     return replace(model, scoring=scoring, decision=decision, neighbours=_with_images(model.neighbours, wrong))
 
 
-def check_labelled(folder: Path, dataset: Dataset, model: Model) -> None:
-    """Refuse a folder of loose images whose name suggests defects. It would teach the model to pass them."""
-    name, kinds = folder.absolute().stem, map(fold, model.decision.class_names.get("kind", ()))
-    suggests = (looks_defective(name) and "false" not in fold(name)) or "miss" in fold(name) or fold(name) in kinds
-    if suggests and not any(sample.anomalous or "/" in sample.name for sample in dataset.samples):
+def check_labelled(folder: Path | None, dataset: Dataset, model: Model) -> None:
+    """Refuse labels that are likely the wrong way round. `folder` is where loose images would be taken as good."""
+    if mistaken := [sample.kind for sample in dataset.samples if sample.kind and looks_like_false_alarms(sample.kind)]:
+        message = f"'{mistaken[0]}' would be learned as a kind of defect. If its images are good, add "
+        raise DataError(message, Option("normal", f"'{mistaken[0]}'"))
+    if folder is None or any(sample.anomalous or "/" in sample.name for sample in dataset.samples):
+        return
+    if may_name_defects(name := folder.absolute().stem, model.decision.class_names.get("kind", ())):
         raise DataError(
-            f"the images in '{name}' have no label, so they would be learned as good. If they are defects, put them "
-            "in a subfolder such as defective/; if they are good, add ",
+            f"the images in '{name}' have no label, so they would be learned as good. If they are defects, give a "
+            f"folder that has '{name}' as a subfolder; if they are good, add ",
             ALL_NORMAL,
         )
 

@@ -99,10 +99,19 @@ def test_rigid_finds_a_part_at_any_angle_and_auto_leaves_it_alone():
     poses = np.random.default_rng(0).uniform(-1, 1, (28, 3)) * (12, 8, 180)
     images = [bracket(seed, *pose) for seed, pose in enumerate(poses[:24])]
     assert "not aligned" in " ".join(fit(images).record.choices)
-    detector = fit(images, align="rigid", image_size=128)
+    detector = fit([STILL[0], *images], align="rigid", roi=ROI, pose_image="image 0")
     found = detector.score([bracket(105, *pose, spot=True) for pose in poses[24:]], heatmaps=True)
     assert all(spot_is_located(result, *pose) for result, pose in zip(found, poses[24:], strict=True))
     assert scores(detector, [bracket(105, *pose) for pose in poses[24:]]).max() < min(each.score for each in found) / 2
+
+
+def test_a_region_at_the_edge_allows_for_small_moves():
+    def jittered(seeds):
+        return [bracket(seed, *np.random.default_rng(seed).uniform(-2, 2, 2)) for seed in seeds]
+
+    detector = fit(jittered(range(12)), roi=[96, 0, 192, 144])
+    assert detector._trained.extractor.aligner and "not found" not in " ".join(detector.record.warnings)
+    assert "pose" not in {result.scorer for result in detector.score(jittered(range(50, 60)))}
 
 
 def test_a_texture_has_no_pose():

@@ -45,6 +45,7 @@ def test_a_missed_defect_and_its_like_are_caught_and_good_images_keep_their_scor
     for result, place in zip(after.score([missed, spotted(plate(231), 18, 66)]), [(66, 18), (18, 66)], strict=True):
         assert (result.verdict, result.scorer) == ("anomalous", "update") and holds(result.regions[0], *place, 12)
     assert set(verdicts(after, FRESH)) == {"normal"} and after.record.updates[-1].promise_holds
+    assert verdicts(after.with_threshold(value=1e6), [missed]) == ["anomalous"]
     assert "were trained on" in " ".join(after.evaluate({"good": FRESH[:2], "bad": [missed]}).warnings)
 
 
@@ -65,6 +66,18 @@ def test_a_model_of_whole_images_learns_too():
     assert (
         verdicts(before, [stickered(250), usual]) == verdicts(after, [usual, stickered(250)]) == ["anomalous", "normal"]
     )
+
+
+@pytest.mark.parametrize("folder", ["scratches", "Missed", "escapes", "spot", "rejects", "new/false_rejects"])
+def test_a_folder_whose_name_contradicts_how_it_would_be_read_is_refused(labelled, folder, tmp_path):
+    write(tmp_path / folder / "a.png", plate(0))
+    with pytest.raises(DataError, match="would be learned as"):
+        labelled.updated(tmp_path / folder.split("/")[0])
+
+
+@pytest.mark.parametrize("folder", ["transmission", "false_rejects", "no_defect"])
+def test_other_loose_images_are_good(labelled, folder, tmp_path):
+    assert labelled.updated(write(tmp_path / folder / "a.png", stickered(0)).parent).record.updates[-1].good == 1
 
 
 def test_too_many_images_or_none_are_refused(good_only):

@@ -11,7 +11,7 @@ from dlmsvdd.errors import DataError
 from dlmsvdd.workers.store.database import Database, Now, read_page, storable
 from dlmsvdd.workers.store.datasets import count_samples, find_dataset, in_snapshot, pin_snapshot, publish_snapshot
 from dlmsvdd.workers.store.errors import NotFoundError
-from dlmsvdd.workers.store.schema import samples
+from dlmsvdd.workers.store.schema import samples, scores
 
 NORMAL, ANOMALOUS = "normal", "anomalous"
 
@@ -54,11 +54,13 @@ class Labels:
             return _digests(connection, find_dataset(connection, dataset), [number])[0]
 
     def correct(self, dataset: str, numbers: Collection[int], label: str, key_name: str | None) -> DatasetReply:
-        """Relabel images in a new snapshot. Copies of them under other names take the label too."""
+        """Relabel images in a new snapshot. Their copies, and reviewed results that show them, take the label too."""
         with self._database.write() as connection:
             before = find_dataset(connection, dataset, lock=True)
-            which = samples.c.image.in_(_digests(connection, before, numbers))
-            _relabel(connection, before, which, _kind(connection, before, label), "correction", key_name)
+            digests, kind = _digests(connection, before, numbers), _kind(connection, before, label)
+            _relabel(connection, before, samples.c.image.in_(digests), kind, "correction", key_name)
+            reviewed = scores.c.image.in_(digests), scores.c.label.is_not(None)
+            connection.execute(update(scores).where(*reviewed).values(label=kind or NORMAL))
             return find_dataset(connection, dataset)
 
 

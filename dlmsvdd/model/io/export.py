@@ -105,7 +105,9 @@ def _trace(model: Model, dtype: Depth, size: Size | None, usual: Size) -> onnx.M
     def score(*prepared: Tensor) -> list[Tensor]:
         image = NetworkInput(prepared[0], prepared[count - 1])
         (features,) = extractor.extract([image], {head.branch for head in scoring.heads})
-        value, anomaly_map, *_ = scoring(features, usual[0] * usual[1])
+        value, anomaly_map, _, taught = scoring(features, usual[0] * usual[1])
+        if isinstance(taught, Tensor):
+            value = value.clamp_min(model.decision.sure_score).where(taught, value)
         if aligner:
             matrix, found = prepared[count:]
             value = value.where(found, value.clamp_min(model.decision.sure_score))

@@ -75,7 +75,7 @@ def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     }
     kinds = {"remoteness": "label_free"}
     return old | {
-        "config": config | later,
+        "config": config | later | {"pose_image": None},
         "backbone": old["backbone"] | {"second": None},
         "taps": old["taps"] | {"second": ()},
         "record": old["record"] | {"parts": None, "expected_false_alarms": None, "baseline": None, "updates": []},

@@ -56,6 +56,8 @@ def test_scores_are_recorded_unless_they_are_trials_and_only_kept_images_are_rev
     assert client.review("line", entry.id, "dent", source="random", dataset=dataset).label == "dent"
     assert [(each.number, each.source) for each in client.images(dataset, label="dent")] == [(24, "random")]
     assert client.relabel(dataset, [24], "good").counts.anomalous == 0
+    assert [each.label for each in client.scores("line", part_id="P")] == ["normal"]  # which an update would learn
+    client.relabel(dataset, [24], "dent")
 
 
 def test_drift_is_a_metric_and_a_version_with_other_rates_scores_alike(server, client):

@@ -304,7 +304,7 @@ def test_drawn_areas_reach_the_job_in_pixels_of_the_original(page, server):
     press(page, "Cancel job")
     config = next(server.client.jobs()).config
     assert np.abs(np.subtract(config["roi"], [600, 200, 1500, 1000])).max() <= 4
-    assert config["ignore_boxes"] == [[500, 250, 700, 750]]
+    assert config["ignore_boxes"] == [[500, 250, 700, 750]] and config["pose_image"] == "good/0.png"
 
 
 def test_refusals_say_what_to_do_next(page, server):
