@@ -15,12 +15,12 @@ IMAGES = [plate(900), defect(901)[0], defect(902, (150, 333), 30)[0]]
 
 
 def test_a_toy_scorer_on_a_toy_runtime_trains_saves_loads_scores_and_exports(monkeypatch, tmp_path):
-    without = fit(DATA, epochs=0)
+    without = fit(DATA, image_size=[96, 96])
     monkeypatch.setitem(SCORERS, "toy", ToyScorer())
     monkeypatch.setitem(RUNTIMES, "toy", runtime := ToyRuntime())
     monkeypatch.setenv("DLMSVDD_RUNTIME", "toy")
 
-    trained = fit(DATA, epochs=0).save(tmp_path / "model")
+    trained = fit(DATA, image_size=[96, 96]).save(tmp_path / "model")
     loaded, before = Detector.load(tmp_path / "model"), runtime.images
     results = loaded.score(IMAGES)
     assert before >= 24 and runtime.images >= before + 3

@@ -73,7 +73,7 @@ def spare(scoring: ScoringModule, image: Shown) -> ScoringModule:
 def learn_defect(
     scoring: ScoringModule, image: Shown, good: Sequence[Shown], level: float
 ) -> tuple[ScoringModule, bool]:
-    """Raise a defect's score to over `level`. Also returns whether its cells stand clear of all the good ones at hand."""
+    """Raise a defect's score over `level`. Also returns whether its cells stand clear of all known good ones."""
     guide = _guide(scoring, "patch" if scoring.patch_heads else "image")
     heat, count = _heat(scoring, image, guide), CELLS_WITHOUT
     if image.mask is not None and image.mask.any():

@@ -17,7 +17,7 @@ from dlmsvdd.model.io import manifest
 from tests.compatibility.recorded import model_differences, model_names
 
 # These name a format or are facts of one. They are not choices.
-FIXED = "FORMAT_VERSION", "OPSET", "images/formats"
+FIXED = "FORMAT_VERSION", "FEATURES_VERSION", "OPSET", "images/formats"
 
 
 def change_constants(file):

@@ -9,7 +9,7 @@ from pathlib import Path
 from tests.servers import free_port
 from tests.service.harness import ADMIN_KEY, PATIENCE_SECONDS, Command, Server, wait_for
 
-FROZEN = {"image_size": 64, "epochs": 0, "views.patch.bank_size": 64}
+FROZEN = {"image_size": 64, "epochs": 0, "views.patch.bank_size": 64, "turns": "none", "boundary.tol": 0.05}
 TUNED = FROZEN | {"epochs": 3, "training.batch_size": 2}
 
 

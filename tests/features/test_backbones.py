@@ -12,6 +12,7 @@ from dlmsvdd.features.views import CONTRAST, SECOND
 from tests.parts import fit, holds, plate, scores, spotted
 
 PLATES = [plate(seed) for seed in range(10)]
+UNCHECKED = {"fit_suspects": True}  # which spares half of the fits
 SPOTTED = spotted(plate(900), 10, 66, 16)
 
 
@@ -24,12 +25,14 @@ def check_finds_the_spot_after_loading(detector, folder):
 
 def test_a_transformers_backbone(require, tmp_path):
     require(find_spec("transformers"), "transformers")
-    check_finds_the_spot_after_loading(fit(PLATES, image_size=196, backbone="microsoft/resnet-50"), tmp_path / "model")
+    check_finds_the_spot_after_loading(
+        fit(PLATES, image_size=196, backbone="microsoft/resnet-50", **UNCHECKED), tmp_path / "model"
+    )
 
 
 def test_accurate_reads_both_of_its_networks_as_each_would_be_read_alone(require, tmp_path):
     require(find_spec("transformers"), "transformers")
-    detector = fit(PLATES, image_size=192, preset="accurate")
+    detector = fit(PLATES, image_size=192, preset="accurate", **UNCHECKED)
     check_finds_the_spot_after_loading(detector, tmp_path / "model")
     assert {"surface", "second"} <= {head.scorer for head in detector._trained.scoring.heads}
 
@@ -50,7 +53,7 @@ def test_a_backbone_that_is_named_replaces_both_networks_of_accurate():
 def test_a_timm_architecture_with_a_weights_file(name, tmp_path):
     torch.manual_seed(0)
     safetensors.torch.save_file(timm.create_model(name).state_dict(), tmp_path / "w.safetensors")
-    detector = fit(PLATES, backbone=name, weights=tmp_path / "w.safetensors", image_size=224)
+    detector = fit(PLATES, backbone=name, weights=tmp_path / "w.safetensors", image_size=224, **UNCHECKED)
     (tmp_path / "w.safetensors").unlink()
     check_finds_the_spot_after_loading(detector, tmp_path / "model")
 

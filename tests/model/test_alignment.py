@@ -51,13 +51,13 @@ MOVES = [(9, -6, 0), (-10, 7, 4), (0, 0, -7), (13, 9, 3)]
 
 @pytest.fixture(scope="module")
 def detector(tmp_path_factory):
-    fit(STILL, image_size=128).save(folder := tmp_path_factory.mktemp("aligned"))
+    fit(STILL, image_size=[112, 144]).save(folder := tmp_path_factory.mktemp("aligned"))
     return Detector.load(folder)
 
 
 def test_a_moved_part_scores_as_a_still_one_and_without_alignment_does_not(detector):
     assert "Images are aligned" in " ".join(detector.record.choices)
-    good, plain = [bracket(100, *move) for move in MOVES], fit(STILL, image_size=128, align="off")
+    good, plain = [bracket(100, *move) for move in MOVES], fit(STILL, image_size=[112, 144], align="off")
     spotted = scores(detector, [bracket(100, *move, spot=True) for move in MOVES])
     assert scores(detector, good).max() < 0.25 * min(spotted.min(), scores(plain, good).min())
 

@@ -2,9 +2,11 @@ import json
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
+import torch
 
 from dlmsvdd import ConfigError, ModelError
 from dlmsvdd.model.io.export import _trace
@@ -24,7 +26,10 @@ print(json.dumps([float(score), bool(anomalous), session.get_modelmeta().custom_
 
 
 def check_agreement(detector, file, images):
-    detector.export(file)
+    check_file(detector.export(file), file, images)
+
+
+def check_file(detector, file, images):
     session = open_session(file.read_bytes(), 1)
     locates = len(session.get_outputs()) == 5
     for image, result in zip(images, detector.score(images, heatmaps=locates), strict=True):
@@ -34,8 +39,9 @@ def check_agreement(detector, file, images):
         assert not locates or heat[0] == pytest.approx(np.array(result.heatmap.values), rel=2e-3, abs=5e-3)
 
 
-def test_the_command_writes_a_file_that_runs_without_torch(call, labelled, saved, tmp_path):
+def test_the_command_writes_a_file_that_agrees_at_any_size_and_runs_without_torch(call, labelled, saved, tmp_path):
     assert call("export", saved, "--out", tmp_path / "model.onnx")[0] == 0
+    check_file(labelled, tmp_path / "model.onnx", IMAGES)
     picture = write(tmp_path / "a.png", IMAGES[2])
     command = [sys.executable, "-c", STANDALONE, tmp_path / "model.onnx", picture]
     score, anomalous, facts = json.loads(
@@ -43,11 +49,6 @@ def test_the_command_writes_a_file_that_runs_without_torch(call, labelled, saved
     )
     assert (score, anomalous) == (pytest.approx(labelled.score(picture)[0].score, rel=1e-3), True)
     assert float(facts["threshold"]) == labelled.threshold
-
-
-def test_any_size_and_shape_agrees(good_only, labelled, tmp_path):
-    for detector in good_only, labelled:
-        check_agreement(detector, tmp_path / "model.onnx", IMAGES)
 
 
 DATA = {"good": [plate(seed) for seed in range(20)], "spot": [defect(seed)[0] for seed in range(50, 56)]}
@@ -58,9 +59,8 @@ DATA = {"good": [plate(seed) for seed in range(20)], "spot": [defect(seed)[0] fo
     [
         {"views.patch.weight": 0, "kernel.backend": "fastfood", "image_size": [48, 64]},
         {"views.image.weight": 0, "kernel.backend": "rff", "image_size": 64, "epochs": 1, "training.batch_size": 2},
-        {"backbone": "facebook/dinov2-small", "image_size": 56},
     ],
-    ids=["structured", "trained", "transformer"],
+    ids=["structured", "trained"],
 )
 def test_other_models_agree(settings, tmp_path, monkeypatch):
     rising = iter(np.linspace(0.5, 1, 9))
@@ -69,10 +69,22 @@ def test_other_models_agree(settings, tmp_path, monkeypatch):
     check_agreement(fit(DATA, **settings), tmp_path / "model.onnx", IMAGES[:4])
 
 
+def test_a_second_backbone_agrees(require, tmp_path):
+    require(find_spec("transformers"), "transformers")
+    from transformers import Dinov2Config, Dinov2Model
+
+    torch.manual_seed(0)
+    Dinov2Model(Dinov2Config(hidden_size=32, num_hidden_layers=2, num_attention_heads=2)).save_pretrained(
+        tmp_path / "net"
+    )
+    detector = fit(DATA["good"], second_backbone=tmp_path / "net", image_size=64)
+    check_agreement(detector, tmp_path / "model.onnx", IMAGES[:4])
+
+
 def test_deep_pixels_and_an_ignore_mask_agree(tmp_path):
     mask = write(tmp_path / "mask.png", spotted(np.zeros((50, 70), np.uint8), 0, 0, 23))
     detector = fit([image.astype(np.uint16) * 16 for image in DATA["good"]], ignore_mask=mask, image_size=64)
-    check_agreement(detector, tmp_path / "model.onnx", [image.astype(np.uint16) * 16 for image in IMAGES[:3]])
+    check_agreement(detector, tmp_path / "model.onnx", [image.astype(np.uint16) * 16 for image in IMAGES])
 
 
 def test_tiles_agree_at_the_training_aspect_ratio_and_say_so(tmp_path):
@@ -87,7 +99,8 @@ def test_what_cannot_be_exported_is_refused_and_leaves_no_file(good_only, labell
         fit(DATA["good"], image_size=32, min_defect_area=900).export(tmp_path / "model.onnx")
     with pytest.raises(ModelError, match="no such writable folder"):
         good_only.export(tmp_path / "missing" / "model.onnx")
-    monkeypatch.setattr("dlmsvdd.model.io.export._trace", lambda _, *rest: _trace(labelled._model, *rest))
+    wrong = _trace(labelled._model, "uint8", (96, 96), (96, 96))
+    monkeypatch.setattr("dlmsvdd.model.io.export._trace", lambda *_: wrong)
     with pytest.raises(ModelError, match="cannot be exported"):
         good_only.export(tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())

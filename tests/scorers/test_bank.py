@@ -32,7 +32,8 @@ def test_the_view_keeps_a_cells_contrast_and_not_the_images():
 
 def test_the_size_follows_the_originals_unless_it_is_given():
     def side(original, **settings):
-        detector = fit([plate(seed, (original, original)) for seed in range(5)], **{"image_size": "auto"} | settings)
+        plates = [plate(seed, (original, original)) for seed in range(5)]
+        detector = fit(plates, fit_suspects=True, **{"image_size": "auto"} | settings)
         size = detector._model.extractor.preprocessing.size
         assert (f"image_size is {size}," in " ".join(detector.record.choices)) != ("image_size" in settings)
         return size

@@ -72,7 +72,9 @@ def test_with_no_known_defect_it_finds_specks_that_the_frozen_network_misses(by_
 
 
 def test_a_result_names_the_trained_scorer_and_shows_the_speck(by_default):
-    boards = [board(seed, True) for seed in range(2000, 2030)]
+    """Boards that are rejected even without their speck say nothing of it."""
+    quiet = scores(by_default, [board(seed)[0] for seed in range(2000, 2080)]) <= by_default.threshold
+    boards = [board(2000 + number, True) for number in np.flatnonzero(quiet)]
     results = by_default.score([pixels for pixels, _ in boards], heatmaps=True)
     found = [(result, place) for result, (_, place) in zip(results, boards, strict=True) if result.regions]
     assert len(found) >= 10 and np.shape(results[0].heatmap.values) == (8, 8)

@@ -43,7 +43,9 @@ def test_a_missed_defect_and_its_like_are_caught_and_good_images_keep_their_scor
     before.updated(Dataset([Sample(missed, "missed.png", "spot", mask)])).save(tmp_path)
     after = Detector.load(tmp_path)
     for result, place in zip(after.score([missed, spotted(plate(231), 18, 66)]), [(66, 18), (18, 66)], strict=True):
-        assert (result.verdict, result.scorer) == ("anomalous", "update") and holds(result.regions[0], *place, 12)
+        assert (result.verdict, result.scorer) == ("anomalous", "update")
+        middle = np.reshape(result.regions[0].box, (2, 2)).mean(0)[::-1]
+        assert np.abs(middle - np.add(place, 6)).max() < 6
     assert set(verdicts(after, FRESH)) == {"normal"} and after.record.updates[-1].promise_holds
     assert verdicts(after.with_threshold(value=1e6), [missed]) == ["anomalous"]
     assert "were trained on" in " ".join(after.evaluate({"good": FRESH[:2], "bad": [missed]}).warnings)

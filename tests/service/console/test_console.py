@@ -74,7 +74,8 @@ def start_training(page):
     page.get_by_label("Model name").fill("plates")
     page.get_by_text("More settings").click()
     page.get_by_label("as JSON").fill(
-        '{"image_size": 96, "epochs": 2, "training.batch_size": 2, "turns": "none", "false_alarm_rate": 0.2}'
+        '{"image_size": 96, "epochs": 2, "training.batch_size": 2, "turns": "none", "false_alarm_rate": 0.2,'
+        ' "views.patch.bank_size": 200, "boundary.tol": 0.01}'
     )
     press(page, "Start training")
 

@@ -24,7 +24,7 @@ def may_call(scope, method, path):
         return scope == "score"
     if path.startswith(("/v1/datasets", "/v1/jobs")):
         return scope == "train" and method != "DELETE"
-    if "/scores" in path or path.endswith("/rates"):
+    if "/scores" in path or path.endswith(("/rates", "/update")):
         return scope == "train"
     return method == "GET" and not path.endswith(("/keys", "/export"))
 
