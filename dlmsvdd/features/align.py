@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor
 
-from dlmsvdd.images.geometry import Box
+from dlmsvdd.images.geometry import Box, Size
 
 
 class Search(BaseModel):
@@ -68,16 +68,15 @@ class Aligner:
         pose, match, gain, seen, _ = self.locate(sketch_of(image, search))
         unusual = ((pose < new(search.low)) | (pose > new(search.high))) & (gain >= search.least_gain)
         unusual = unusual & (match >= search.least_match)
-        matrix = self.matrix(pose.where(unusual, 0))
+        # Stopping inside the usual range, short of its middle, leaves less to fill in.
+        matrix = self.matrix((pose - pose.maximum(new(search.low)).minimum(new(search.high)) / 2).where(unusual, 0))
         if search.window and roi:
             size = torch.stack([new(0.0) + image.shape[3], new(0.0) + image.shape[2]])
             start, end = (2 * new(corner) / size - 1 for corner in (search.window[:2], search.window[2:]))
             middle, half = (start + end) / 2, (end - start) / 2
             linear = half[:, None] * matrix[:, :2] / half
             matrix = torch.cat([linear, (middle + half * matrix[:, 2] - linear @ middle)[:, None]], 1)
-            steps = (centres(search.shape[0]) + 1) / 2  # points along each side of the roi
-            x, y = (2 * (roi[axis] + steps * (roi[axis + 2] - roi[axis])) / size[axis] - 1 for axis in (0, 1))
-            seen = (sampling_grid(matrix, y, x).abs().amax(2) <= 1).to(seen.dtype).mean()
+            seen = 1 - filled_in(matrix, roi, (image.shape[2], image.shape[3]), search.shape).mean()
         found = (match >= search.least_match) & (seen >= search.least_seen)
         return Placement(pose, found, matrix, unusual.any())
 
@@ -174,6 +173,15 @@ def warp(image: Tensor, matrix: Tensor, roi: Box | None, mode: str = "bicubic", 
     if roi:
         rows, columns = rows[_span(roi, 1)], columns[_span(roi, 0)]
     return F.grid_sample(image, sampling_grid(matrix, rows, columns)[None], mode, fill, align_corners=False)
+
+
+def filled_in(matrix: Tensor, roi: Box | None, original: Size, size: Size) -> Tensor:
+    """1 on the pixels that `warp` had to make up, once its result is resized to `size`: (1, height, width)."""
+    rows, columns = centres(size[0]), centres(size[1])
+    if roi:
+        columns = (roi[0] + roi[2] + columns * (roi[2] - roi[0])) / original[1] - 1
+        rows = (roi[1] + roi[3] + rows * (roi[3] - roi[1])) / original[0] - 1
+    return (sampling_grid(matrix, rows, columns).abs().amax(2) > 1)[None].float()
 
 
 def cut(image: Tensor, box: Box | None) -> Tensor:

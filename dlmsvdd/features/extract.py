@@ -33,6 +33,7 @@ class Extracted(NamedTuple):
     features: FeatureMaps
     statistics: ImageStatistics
     pose: Pose | None
+    filled: Tensor | None  # as in `NetworkInput`
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,10 @@ class Extractor:
         def finish(batch: list[tuple[int, tuple[NetworkInput, ImageStatistics] | str]]) -> list[T]:
             features = iter(self.extract([each[0] for _, each in batch if not isinstance(each, str)], branches))
             return [
-                use(i, each if isinstance(each, str) else Extracted(next(features), each[1], each[0].pose))
+                use(
+                    i,
+                    each if isinstance(each, str) else Extracted(next(features), each[1], each[0].pose, each[0].filled),
+                )
                 for i, each in batch
             ]
 

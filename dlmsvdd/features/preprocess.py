@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor
 
-from dlmsvdd.features.align import cut, warp
+from dlmsvdd.features.align import cut, filled_in, warp
 from dlmsvdd.images.geometry import Box, Size
 from dlmsvdd.images.intensity import IntensityScale
 from dlmsvdd.images.pose import Pose
@@ -22,6 +22,7 @@ class NetworkInput:
 
     whole: Tensor  # (3, height, width)
     detail: Tensor  # what tiles are cut from: `tiles` times as high and as wide; the same tensor without tiles
+    filled: Tensor | None = None  # (1, height, width): 1 where alignment has mirrored pixels in
     pose: Pose | None = None  # where the part was, if the model aligns
 
     def flipped(self, axes: tuple[int, ...]) -> "NetworkInput":
@@ -96,7 +97,10 @@ class Preprocessing(BaseModel):
             return (pixels[0].index_select(0, channels) - mean) / std
 
         whole = resized(1)
-        return NetworkInput(whole, whole if self.tiles == 1 else resized(self.tiles))
+        filled = None
+        if matrix is not None and self.fill == "reflection":  # the other fill is in all the training images too
+            filled = filled_in(matrix, self.roi, original, (height, width))
+        return NetworkInput(whole, whole if self.tiles == 1 else resized(self.tiles), filled)
 
     def colours(self, image: NetworkInput) -> Tensor:
         """The resized image with black at 0 and white at 1 again."""

@@ -53,10 +53,12 @@ class Pardons:
     def __call__(self, cells: Tensor, grid: tuple[int, ...], scores: dict[int, Tensor]) -> dict[int, Tensor]:
         """`scores` has each head's cell scores, by its number."""
         share = (self.exemplars.strength(cells) / self.full).clamp(0.0, 1.0).view(1, 1, *grid)
-        return {
-            i: each - F.interpolate(share, each.shape)[0, 0].to(each) * (each - self.levels[i].to(each)).relu()
-            for i, each in scores.items()
-        }
+        return {i: lowered(each, share, self.levels[i]) for i, each in scores.items()}
+
+
+def lowered(cells: Tensor, share: Tensor, level: Tensor) -> Tensor:
+    """Take cell scores a share of the way down to a level. `share` is (1, 1, rows, columns), on a grid of any size."""
+    return cells - F.interpolate(share, cells.shape)[0, 0].to(cells) * (cells - level.to(cells)).relu()
 
 
 @dataclass(frozen=True)

@@ -57,8 +57,10 @@ class Model:
         return self.extractor.stream([image for _, image in images], branches, judge)
 
     def _measure(self, extracted: Extracted) -> Measurement:
-        features, statistics, pose = extracted
-        score, anomaly_map, by_head, taught = self.scoring(features, math.prod(self.decision.inspected(statistics)))
+        features, statistics, pose, filled = extracted
+        score, anomaly_map, by_head, taught = self.scoring(
+            features, math.prod(self.decision.inspected(statistics)), filled
+        )
         if (lost := pose is not None and not pose.found) or taught:
             score = score.clamp_min(self.decision.sure_score)
         flagged = float(score) > self.decision.review_threshold  # only a defect has a kind, or a scorer that found it

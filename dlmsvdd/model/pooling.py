@@ -18,6 +18,7 @@ class Pooling(BaseModel):
     peak_share: float = 0.012  # the highest cells, this share of one tile's count, are an image's peak
     mean_weight: float = 0.25  # of the mean over all cells, beside the peak; it catches faint, wide faults
     area_weight: float = 0.5  # how much an e-fold wider defect adds to a score's excess over all good images
+    filled_share: float = 0.125  # a cell is not scored if alignment made up this much of it and its surroundings
 
     def __call__(self, cells: Tensor, softness: float | None = None) -> Tensor:
         """(rows, columns) -> the image's score. With a `softness` it is the cells' soft maximum, and not their peak."""

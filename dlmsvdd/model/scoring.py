@@ -15,7 +15,7 @@ from torch import Tensor
 from dlmsvdd.features.backbone import Branch, FeatureMaps
 from dlmsvdd.features.views import FINE
 from dlmsvdd.model.fusion import Fusion
-from dlmsvdd.model.lessons import Lessons
+from dlmsvdd.model.lessons import Lessons, lowered
 from dlmsvdd.model.pooling import Pooling
 from dlmsvdd.scorers.label_free import BankDistance
 from dlmsvdd.scorers.protocol import ScoreFunction
@@ -52,9 +52,9 @@ class ScoringModule:
     lessons: dict[int, Lessons] = field(default_factory=dict)  # by the number of the head whose cells they compare
     dtype: torch.dtype = torch.float64  # an export takes float32, which every ONNX runtime has
 
-    def __call__(self, features: FeatureMaps, original_area: int) -> Scored:
-        """Score an image, whose area before resizing was this many pixels."""
-        cells = [self.pooling.suppress_small(each, original_area) for each in self.cell_scores(features)]
+    def __call__(self, features: FeatureMaps, original_area: int, filled: Tensor | None = None) -> Scored:
+        """Score an image, whose area before resizing was this many pixels. `filled` is as in `NetworkInput`."""
+        cells = [self.pooling.suppress_small(each, original_area) for each in self.cell_scores(features, filled)]
         by_head = [self.pooling(each, head.softness) for each, head in zip(cells, self.heads, strict=True)]
         score, anomaly_map = self.fusion(by_head), self.anomaly_map(cells)
         if anomaly_map is not None:
@@ -67,13 +67,24 @@ class ScoringModule:
                 anomaly_map = anomaly_map.maximum(F.interpolate(raised[None, None], anomaly_map.shape)[0, 0])
         return Scored(score, anomaly_map, by_head, taught)
 
-    def cell_scores(self, features: FeatureMaps) -> list[Tensor]:
-        """Each head's scores of the cells, after any pardons."""
+    def cell_scores(self, features: FeatureMaps, filled: Tensor | None = None) -> list[Tensor]:
+        """Each head's scores of the cells, after any pardons. Cells that were filled in count as good."""
         cells = {number: head.cell_scores(features, self.dtype) for number, head in enumerate(self.heads)}
         for guide, pardons in ((guide, each.pardons) for guide, each in self.lessons.items() if each.pardons):
             grid = features[self.heads[guide].branch].shape[:2]
             cells |= pardons(self.lesson_cells(guide, features), grid, {i: cells[i] for i in self.peers(guide)})
+        if filled is not None and self.patch_heads:
+            near = F.interpolate(filled[None], cells[self.patch_heads[0]].shape, mode="bilinear", antialias=True)
+            share = (near / self.pooling.filled_share).clamp_max(1.0)
+            cells |= {i: lowered(cells[i], share, self.usual_cell(i, cells[i])) for i in self.patch_heads}
         return list(cells.values())
+
+    def usual_cell(self, number: int, cells: Tensor) -> Tensor:
+        """A cell score that gives a head's usual good score, if all of these cells have it."""
+        count, softness = torch.ones_like(cells).sum(), self.heads[number].softness
+        if softness is None:
+            return torch.full_like(count, self.backgrounds[number])
+        return self.fusion.scales[number].middle - softness * count.log()
 
     def standard_cells(self, number: int, cells: Tensor) -> Tensor:
         """A head's cell scores in the units of an image's score."""

@@ -44,7 +44,7 @@ def score_the_rest(data: TrainingSet, frozen: Sequence[CrossFit], tuning: Tuning
     rest = indices(~data.in_memory | (calibrates & np.isnan(fits[-1].scores)))
     extracted = data.extract(rest, {WHOLE_IMAGE, data.parts.branch, *(fit.head.branch for fit in fits)})
     data = replace(data, folds=data.folds.copy(), survey=replace(data.survey, groups=data.survey.groups.copy()))
-    for index, (features, measured, _) in track(extracted, len(rest), "calibrating", progress) if rest else ():
+    for index, (features, measured, *_) in track(extracted, len(rest), "calibrating", progress) if rest else ():
         if not data.in_memory[index] and (twin := data.parts.twin_of(data.survey.samples[index], features)) is not None:
             data.folds[index], data.survey.groups[index] = data.folds[twin], data.survey.groups[twin]
         for fit in fits:

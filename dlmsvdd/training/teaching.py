@@ -33,9 +33,10 @@ class Shown:
     features: FeatureMaps
     area: int  # of what is inspected, in pixels of the original
     mask: np.ndarray | None
+    filled: Tensor | None
 
     def score(self, scoring: ScoringModule) -> float:
-        return float(scoring(self.features, self.area).score)
+        return float(scoring(self.features, self.area, self.filled).score)
 
 
 def learn_good(scoring: ScoringModule, image: Shown, target: float) -> ScoringModule:
@@ -94,7 +95,7 @@ def learn_defect(
 
 
 def _unusual_heads(scoring: ScoringModule, image: Shown) -> list[int]:
-    scores = scoring(image.features, image.area).by_head
+    scores = scoring(image.features, image.area, image.filled).by_head
     standard = [float(scale(score)) for scale, score in zip(scoring.fusion.scales, scores, strict=True)]
     return [number for number, each in enumerate(standard) if each >= min(UNUSUAL, max(standard))]
 
@@ -107,7 +108,7 @@ def _guide(scoring: ScoringModule, scope: str) -> int:
 
 def _heat(scoring: ScoringModule, image: Shown, guide: int) -> Tensor:
     """On the guide's grid, the highest standardised score that a head of its scope gives."""
-    branch, cells = scoring.heads[guide].branch, scoring.cell_scores(image.features)
+    branch, cells = scoring.heads[guide].branch, scoring.cell_scores(image.features, image.filled)
     maps = [scoring.standard_cells(number, cells[number])[None] for number in scoring.peers(guide)]
     return torch.cat([F.adaptive_max_pool2d(each, image.features[branch].shape[:2]) for each in maps]).amax(0)
 
@@ -127,10 +128,7 @@ def _clear_of(exemplars: Exemplars, good: Tensor) -> Exemplars:
 
 def _with_pardons(scoring: ScoringModule, guide: int, found: Exemplars, image: Shown) -> ScoringModule:
     """A pardoned cell is lowered to where an image of such cells would score as the usual good one."""
-    levels = [
-        scale.middle - head.softness * math.log(image.features[head.branch][..., 0].numel()) if head.softness else usual
-        for head, scale, usual in zip(scoring.heads, scoring.fusion.scales, scoring.backgrounds, strict=True)
-    ]
+    levels = [float(scoring.usual_cell(*each)) for each in enumerate(scoring.cell_scores(image.features))]
     known, new = scoring.lessons.get(guide, Lessons()), found.limits.new_tensor
     pardons = Pardons(found.joined(known.pardons.exemplars if known.pardons else None), new(levels), new(FULL_PARDON))
     return replace(scoring, lessons=scoring.lessons | {guide: replace(known, pardons=pardons)})

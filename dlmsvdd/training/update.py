@@ -99,7 +99,7 @@ def _shown(model: Model, sample: Sample, extracted: Extracted | str) -> Shown:
         whole = decode_mask(sample.mask, (int(statistics.height), int(statistics.width)))
         if whole.any() and not (mask := model.extractor.inspected(whole, extracted.pose)).any():
             raise ImageError("its marked defect lies outside what the model inspects")
-    return Shown(extracted.features, int(np.prod(model.decision.inspected(statistics))), mask)
+    return Shown(extracted.features, int(np.prod(model.decision.inspected(statistics))), mask, extracted.filled)
 
 
 def _recorded(

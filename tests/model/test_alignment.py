@@ -114,6 +114,15 @@ def test_a_region_at_the_edge_allows_for_small_moves():
     assert "pose" not in {result.scorer for result in detector.score(jittered(range(50, 60)))}
 
 
+def test_what_is_filled_in_at_an_edge_is_not_scored():
+    """The window cuts through the part, so a move hides some of it, and a mirror shows a hole twice."""
+    detector = fit([image[:, :136] for image in STILL], image_size=128)
+    good, bad = (bracket(109, 10, 0, spot=spot)[:, :136] for spot in (False, True))
+    lenient = scores(detector, [good, bad])
+    detector._trained.scoring.pooling.filled_share = 1e9
+    assert lenient[0] < 0.5 * min(lenient[1], *scores(detector, [good]))
+
+
 def test_a_texture_has_no_pose():
     textures = [plate(seed, (96, 300))[:, :96] for seed in range(40)]
     with pytest.raises(DataError, match="no common outline"):

@@ -94,22 +94,23 @@ def _trace(model: Model, dtype: Depth, size: Size | None, usual: Size) -> onnx.M
     (black, white), names = steps.intensity.levels(dtype), ["whole", "detail"][: 1 + (steps.tiles > 1)]
 
     count, aligner = len(names), extractor.aligner
-    names += ["matrix", "found"] if aligner else []
+    names += ["matrix", "found", "filled"][: 2 + (steps.fill == "reflection")] if aligner else []
 
     def prepare(image: Tensor) -> list[Tensor]:
         planes = steps.planes((image.float() - black) / (white - black))
         placed = aligner(planes, steps.roi) if aligner else None
         prepared = steps(planes, extractor.ignored, size, placed.matrix if placed else None)
-        return [prepared.whole, prepared.detail][:count] + ([placed.matrix, placed.found] if placed else [])
+        placing = [placed.matrix, placed.found, prepared.filled] if placed else []
+        return [each for each in [prepared.whole, prepared.detail][:count] + placing if each is not None]
 
     def score(*prepared: Tensor) -> list[Tensor]:
         image = NetworkInput(prepared[0], prepared[count - 1])
         (features,) = extractor.extract([image], {head.branch for head in scoring.heads})
-        value, anomaly_map, _, taught = scoring(features, usual[0] * usual[1])
+        value, anomaly_map, _, taught = scoring(features, usual[0] * usual[1], *prepared[count + 2 :])
         if isinstance(taught, Tensor):
             value = value.clamp_min(model.decision.sure_score).where(taught, value)
         if aligner:
-            matrix, found = prepared[count:]
+            matrix, found = prepared[count : count + 2]
             value = value.where(found, value.clamp_min(model.decision.sure_score))
             if anomaly_map is not None and not steps.roi:
                 anomaly_map = warp(anomaly_map[None, None], _inverse(matrix), None, "bilinear")[0, 0]

@@ -64,7 +64,7 @@ def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     intensity = steps["intensity"] | {"counts_above": (4.0, 318.75)}
     limits = {"min_side": 32, "max_brightness": 100.0, "ignored_grey": 0.5, "tile_margin": 3}
     slack = {"size_slack": 1.25, "exposure_slack": 1.3, "sharpness_slack": 1.6, "negligible": 0.01}
-    pooling = {"peak_share": 0.012, "mean_weight": 0.25, "area_weight": 0.5}
+    pooling = {"peak_share": 0.012, "mean_weight": 0.25, "area_weight": 0.5, "filled_share": 0.125}
     later = {
         "turns": "auto",
         "groups": "auto",
