@@ -21,9 +21,9 @@ WINDOWS = 50, 200  # a short one for a gross change, and a long one for a slight
 MIN_IMAGES = 25  # images, before which nothing is said
 # Calibration scores come from fits on four fifths of the images, so new good images tend to score a little lower.
 FALL_WEIGHT = 0.5
-STREAM, SIMULATIONS = 1000, 1000
+STREAM, SIMULATIONS, TAIL = 1000, 1000, 0.05
 # The shares of unchanged streams that may alarm: on scores alone, on scores beside the conditions, and on a condition.
-ALONE, BESIDE, EACH_CONDITION = 0.025, 0.01, 0.001
+ALONE, BESIDE, EACH_CONDITION = 0.025, 0.002, 0.0007
 CONDITIONS: dict[DriftCause, tuple[str, ...]] = {
     "exposure": ("exposure",),
     "sharpness": ("sharpness",),
@@ -35,7 +35,7 @@ CONDITIONS: dict[DriftCause, tuple[str, ...]] = {
 def drift_levels(p_values: ArrayLike, calibration: int, share: float = ALONE) -> np.ndarray:
     """After each image, the statistic over its limit: above 1 is an alarm. `calibration` counts the model's scores."""
     ranks, cuts = np.rint(np.asarray(p_values, dtype=np.float64) * (calibration + 1)), even_ranks(calibration)
-    limit = np.quantile(_peaks(calibration, FALL_WEIGHT), 1 - share)
+    limit = _limit(calibration, FALL_WEIGHT, share)
     return np.asarray(_statistic(ranks[:, None] <= cuts, cuts, calibration, FALL_WEIGHT) / limit)
 
 
@@ -49,10 +49,7 @@ def levels_by_cause(
     """The levels of the scores and of each condition. `luck` has a random number from 0 to 1 for each image."""
     if baseline is None:
         return {"scores": drift_levels(p_values, calibration)}
-    noise, peaks = ndtri(np.asarray(luck).clip(1e-9, 1 - 1e-9)), _peaks(baseline.count, 1.0)
-    # Too few simulations reach so far out, so the limit is from an exponential tail through their highest twentieth.
-    start = np.quantile(peaks, 0.95)
-    limit = start + np.sort(peaks - start)[-len(peaks) // 20 :].mean() * np.log(0.05 / EACH_CONDITION)
+    noise, limit = ndtri(np.asarray(luck).clip(1e-9, 1 - 1e-9)), _limit(baseline.count, 1.0, EACH_CONDITION)
 
     def levels(name: str) -> np.ndarray:
         spread = baseline.spreads[name]
@@ -79,6 +76,12 @@ def _statistic(above: np.ndarray, cuts: np.ndarray, calibration: int, fall_weigh
         highest = np.maximum(highest, widest / np.sqrt(1 / sizes + 1 / calibration))
     highest[: MIN_IMAGES - 1] = 0
     return highest
+
+
+def _limit(calibration: int, fall_weight: float, share: float) -> float:
+    """What this share of unchanged streams pass. Few simulations get so far, so the tail is taken as exponential."""
+    tail = np.sort(_peaks(calibration, fall_weight))[-round(TAIL * SIMULATIONS) :]
+    return float(tail[0] + (tail - tail[0]).mean() * np.log(TAIL / share))
 
 
 @lru_cache(maxsize=256)

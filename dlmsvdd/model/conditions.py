@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 
 import numpy as np
+from scipy.special import ndtri
 
 from dlmsvdd.images.statistics import ImageStatistics
 from dlmsvdd.record import Baseline, Spread
@@ -22,9 +23,10 @@ def baseline_of(images: Sequence[Conditions], parts: Sequence[Hashable]) -> Base
     """Pictures of one part are alike, so only one of them counts."""
     chosen, spreads = list(dict(zip(parts, images, strict=True)).values()), {}
     ranks, rng = even_ranks(len(chosen)), np.random.default_rng(0)
+    noise = ndtri((np.arange(len(chosen)) + 0.5) / len(chosen))  # even, as one unlucky draw would be in every model
     for name in Conditions.model_fields:
         values = np.array([getattr(image, name) for image in chosen])
         slack = max(RELATIVE_SLACK[name] * abs(np.median(values)), 1e-4) if name in RELATIVE_SLACK else SLACK
-        blurred = np.sort(values + rng.normal(0, slack, len(values)))
+        blurred = np.sort(values + slack * rng.permutation(noise))
         spreads[name] = Spread(slack=slack, cuts=blurred[-ranks].round(6).tolist())
     return Baseline(count=len(chosen), ranks=ranks.tolist(), spreads=spreads)

@@ -12,7 +12,7 @@ def test_a_job_registers_a_version_that_records_its_training(server, dataset, tr
     assert (trained["version"], trained["attempt"], trained["error"]) == (1, 1, None)
     version = server.http.get("/v1/models/plates/versions/1").json()
     assert (version["job"], version["dataset"]) == (trained["id"], dataset)
-    assert version["config"].items() >= {**QUICK, "false_alarm_rate": 0.05}.items()
+    assert version["config"].items() >= {"image_size": 64, "epochs": 0, "false_alarm_rate": 0.05}.items()
     assert version["data_hash"]
     model = server.http.get("/v1/models/plates").json()
     assert model["aliases"]["production"] == model["versions"][-1]["version"] == 1
