@@ -38,18 +38,18 @@ def browser(require):
 
 @pytest.fixture
 def page(browser, server):
-    """At a tablet's width. A test that provokes errors takes them out of `page.errors`."""
+    """At a tablet's width. A test that provokes errors puts how they begin in `page.provoked`."""
     with browser.new_context(
         base_url=server.url, viewport={"width": 768, "height": 1024}, reduced_motion="reduce"
     ) as context:
         context.set_default_timeout(1000 * PATIENCE_SECONDS)
         page = context.new_page()
-        page.errors, page.requests_made = [], []
+        page.errors, page.requests_made, page.provoked = [], [], ()
         page.on("console", lambda message: message.type in ("error", "warning") and page.errors.append(message.text))
         page.on("pageerror", lambda error: page.errors.append(str(error)))
         page.on("request", lambda request: page.requests_made.append(request.url))
         yield page
-    assert page.errors == []
+    assert [error for error in page.errors if not error.startswith(page.provoked)] == []
     assert [
         url for url in page.requests_made if not url.removeprefix("blob:").startswith((f"{server.url}/", "data:"))
     ] == []

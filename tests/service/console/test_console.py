@@ -309,6 +309,7 @@ def test_drawn_areas_reach_the_job_in_pixels_of_the_original(page, server):
 
 
 def test_refusals_say_what_to_do_next(page, server):
+    page.provoked = "Failed to load resource"
     sign_in(page, "wrong", at=f"/#/decide/{quote(MARKUP)}")
     shows(page, "That key is unknown or has been revoked")
     key = server.client.create_key("camera", ["score"])
@@ -324,7 +325,6 @@ def test_refusals_say_what_to_do_next(page, server):
     server.client.revoke_key(key.id)
     press(page, "Try again")
     shows(page, "That key is unknown or has been revoked")
-    page.errors[:] = [error for error in page.errors if not error.startswith("Failed to load resource")]
 
 
 def test_the_reference_needs_no_other_host(page):
