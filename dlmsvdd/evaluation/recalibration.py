@@ -33,7 +33,8 @@ def recalibrate(model: Model, dataset: Dataset, progress: Progress) -> Model:
         )
 
     scores, names = np.array([each.score for each in good]), [each.sample.name for each in good]
-    calibration, strays = calibrate_without_strays(names, scores, decision.config)
+    defect_scores = np.r_[decision.defect_scores, [each.score for each in defects]]
+    calibration, strays = calibrate_without_strays(names, scores, defect_scores, decision.config)
     record, parts = decision.training_record.model_copy(deep=True), len({each.part for each in good})
     record.counts["calibration"] = len(calibration.scores)
     record.parts = PartCounts(good=record.parts.good if record.parts else record.counts["normal"], calibration=parts)
@@ -45,7 +46,7 @@ def recalibrate(model: Model, dataset: Dataset, progress: Progress) -> Model:
     decision = replace(
         decision,
         calibration=calibration,
-        defect_scores=np.r_[decision.defect_scores, [each.score for each in defects]],
+        defect_scores=defect_scores,
         training_record=record,
         fixed_threshold=None,
         calibration_warnings=warnings + strays,

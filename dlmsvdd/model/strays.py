@@ -10,13 +10,16 @@ from dlmsvdd.stats.calibration import Calibration, calibrate, without_stray
 
 SUSPICIOUS, BLATANT = 2.5, 3.0  # robust standard deviations: past the 90th percentile, and past the next score
 MAX_STRAYS, MAX_SHARE = 3, 0.1
+COSTLY = 0.2  # of the known defects. Suspicious images are left out if they alone would let so many pass
 _OPENING = "The threshold is far above most good images"
 
 
-def calibrate_without_strays(names: Sequence[str], scores: np.ndarray, config: Config) -> tuple[Calibration, list[str]]:
+def calibrate_without_strays(
+    names: Sequence[str], scores: np.ndarray, defects: np.ndarray, config: Config
+) -> tuple[Calibration, list[str]]:
     """Calibrate on good images' held-out scores. The warnings name strays that were left out, or that were not."""
     rate, order = config.false_alarm_rate, np.argsort(-scores)
-    count = 0 if config.fit_suspects else _blatant(scores[order], rate)
+    count = 0 if config.fit_suspects else _count_strays(scores[order], defects, rate)
     kept = order[count:]
     calibration = calibrate(scores[kept] if config.fit_suspects or count else without_stray(scores, rate))
     warnings = [
@@ -34,11 +37,15 @@ def calibrate_without_strays(names: Sequence[str], scores: np.ndarray, config: C
     return calibration, warnings
 
 
-def _blatant(descending: np.ndarray, rate: float) -> int:
-    """How many of the highest scores lie past a wide gap, if the threshold is one of them."""
+def _count_strays(descending: np.ndarray, defects: np.ndarray, rate: float) -> int:
+    """How many of the highest scores lie past a wide gap, or hide known defects, if the threshold is one of them."""
     most = int(np.clip(MAX_SHARE * len(descending), 1, MAX_STRAYS))
     gaps = np.flatnonzero(-np.diff(descending[: most + 1]) > BLATANT)
     count = int(gaps[-1]) + 1 if len(gaps) else 0
+    high = min(most, int((descending > np.quantile(descending, 0.9, method="lower") + SUSPICIOUS).sum()))
+    if len(defects) and high > count:
+        now, without = (calibrate(descending[first:]).threshold(rate) for first in (count, high))
+        count = high if np.mean((defects > without) & (defects <= now)) >= COSTLY else count
     return count if calibrate(descending).threshold(rate) > descending[count] else 0
 
 

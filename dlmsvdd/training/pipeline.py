@@ -126,5 +126,6 @@ def _calibrate(
 ) -> tuple[Calibration, np.ndarray, list[str]]:
     """Split held-out scores into the good images', which set the threshold, and the known defects'."""
     good = indices(~data.anomalous & tuning.calibrates(data))
-    calibration, warnings = calibrate_without_strays([data.survey.samples[i].name for i in good], scores[good], config)
-    return calibration, scores[data.anomalous & np.isfinite(scores)], warnings
+    names, defects = [data.survey.samples[i].name for i in good], scores[data.anomalous & np.isfinite(scores)]
+    calibration, warnings = calibrate_without_strays(names, scores[good], defects, config)
+    return calibration, defects, warnings

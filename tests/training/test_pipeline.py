@@ -224,14 +224,17 @@ def test_hidden_defects_are_named_and_set_no_threshold_at_any_number_of_images(g
 
 
 def test_strays_are_kept_if_they_are_near_or_many_or_do_not_set_the_threshold():
-    def calibrated(count, *high):
+    def calibrated(count, *high, defects=()):
         scores = np.r_[np.linspace(-1.5, 1.5, count), high]
-        calibration, warnings = calibrate_without_strays([f"{each:g}" for each in scores], scores, Config())
+        calibration, warnings = calibrate_without_strays(
+            [f"{each:g}" for each in scores], scores, np.array(defects), Config()
+        )
         return calibration.threshold(0.05), " ".join(warnings)
 
     assert calibrated(20) == (1.5, "") and calibrated(200, 20, 21)[1] == ""
     assert calibrated(10, 4.4)[0] == 4.4 and "It is held there by '4.4'" in calibrated(10, 4.4)[1]
     assert calibrated(10, 4.6)[0] == 1.5 and calibrated(10, 20, 21)[0] == 21
+    assert [calibrated(28, 4.2, 4.4, defects=[lowest, 9, 9])[0] for lowest in (3, 5)] == [1.5, 4.4]
 
 
 def test_few_known_defects_leave_the_label_free_scorers_most_of_the_weight(labelled):
