@@ -20,9 +20,10 @@ from benchmarks.harness import memory, print_table
 from dlmsvdd.benchmark.summary import COLOURS, MARKERS
 from dlmsvdd.boundary.fit import Settings, fit_boundary, pose, seeded
 from dlmsvdd.boundary.selection import usual_settings
+from dlmsvdd.functions.distances import gaussian
 from dlmsvdd.kernels import BACKENDS
 from dlmsvdd.kernels.auto import Kernel
-from dlmsvdd.kernels.gaussian import gaussian, median_gamma
+from dlmsvdd.kernels.gaussian import median_gamma
 from dlmsvdd.stats.ranking import auroc
 
 RANKS = 32, 128, 512, 1024

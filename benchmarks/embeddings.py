@@ -8,8 +8,9 @@ import numpy as np
 import torch
 
 from dlmsvdd import Config
+from dlmsvdd.arrays import to_numpy
 from dlmsvdd.benchmark.sources import Classified, open_classified
-from dlmsvdd.features.backbone import WHOLE_IMAGE
+from dlmsvdd.features.branches import WHOLE_IMAGE
 from dlmsvdd.features.extract import Extractor, chunks
 from dlmsvdd.features.loading import fetch_backbone
 from dlmsvdd.features.preprocess import Preprocessing
@@ -44,4 +45,4 @@ def _embed(images: Sequence[np.ndarray | Path], size: int) -> np.ndarray:
 def embed_with(extractor: Extractor, images: Sequence[np.ndarray | Path]) -> np.ndarray:
     prepared = ([extractor.prepare(image)[0] for image in batch] for batch in chunks(images, extractor.batch_size))
     found = (features for batch in prepared for features in extractor.extract(batch, [WHOLE_IMAGE]))
-    return torch.stack([features[WHOLE_IMAGE].flatten() for features in found]).cpu().numpy()
+    return np.stack([to_numpy(features[WHOLE_IMAGE]).ravel() for features in found])

@@ -4,6 +4,7 @@ import argparse
 import tempfile
 import time
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from scipy import ndimage
 from benchmarks.harness import print_table, trained
 from dlmsvdd import LpSVDD
 from dlmsvdd.errors import ConfigError
+from dlmsvdd.model import neighbours
 from dlmsvdd.runtimes.devices import resolve_device
 from dlmsvdd.stats.ranking import auroc
 
@@ -49,17 +51,25 @@ def stages(device: str, precision: str, weights: Path, count: int) -> dict[str, 
     clocked("Score them one by one", lambda: [detector.score(picture) for picture in test])
     area = auroc(np.array([result.score for result in results]), np.arange(len(test)) >= count // 2)
     found["Their AUROC"] = f"{100 * area:.1f}"
-    for name, size, options in ("exact", 25, {}), ("rpcholesky", 500, {"gamma": "median", "rank": 512}):
+    gpu = detector._trained.extractor.backbone.gpu
+    bank = np.random.default_rng(0).normal(size=(neighbours.MAX_EXAMPLES, 512)).astype(np.float32)
+    searches = {"NumPy": neighbours.search_numpy} | ({"FAISS": neighbours.search_faiss} if find_spec("faiss") else {})
+    for name, search in searches.items():
+        nearest = clocked(f"100 searches, {name}", lambda: [search(bank, row[None], 5, gpu) for row in bank[:100]])  # noqa: B023
+        if [each[0] for each in nearest] != list(range(100)):
+            raise RuntimeError(f"{name} does not find a point as its own nearest on {device}")
+    low_rank = {"gamma": "median", "rank": 512}
+    for name, size, options in ("exact", 25, {}), ("exact", 10, {"p": 1.5}), ("rpcholesky", 500, low_rank):
         points = np.random.default_rng(0).normal(size=(size * count, 128))
-        model = LpSVDD(backend=name, **options, device=device, random_state=0)  # type: ignore[arg-type]
-        clocked(f"LpSVDD, {name}, {len(points):,} points", lambda: model.fit(points))  # noqa: B023
+        model = LpSVDD(backend=name, **options, device=device, random_state=0)
+        clocked(f"LpSVDD, {name}, p {model.p}, {len(points):,} points", lambda: model.fit(points))  # noqa: B023
     return found
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--images", type=int, default=200)
+    parser.add_argument("--images", type=int, default=100)
     given = parser.parse_args()
     try:
         device = resolve_device(given.device)

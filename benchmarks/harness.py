@@ -19,17 +19,16 @@ from torch import Tensor
 from dlmsvdd import Detector, TrainingWarning
 from dlmsvdd.data.files import atomic_write
 from dlmsvdd.data.supplied import Data
-from dlmsvdd.features import extract
-from dlmsvdd.features.backbone import Backbone, Output
-from dlmsvdd.features.cache import cached_outputs
+from dlmsvdd.features.backbone import Backbone
+from dlmsvdd.features.cache import Output, Outputs
 from dlmsvdd.features.extract import Extractor
 from dlmsvdd.features.preprocess import NetworkInput
 from dlmsvdd.features.views import FINE, IMAGE
 from dlmsvdd.images.decode import ImageSource
 from dlmsvdd.images.statistics import ImageStatistics
 from dlmsvdd.runtimes.caches import MemoryCache
-from dlmsvdd.runtimes.protocol import Outputs
 from dlmsvdd.scorers import scorers_for
+from dlmsvdd.training.crops.tuning import SIDE as CROP_SIDE
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
@@ -40,7 +39,7 @@ SHARED_MB = 5000
 @contextmanager
 def features_shared() -> Iterator[None]:
     """Keep the pretrained features of each picture for later runs. Results do not change."""
-    prepare, features = Extractor.prepare, MemoryCache(SHARED_MB)
+    prepare, frozen, features = Extractor.prepare, Backbone.frozen, MemoryCache(SHARED_MB)
     prepared: dict[tuple[str, Path], tuple[NetworkInput, ImageStatistics]] = {}
 
     def prepare_once(self: Extractor, image: ImageSource) -> tuple[NetworkInput, ImageStatistics]:
@@ -49,13 +48,15 @@ def features_shared() -> Iterator[None]:
         key = repr((self.preprocessing, self.aligner and self.aligner.search)), image
         return prepared.get(key) or prepared.setdefault(key, prepare(self, image))
 
-    def outputs_once(backbone: Backbone, _: object, pixels: Tensor, wanted: Collection[Output]) -> Outputs:
+    def outputs_once(self: Backbone, pixels: Tensor, wanted: Collection[Output]) -> Outputs:
         """A pass also gives what later runs will want: the trained stages' input, and every view if it goes so far."""
-        later: list[Output] = [FINE.levels(backbone.taps)[0] - 1]
-        later += [scorer.view for scorer in scorers_for(backbone.taps).values() if IMAGE in wanted]
-        return cached_outputs(backbone, features, pixels, {*wanted, *later})
+        if max(pixels.shape[2:]) <= CROP_SIDE:  # crops are never seen twice
+            return frozen(self, pixels, wanted)
+        later: list[Output] = [FINE.levels(self.taps)[0] - 1]
+        later += [scorer.view for scorer in scorers_for(self.taps).values() if IMAGE in wanted]
+        return frozen(self.changed(cache=features), pixels, {*wanted, *later})
 
-    with patch.object(Extractor, "prepare", prepare_once), patch.object(extract, "cached_outputs", outputs_once):
+    with patch.object(Extractor, "prepare", prepare_once), patch.object(Backbone, "frozen", outputs_once):
         yield
 
 

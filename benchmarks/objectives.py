@@ -26,7 +26,7 @@ from dlmsvdd.progress import silent
 from dlmsvdd.runtimes.caches import MemoryCache
 from dlmsvdd.stats.ranking import auroc
 from dlmsvdd.training.finetune.objective import OBJECTIVES
-from dlmsvdd.training.pipeline import train
+from dlmsvdd.training.pipeline import fit_model, prepare
 
 WIDTH, EPOCHS, BATCH, RATES = 128, 8, 64, (3e-4, 1e-3)
 Maker = Callable[[int, int], o.Objective]
@@ -134,7 +134,10 @@ def in_the_alternation(data: Classified, seeds: int) -> None:
         ]
         for name, options in tries.items():
             configs = [Config.parse(base | each | {"seed": seed}) for each in options]
-            models = [train(Dataset(samples), config, silent, backbone=backbone, cache=cache) for config in configs]
+            models = [
+                fit_model(prepare(Dataset(samples), config, silent, backbone, cache, None), config, None)
+                for config in configs
+            ]
             best = max(
                 models, key=lambda model: max(epoch.auroc for epoch in model.decision.training_record.epochs[1:])
             )

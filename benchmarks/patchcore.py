@@ -30,7 +30,9 @@ class Figures(BaseModel):
 
 def patchcore(data: InspectionSet, mode: str, seed: int) -> Figures:
     """Fit on the images that we fit on, and count pixels as `evaluate` does."""
-    module = peer.fit(peer.wide_patchcore(CORESETS[mode]), files(training_images(data, mode, seed)))
+    module = peer.fit(
+        peer.untrained("PatchCore Wide ResNet-50", CORESETS[mode]), files(training_images(data, mode, seed))
+    )
     scores, tally = [], PixelTally()
     for sample, file in zip(data.test.samples, files(data.test.samples), strict=True):
         score, anomaly_map = peer.score_and_map(module, file)

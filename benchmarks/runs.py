@@ -6,7 +6,6 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-import torch
 
 from benchmarks.harness import kept, trained
 from benchmarks.sets import InspectionSet, shuffled
@@ -42,8 +41,8 @@ class Run(Evaluation):
     def _auroc_without(self, scorers: Collection[str]) -> float:
         left = [i for i, name in enumerate(self.by_scorer) if name not in scorers]
         lists = {key: [value[i] for i in left] for key, value in self.fusion if isinstance(value, list)}
-        scores = torch.tensor(list(self.by_scorer.values()), dtype=torch.float64, device="cpu")[left]
-        return auroc(self.fusion.model_copy(update=lists)(list(scores)).numpy(), np.array(self.anomalous))
+        scores = np.array(list(self.by_scorer.values()))[left]
+        return auroc(self.fusion.model_copy(update=lists)(list(scores)), np.array(self.anomalous))
 
 
 def training_images(data: InspectionSet, mode: str, seed: int) -> list[Sample]:
@@ -55,9 +54,19 @@ def run(data: InspectionSet, mode: str, preset: str, seed: int, results: Path | 
     return kept(Run, results, f"{data.name} {preset} {mode} {seed}", lambda: _run(data, mode, preset, seed))
 
 
+def saved_model(data: InspectionSet, preset: str, precision: str, results: Path) -> tuple[Path, Evaluation]:
+    """The folder of a model of the good images, and its figures. It is trained only if `results` lacks it."""
+    folder = results / f"{data.name} {preset} {precision}"
+
+    def train() -> Evaluation:
+        return trained(Dataset(data.good), preset=preset, precision=precision).save(folder).evaluate(data.test)
+
+    return folder, kept(Evaluation, results, folder.name, train)
+
+
 def _run(data: InspectionSet, mode: str, preset: str, seed: int) -> Run:
     detector = trained(Dataset(training_images(data, mode, seed)), preset=preset, seed=seed, **MODES[mode])
-    model, score = detector._trained, ScoringModule.__call__
+    model, score = detector._trained, ScoringModule.judge
     parts: dict[float, list[float]] = {}  # what each fused score was made of
 
     def score_and_note(*arguments: Any) -> Scored:
@@ -65,7 +74,7 @@ def _run(data: InspectionSet, mode: str, preset: str, seed: int) -> Run:
         parts[float(scored.score)] = [float(each) for each in scored.by_head]
         return scored
 
-    with patch.object(ScoringModule, "__call__", score_and_note):
+    with patch.object(ScoringModule, "judge", score_and_note):
         evaluation, outcomes = evaluate(model, data.test, silent)
     return Run(
         **dict(evaluation),

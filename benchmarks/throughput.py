@@ -5,9 +5,11 @@ import http.client
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import httpx2
 import numpy as np
 import torch
 
@@ -40,13 +42,19 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="one set")
     parser.add_argument("--clients", type=int, default=8)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--preset", default="edge")
     given = parser.parse_args()
     data = InspectionSet.read(given.data)
-    images, detector = [file.read_bytes() for file in files(data.test.samples)], trained(files(data.good))
+    images = [file.read_bytes() for file in files(data.test.samples)]
+    detector = trained(files(data.good), preset=given.preset)
 
-    with tempfile.TemporaryDirectory() as scratch, server(Path(scratch), 64) as url:
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         detector.save(Path(scratch, "model"))
-        Client(url).import_model("timed", Path(scratch, "model"))
+        with server(Path(scratch), 64) as url:
+            Client(url).import_model("timed", Path(scratch, "model"))
+        url = stack.enter_context(server(Path(scratch), 64))  # a new process, which has yet to load the model
+        httpx2.get(f"{url}/readyz", timeout=60, trust_env=False).raise_for_status()
+        first, *same = over_http(url, images[:1] * 30, 1)
         over_http(url, images[:32], given.clients)
         detector.score(images[:32])
         here, there, waits = 0.0, 0.0, []
@@ -69,6 +77,7 @@ def main() -> None:
     ]
     header = ["", "Images a second", "% of the batch's", "p50, ms", "p99, ms"]
     print_table(f"On {torch.get_num_threads()} threads", header, rows)
+    print(f"\nThe first request after /readyz took {first / np.median(same):.1f} times the median for its image.")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from dlmsvdd.errors import ConfigError, DataError, DlmsvddError, ImageError, ModelError, ServiceError, TrainingWarning
+from dlmsvdd.package import needs_whole_product
 
 if TYPE_CHECKING:
     from dlmsvdd import objectives
@@ -48,11 +49,11 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "objectives":
-        return import_module("dlmsvdd.objectives")
-    if name not in _LAZY:
+    if name not in __all__:
         raise AttributeError(f"module 'dlmsvdd' has no attribute {name!r}")
-    return getattr(import_module(f"dlmsvdd.{_LAZY[name]}"), name)
+    with needs_whole_product(name):
+        module = import_module(f"dlmsvdd.{_LAZY.get(name, name)}")
+    return getattr(module, name) if name in _LAZY else module
 
 
 def __dir__() -> list[str]:

@@ -39,7 +39,7 @@ Backend = Literal["auto", "exact", "nystrom", "rpcholesky", "rff", "orf", "qmc",
 Rank = Annotated[Integer, Field(ge=2, le=8192)]
 BankSize = Annotated[Integer, Field(ge=16, le=20_000)]
 ViewScope = Literal["image", "patch"]  # one feature vector for the image, or one for each cell of a grid
-Precision = Literal["float32", "bfloat16"]
+Precision = Literal["float32", "bfloat16", "int8"]
 Subject = Literal["kind", "variant"]  # what a classifier names
 ObjectiveName = Literal[
     "none", "a_softmax", "am_softmax", "aam_softmax", "latent_boost", "alr", "alr_s", "difference_alignment"
@@ -63,6 +63,7 @@ OBJECTIVE_KEYS = {
 FORMER_DEFAULTS: dict[str, Any] = {
     "backbone": "resnet18.a1_in1k",
     "image_size": 256,
+    "precision": "float32",
     "training.stages": 1,
     "training.learning_rate": 1e-4,
     "training.batch_size": 32,
@@ -74,6 +75,7 @@ FORMER_PRESETS: dict[str, dict[str, Any]] = {
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": {},
     "accurate": {"second_backbone": "facebook/dinov2-small"},
+    "edge": {"epochs": 0},
     "paper": {
         "backbone": "resnet50.a1_in1k",
         "image_size": 224,
@@ -154,7 +156,7 @@ class ViewsConfig(Section):
 class Config(Section):
     """Training settings, described in docs/configuration.md. A key that is not given takes its value from `preset`."""
 
-    preset: Literal["fast", "accurate", "paper"] = "fast"
+    preset: Literal["fast", "accurate", "edge", "paper"] = "fast"
     backbone: Name = "resnet18.tv_in1k"
     weights: Name | None = None
     second_backbone: Name | None = None
@@ -170,7 +172,7 @@ class Config(Section):
     fit_suspects: bool = False
     groups: Annotated[Literal["auto", "off"], BeforeValidator(_false_as_off)] = "auto"
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
-    precision: Precision = "float32"
+    precision: Precision | Auto = "auto"
     seed: Annotated[Integer, Field(ge=0, lt=2**32)] = 0
     false_alarm_rate: Rate = 0.05
     review_rate: Rate | None = None
@@ -216,6 +218,7 @@ class Config(Section):
             "objective.": "the network is not trained" if 0 in (self.epochs, self.training.stages) else None,
             "recognition.unknown_rate": None if self.recognition.enabled else "recognition.enabled is false",
             "recognition.bank_size": None if self.recognition.enabled else "recognition.enabled is false",
+            "device": "int8 runs on the CPU" if self.precision == "int8" and self.device != "cpu" else None,
             "kernel.rank": "kernel.backend is exact" if self.kernel.backend == "exact" else None,
         }
         backends = {self.kernel.backend, self.views.image.kernel.backend, self.views.patch.kernel.backend}

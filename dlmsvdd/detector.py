@@ -1,7 +1,6 @@
 """Train on images, save, load and score. What scoring does not need is imported on use, so that it starts sooner."""
 
 import os
-import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,10 +17,10 @@ from dlmsvdd.images.decode import ImageSource, decode
 from dlmsvdd.model.decision import DecisionRule, ReviewRate
 from dlmsvdd.model.io.saved import load_model, save_model
 from dlmsvdd.model.model import Model
+from dlmsvdd.package import needs_whole_product
 from dlmsvdd.progress import Progress, TimeLeft, silent, track
 from dlmsvdd.record import Record
 from dlmsvdd.results import MAX_NEIGHBOURS, Result
-from dlmsvdd.runtimes.devices import resolve_device
 
 if TYPE_CHECKING:
     from dlmsvdd.evaluation import Evaluation
@@ -42,7 +41,7 @@ class Detector:
     @classmethod
     def load(cls, path: str | os.PathLike, *, device: str = "auto") -> Self:
         """Open a saved model, on any device and with no network. Raises ModelError if it is damaged."""
-        return cls._of(load_model(Path(path), resolve_device(device)))
+        return cls._of(load_model(Path(path), device))
 
     @property
     def config(self) -> Config:
@@ -58,6 +57,7 @@ class Detector:
         """The training data, what was chosen and on what evidence, and any warnings."""
         return self._trained.decision.record()
 
+    @needs_whole_product("training")
     def fit(
         self,
         data: Data,
@@ -90,16 +90,12 @@ class Detector:
         save_model(self._trained, Path(path))
         return self
 
+    @needs_whole_product("an export")
     def export(self, path: str | os.PathLike, *, dtype: Literal["uint8", "uint16", "float32"] | None = None) -> Self:
         """Write one ONNX file that takes pixels of `dtype`, by default the deepest that the model was trained on."""
         from dlmsvdd.model.io.export import export_model
 
-        model = self._trained
-        if model.extractor.backbone.device.type != "cpu":
-            with tempfile.TemporaryDirectory(prefix="dlmsvdd-") as folder:
-                save_model(model, Path(folder))
-                model = load_model(Path(folder), resolve_device("cpu"))
-        export_model(model, Path(path), dtype)
+        export_model(self._trained, Path(path), dtype)
         return self
 
     def score(
@@ -131,6 +127,7 @@ class Detector:
             (result,) = self.score([pixels], heatmaps=True)
         return draw_overlay(to_picture(pixels, self._trained.extractor.preprocessing.intensity), result)
 
+    @needs_whole_product("evaluation")
     def evaluate(
         self,
         data: Data,
@@ -182,6 +179,7 @@ class Detector:
             warnings.warn(message, TrainingWarning, stacklevel=2)
         return self._deciding(decision.with_value(value, review_rate))
 
+    @needs_whole_product("calibration")
     def recalibrated(
         self, data: Data, *, normal: Sequence[str] = (), all_normal: bool = False, progress: Progress = silent
     ) -> Self:
@@ -194,6 +192,7 @@ class Detector:
             warnings.warn(message, TrainingWarning, stacklevel=2)
         return self._of(model)
 
+    @needs_whole_product("an update")
     def updated(
         self, data: Data, *, normal: Sequence[str] = (), all_normal: bool = False, progress: Progress = silent
     ) -> Self:

@@ -35,6 +35,10 @@ class ConfigError(DlmsvddError):
     """An unknown, impossible or inapplicable setting."""
 
 
+class NotInstalledError(ConfigError, ImportError):
+    """Work that dlmsvdd-edge cannot do."""
+
+
 class DataError(DlmsvddError):
     """A folder, manifest or archive that cannot be trained or evaluated on."""
 

@@ -1,4 +1,4 @@
-# Targets: cpu (the default) and gpu. Build from the repository root.
+# Targets: cpu (the default), gpu, and edge, which only scores. Build from the repository root.
 FROM python:3.11-slim-bookworm AS builder
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PATH=/opt/venv/bin:$PATH
 RUN python -m venv /opt/venv
@@ -10,6 +10,10 @@ FROM builder AS build-gpu
 RUN pip install --constraint docker/constraints.txt torch torchvision
 COPY . .
 RUN pip install --constraint docker/constraints.txt ".[transformers,faiss-gpu]"
+
+FROM builder AS build-edge
+COPY . .
+RUN pip install --constraint docker/constraints.txt ./packaging/edge
 
 FROM builder AS build-cpu
 # PyPI's torch brings several GB of CUDA libraries. This index may lack the locked versions of torch's
@@ -27,6 +31,9 @@ WORKDIR /home/dlmsvdd
 EXPOSE 8000
 ENTRYPOINT ["dlmsvdd"]
 CMD ["--help"]
+
+FROM runtime AS edge
+COPY --from=build-edge /opt/venv /opt/venv
 
 FROM runtime AS gpu
 COPY --from=build-gpu /opt/venv /opt/venv

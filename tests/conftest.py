@@ -1,11 +1,21 @@
+import logging
 import os
 import sys
+import tarfile
+from pathlib import Path
 
 import pytest
 
 from dlmsvdd.service.cli.main import main
 from tests.parts import fit, plate, write_root
 from tests.servers import Postgres
+
+ARCHIVES = sorted((Path(__file__).parent / "compatibility/releases").iterdir())
+
+
+def pytest_collection_finish():
+    """pytest listens to each logger that does not propagate. torch would then describe every step of an export."""
+    logging.getLogger("torch.__trace").propagate = True
 
 
 @pytest.fixture(scope="session")
@@ -60,3 +70,12 @@ def postgres(require):
     require(Postgres.programs(), "PostgreSQL")
     with Postgres() as server:
         yield server
+
+
+@pytest.fixture(scope="session", params=ARCHIVES, ids=lambda archive: f"release {archive.name.partition('.')[0]}")
+def release(request, tmp_path_factory):
+    """What a release stored and answered, as `record_release.py` wrote it. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("release")
+    with tarfile.open(request.param) as archive:
+        archive.extractall(folder, filter="data")
+    return folder

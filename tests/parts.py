@@ -68,6 +68,7 @@ def write_root(root, good=24, bad=4):
 def fit(data, progress=lambda *_: None, **settings):
     """With warnings left to the record. For speed the bank is small, and the network is frozen unless asked for."""
     small = {} if settings.get("views.patch.weight") == 0 else {"views.patch.bank_size": 400, "turns": "none"}
+    small["precision"] = "auto" if "preset" in settings else "float32"  # whose scores have no rounding noise
     if not any(key.startswith(("training", "objective")) for key in settings):
         small["epochs"] = 0
     with warnings.catch_warnings():

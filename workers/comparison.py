@@ -6,7 +6,7 @@ import numpy as np
 
 from dlmsvdd.client.replies import ComparisonReply, FiguresReply
 from dlmsvdd.data.samples import Sample
-from dlmsvdd.features.backbone import WHOLE_IMAGE, FeatureMaps
+from dlmsvdd.features.branches import WHOLE_IMAGE, FeatureMaps
 from dlmsvdd.model.model import Model
 from dlmsvdd.progress import Progress, track
 from dlmsvdd.stats.ranking import auroc, auroc_interval, clear_gain

@@ -57,7 +57,7 @@ def train(task: Task, progress: Progress, send: Send) -> Trained:
         task, prepared = task.model_copy(update={"holdout": held}), without(held)
     if held:
         send(Logged(line=f"Images held out of training, to compare versions on: {len(held)}."))
-    model = pipeline.fit_model(prepared, config, checkpoints)
+    model = pipeline.served(pipeline.fit_model(prepared, config, checkpoints))
     record = model.decision.record()
     for line in record.choices + record.warnings:
         send(Logged(line=line))
@@ -98,10 +98,9 @@ def score(task: Task, progress: Progress, send: Send) -> Scored:
 
 def _load(task: Task, files: dict[str, str] | None, name: str) -> "Model":
     from dlmsvdd.model.io.saved import load_model
-    from dlmsvdd.runtimes.devices import resolve_device
 
     task.location.blobs().fetch_folder(files or {}, task.folder / name)
-    return load_model(task.folder / name, resolve_device(task.device))
+    return load_model(task.folder / name, task.device)
 
 
 def _against(task: Task, model: "Model", dataset: Dataset, progress: Progress) -> ComparisonReply:

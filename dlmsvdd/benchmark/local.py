@@ -1,7 +1,6 @@
 """Runs in this process. They share one backbone, and what it has computed."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from dlmsvdd.benchmark.protocols import Run
 from dlmsvdd.benchmark.result_store import ResultStore
@@ -9,7 +8,7 @@ from dlmsvdd.config import Config
 from dlmsvdd.features.loading import backbone_of
 from dlmsvdd.progress import Progress, track
 from dlmsvdd.runtimes.caches import MemoryCache
-from dlmsvdd.training.pipeline import train
+from dlmsvdd.training.pipeline import fit_model, prepare
 
 
 def run_here(store: ResultStore, runs: Sequence[Run], progress: Progress) -> Iterator[Run]:
@@ -20,8 +19,8 @@ def run_here(store: ResultStore, runs: Sequence[Run], progress: Progress) -> Ite
     test = [(str(index), image) for index, image in enumerate(data.test.images)]
     for run in runs:
         config = Config.parse(store.settings_of(run))
-        model = train(run.training_set(data), config, progress, backbone=backbone, cache=cache)
-        model = replace(model, extractor=replace(model.extractor, cache=cache))  # runs share the test images too
+        # The model keeps the cache, so runs share the test images too.
+        model = fit_model(prepare(run.training_set(data), config, progress, backbone, cache, None), config, None)
         results = list(track(model.score(test, heatmaps=False, why=0), len(test), "scoring", progress))
         store.add(run, run.figures(data, results), model.decision.training_record.choices)
         yield run

@@ -76,8 +76,9 @@ def weights_below(excess: Tensor, stiffness: Tensor | float, scale: float, p: fl
 
 def _root(linear: Tensor | float, factor: Tensor | float, power: float, value: Tensor) -> Tensor:
     """Solve linear * s + factor * s^power = value for s >= 0. With power > 1, Newton descends from above."""
-    s = torch.minimum(value / linear, (value / factor) ** (1 / power))
-    for _ in range(NEWTON_STEPS):
-        curve = factor * s ** (power - 1)
-        s = (value + (power - 1) * curve * s) / (linear + power * curve)
+    linear, value = linear / factor, value / factor
+    s = torch.minimum(value / linear, value ** (1 / power))
+    for _ in range(NEWTON_STEPS):  # in few operations, since on a GPU each takes longer to launch than to run
+        curve = s ** (power - 1)
+        s = torch.addcmul(value, curve, s, value=power - 1) / torch.add(linear, curve, alpha=power)
     return s

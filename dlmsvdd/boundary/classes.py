@@ -1,26 +1,16 @@
 """One boundary for each class, around its points and pushed off all the others'. They share one Gram matrix."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from dlmsvdd.boundary.fit import Settings, pose, seeded
 from dlmsvdd.boundary.frank_wolfe import solve
+from dlmsvdd.functions.protocol import Centre
+from dlmsvdd.functions.recogniser import ClassBoundaries
 from dlmsvdd.kernels.auto import prepare_gram
-from dlmsvdd.kernels.protocol import Centre, Gram
-
-
-@dataclass(frozen=True)
-class ClassBoundaries:
-    centres: Centre  # gives a column for each class
-    offsets: Tensor  # 1 + |C|^2 - R
-    margins: Tensor  # M
-
-    def excess(self, x: Tensor) -> Tensor:
-        """d(x) - R for each class: (m, d) -> (m, classes). Negative is inside."""
-        return self.offsets - 2 * self.centres(x)
+from dlmsvdd.kernels.protocol import Gram
 
 
 def fit_classes(

@@ -9,9 +9,10 @@ from torch import Generator, Tensor
 from dlmsvdd.boundary.dual import Dual, dual_problem
 from dlmsvdd.boundary.frank_wolfe import MAX_STEPS, solve
 from dlmsvdd.errors import ConfigError
+from dlmsvdd.functions.protocol import Centre
 from dlmsvdd.kernels.auto import Kernel, prepare_gram
 from dlmsvdd.kernels.lowrank import LowRankGram
-from dlmsvdd.kernels.protocol import Approximation, Centre, Gram
+from dlmsvdd.kernels.protocol import Approximation, Gram
 
 CLASS_COST = 100.0  # an automatic c is this over the size of the class
 PILOT_GAP, MIN_IMPORTANCE = 1e-3, 0.01

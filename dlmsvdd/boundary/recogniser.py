@@ -1,12 +1,8 @@
-"""Naming a point's class from the boundaries of all classes, or answering that it is none of them.
-
-A rare class's boundary is tighter than a common one's, so their distances do not compare. Each is therefore put in
-units of how it scores the other classes' held-out points, of which there are many however rare the class itself is.
-"""
+"""Fitting a recogniser: the boundaries of all classes, and the scaling that makes them comparable."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -14,54 +10,14 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 from torch import Tensor
 
-from dlmsvdd.boundary.classes import ClassBoundaries, fit_classes
+from dlmsvdd.boundary.classes import fit_classes
 from dlmsvdd.boundary.fit import Settings
+from dlmsvdd.functions.recogniser import TINY, Recogniser, Scaling, log_distances
 
 GAMMA, NU = 0.7, 30.0  # gamma as a multiple of the median heuristic
 PRIOR_POINTS = 4.0  # a class's spreads start from those of all classes, with the weight of this many points
 SLOPE_PRIOR, BIAS_PRIOR = 20.0, 2.0  # ridge penalties on a class's own calibration, against one point's likelihood
 LOG_SLOPES = -7.0, 3.0
-TINY = 1e-12
-
-
-@dataclass(frozen=True)
-class Scaling:
-    """From a point's excesses and its distances to the class means, to evidence that compares across classes."""
-
-    middle: Tensor  # (classes,): the mean excess of the other classes' points
-    spread: Tensor  # and its standard deviation
-    usual: Tensor  # (classes,): the mean log squared distance of a class's own points to its mean
-    units: Tensor  # (2,): the spreads of the two terms of strangeness
-    slopes: Tensor  # (classes,): with the biases, they turn evidence into logits
-    biases: Tensor
-
-    def evidence(self, excess: Tensor) -> Tensor:
-        return (self.middle - excess) / self.spread
-
-    def logits(self, excess: Tensor) -> Tensor:
-        return self.slopes * self.evidence(excess) + self.biases
-
-    def terms(self, excess: Tensor, remoteness: Tensor) -> Tensor:
-        """(m, 2): how weakly the best class claims each point, and how far the point is from that class."""
-        best = self.logits(excess).argmax(1, keepdim=True)
-        return torch.cat([-self.evidence(excess).gather(1, best), (remoteness - self.usual).gather(1, best)], 1)
-
-    def strangeness(self, excess: Tensor, remoteness: Tensor) -> Tensor:
-        return (self.terms(excess, remoteness) / self.units).sum(1)
-
-
-@dataclass(frozen=True)
-class Recogniser:
-    boundaries: ClassBoundaries
-    means: Tensor  # (classes, width)
-    scaling: Scaling
-    limit: float  # of strangeness, past which a point is none of the classes
-
-    def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Each class's probability if all are equally likely, (m, classes), and whether each point is of any class."""
-        excess, x = self.boundaries.excess(x.double()), x.double()
-        known = self.scaling.strangeness(excess, _remoteness(x, self.means)) <= self.limit
-        return self.scaling.logits(excess).softmax(1), known
 
 
 def fit_recogniser(
@@ -85,7 +41,7 @@ def fit_recogniser(
     for fold in np.unique(folds):
         held = torch.from_numpy(folds == fold).to(points.device)
         excess[held] = fit_classes(points[~held], targets[~held], classes, settings, solved).excess(points[held])
-        remoteness[held] = _remoteness(points[held], _means(points[~held], targets[~held], classes))
+        remoteness[held] = log_distances(points[held], _means(points[~held], targets[~held], classes))
 
     fair = torch.ones_like(targets, dtype=torch.bool) if unseen is None else torch.from_numpy(unseen).to(points.device)
     scaling = _scaling(excess, remoteness, targets, fair)
@@ -159,7 +115,3 @@ def _balanced(labels: Tensor) -> Tensor:
 def _means(points: Tensor, labels: Tensor, classes: int) -> Tensor:
     sums = points.new_zeros(classes, points.shape[1]).index_add_(0, labels, points)
     return sums / labels.bincount(minlength=classes)[:, None]
-
-
-def _remoteness(x: Tensor, means: Tensor) -> Tensor:
-    return torch.cdist(x, means).square().clamp_min(TINY).log()

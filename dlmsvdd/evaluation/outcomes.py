@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from dlmsvdd.data.samples import Sample
-from dlmsvdd.features.backbone import WHOLE_IMAGE, FeatureMaps
+from dlmsvdd.features.branches import WHOLE_IMAGE, FeatureMaps
+from dlmsvdd.functions.distances import squared_distances
 from dlmsvdd.model.model import Model
 from dlmsvdd.model.neighbours import SAME_PICTURE, Role
 from dlmsvdd.progress import Progress, track
@@ -26,7 +27,7 @@ class Outcome:
     score: float
     kind: str | None
     variant: str | None
-    embedding: Tensor
+    embedding: np.ndarray
     role: Role | None  # what the model already used this picture for
     part: Hashable  # equal for pictures of one part
     conditions: Conditions
@@ -50,15 +51,15 @@ def score_labelled(
         sample, outcome = samples[position], None
         if result.score is not None and result.conditions:
             features = maps.pop(position)
-            embedding = features[WHOLE_IMAGE].flatten().clone()
+            embedding = features[WHOLE_IMAGE].flatten()
             part = position if sample.group is None else sample.group
             role = model.neighbours.role(embedding)
             outcome = Outcome(
                 sample, result.score, result.kind, result.variant, embedding, role, part, result.conditions
             )
             if sample.group is None and model.decision.config.groups == "auto":
-                waiting.append(_Waiting(outcome, features[branch]))
-                cells += features[branch][..., 0].numel()
+                waiting.append(_Waiting(outcome, torch.as_tensor(features[branch]).float()))
+                cells += waiting[-1].features[..., 0].numel()
         if cells >= MAX_CELLS or len(waiting) >= MAX_IMAGES or position == len(samples) - 1:
             _join_twins(waiting)
             waiting, cells = [], 0
@@ -71,8 +72,8 @@ def _join_twins(images: Sequence[_Waiting]) -> None:
     for image in images:
         classes[image.outcome.sample.anomalous, image.outcome.sample.variant].append(image)
     for (defective, _), members in classes.items():
-        embeddings = torch.stack([each.outcome.embedding for each in members]).double()
-        parts = first_linked((torch.cdist(embeddings, embeddings) < SAME_PICTURE).cpu().numpy())
+        embeddings = np.stack([each.outcome.embedding for each in members])
+        parts = first_linked(squared_distances(embeddings, embeddings) < SAME_PICTURE**2)
         if len(distinct := np.unique(parts)) >= MIN_PARTS:
             twins = find_twins([members[index].features for index in distinct], defective=defective)
             parts = distinct[twins.fewest_parts][np.searchsorted(distinct, parts)]

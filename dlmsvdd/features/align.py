@@ -8,13 +8,13 @@ units of half the side of a square with the searched window's area.
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import torch
-import torch.nn.functional as F
+import numpy as np
 from pydantic import BaseModel, ConfigDict
-from torch import Tensor
 
+from dlmsvdd.arrays import Array, in_numpy, namespace
+from dlmsvdd.functions.projection import centres
 from dlmsvdd.images.geometry import Box, Size
 
 
@@ -41,78 +41,81 @@ class Search(BaseModel):
 
 
 class Location(NamedTuple):
-    pose: Tensor
-    match: Tensor  # near 1 for a usual image, and near 0 without the part
-    gain: Tensor  # over the match at the usual pose
-    seen: Tensor  # the share of the template that lies inside the image
-    template: Tensor  # the number of the one that fits best
+    pose: Array
+    match: Array  # near 1 for a usual image, and near 0 without the part
+    gain: Array  # over the match at the usual pose
+    seen: Array  # the share of the template that lies inside the image
 
 
 class Placement(NamedTuple):
     """What to do with an image."""
 
-    pose: Tensor
-    found: Tensor
-    matrix: Tensor  # (2, 3): from a place in the usual pose to the image, both with the image's edges at -1 and 1
-    moves: Tensor  # whether the matrix changes anything
+    pose: Array
+    found: Array
+    matrix: Array  # (2, 3): from a place in the usual pose to the image, both with the image's edges at -1 and 1
+    moves: Array  # whether the matrix changes anything
 
 
 @dataclass(frozen=True)
 class Aligner:
     search: Search
-    templates: Tensor  # (kinds of part, rows, columns): the sketches of usual images. They stay on the CPU
+    templates: np.ndarray  # (kinds of part, rows, columns): the sketches of usual images
 
-    def __call__(self, image: Tensor, roi: Box | None) -> Placement:
+    def __call__(self, image: Array, roi: Box | None) -> Placement:
         """Find the part in (1, channels, height, width) pixels."""
-        search, new = self.search, self.templates.new_tensor
-        pose, match, gain, seen, _ = self.locate(sketch_of(image, search))
-        unusual = ((pose < new(search.low)) | (pose > new(search.high))) & (gain >= search.least_gain)
-        unusual = unusual & (match >= search.least_match)
+        xp, search = namespace(image), self.search
+        pose, match, gain, seen = self.locate(sketch_of(image, search))
+        low, high = xp.like(search.low, pose), xp.like(search.high, pose)
+        unusual = ((pose < low) | (pose > high)) & (gain >= search.least_gain) & (match >= search.least_match)
         # Stopping inside the usual range, short of its middle, leaves less to fill in.
-        matrix = self.matrix((pose - pose.maximum(new(search.low)).minimum(new(search.high)) / 2).where(unusual, 0))
+        matrix = self.matrix(xp.where(unusual, pose - xp.minimum(xp.maximum(pose, low), high) / 2, 0.0))
         if search.window and roi:
-            size = torch.stack([new(0.0) + image.shape[3], new(0.0) + image.shape[2]])
-            start, end = (2 * new(corner) / size - 1 for corner in (search.window[:2], search.window[2:]))
+            size = xp.stack([xp.like(0.0, pose) + image.shape[axis] for axis in (3, 2)])
+            start, end = (2 * xp.like(corner, pose) / size - 1 for corner in (search.window[:2], search.window[2:]))
             middle, half = (start + end) / 2, (end - start) / 2
             linear = half[:, None] * matrix[:, :2] / half
-            matrix = torch.cat([linear, (middle + half * matrix[:, 2] - linear @ middle)[:, None]], 1)
+            matrix = xp.concatenate([linear, (middle + half * matrix[:, 2] - linear @ middle)[:, None]], 1)
             seen = 1 - filled_in(matrix, roi, (image.shape[2], image.shape[3]), search.shape).mean()
         found = (match >= search.least_match) & (seen >= search.least_seen)
         return Placement(pose, found, matrix, unusual.any())
 
-    def locate(self, sketch: Tensor) -> Location:
+    def locate(self, sketch: Array) -> Location:
         """Try a grid of poses on a coarse sketch, and refine the best by Gauss-Newton steps."""
-        search, (coarsest, *finer) = self.search, self.search.steps
-        levels = {step: F.avg_pool2d(sketch[None, None], step) for step in search.steps}
-        kernels, poses, costs = self._coarse
-        margin = self._margin
-        fits = F.conv2d(F.pad(levels[coarsest], (margin,) * 4), kernels).flatten() - costs
-        best = fits.argmax()[None]
-        chosen = poses.index_select(0, best)[0]
-        number, pose = chosen[:1].long(), chosen[1:]
+        xp, (coarsest, *finer) = namespace(sketch), self.search.steps
+        levels = {step: _coarsened(sketch[None], step)[0] for step in set(self.search.steps)}
+        kernels, poses, costs = (xp.like(each, sketch) for each in self._coarse)
+        fits = xp.correlate(levels[coarsest], kernels, self._margin).reshape(-1) - costs
+        chosen = xp.select(poses, 0, fits.argmax()[None])[0]
+        number, pose = xp.astype(chosen[:1], xp.int64), chosen[1:]
+
+        def of_this_kind(values: np.ndarray) -> Array:
+            return xp.select(xp.like(values, sketch), 0, number)[0]
+
+        refiners = {step: tuple(map(of_this_kind, self._refiners[step])) for step in set(finer)}
         for step in finer:
-            template, solver = (each.index_select(0, number)[0] for each in self._refiners[step])
-            moved, inside = self.moved(levels[step], pose)
-            contrast = ((moved * template).sum() / (inside * template.square()).sum().clamp_min(1e-6)).clamp(0.3, 3.0)
-            turn, across, down = (solver @ (moved / contrast - inside * template).flatten()).unbind()
-            cos, sin = pose[0].cos(), pose[0].sin()
-            pose = pose - torch.stack([turn, cos * across - sin * down, sin * across + cos * down])
-        template = self.templates.index_select(0, number)[0]
-        moved, inside = self.moved(sketch[None, None], pose)
-        energy, seen = (each.sum().clamp_min(1e-6) for each in (template.square(), inside * template.square()))
-        match = (moved * template).sum() / seen.maximum(energy / 2)
-        return Location(pose, match, match - (sketch * template).sum() / energy, seen / energy, number[0])
+            (template, solver), (moved, inside) = refiners[step], self.moved(levels[step], pose)
+            visible = inside * template
+            contrast = ((moved * template).sum() / (visible * template).sum().clip(min=1e-6)).clip(0.3, 3.0)
+            turn, across, down = solver @ (moved / contrast - visible).reshape(-1)
+            cos, sin = xp.cos(pose[0]), xp.sin(pose[0])
+            pose = pose - xp.stack([turn, cos * across - sin * down, sin * across + cos * down])
+        template, (moved, inside) = of_this_kind(self.templates), self.moved(sketch, pose)
+        energy, seen = ((each * template).sum().clip(min=1e-6) for each in (template, inside * template))
+        match = (moved * template).sum() / xp.maximum(seen, energy / 2)
+        return Location(pose, match, match - (sketch * template).sum() / energy, seen / energy)
 
-    def moved(self, sketch: Tensor, pose: Tensor) -> tuple[Tensor, Tensor]:
-        """A sketch, (1, 1, rows, columns), in the usual pose, and a mask of the pixels that it has."""
-        grid = sampling_grid(self.matrix(pose), centres(sketch.shape[2]), centres(sketch.shape[3]))
-        return F.grid_sample(sketch, grid[None], align_corners=False)[0, 0], (grid.abs().amax(2) < 1).to(sketch.dtype)
+    def moved(self, sketch: Array, pose: Array) -> tuple[Array, Array]:
+        """A sketch in the usual pose, and a mask of the pixels that it has."""
+        xp = namespace(sketch)
+        x, y = _places(self.matrix(pose), *(centres(side, sketch) for side in sketch.shape))
+        inside = xp.astype(xp.maximum(abs(x), abs(y)) < 1, sketch.dtype)
+        return xp.sample(sketch[None, None], x, y, "bilinear", "zeros")[0, 0], inside
 
-    def matrix(self, pose: Tensor) -> Tensor:
+    def matrix(self, pose: Array) -> Array:
         """A pose as a 2 x 3 matrix on (x, y, 1), with the window's edges at -1 and 1."""
-        (angle, across, down), (wide, high) = pose.unbind(), self.extent
-        cos, sin = angle.cos(), angle.sin()
-        return torch.stack([cos, -sin * high / wide, across / wide, sin * wide / high, cos, down / high]).view(2, 3)
+        xp, (angle, across, down), (wide, high) = namespace(pose), pose, self.extent
+        cos, sin = xp.cos(angle), xp.sin(angle)
+        return xp.stack([cos, -sin * high / wide, across / wide, sin * wide / high, cos, down / high]).reshape(2, 3)
 
     @property
     def extent(self) -> tuple[float, float]:
@@ -129,81 +132,83 @@ class Aligner:
         return math.ceil(self.search.reach / (self._pixel * self.search.steps[0]))
 
     @cached_property
-    def _coarse(self) -> tuple[Tensor, Tensor, Tensor]:
+    def _coarse(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The turned templates; for each output of their convolution, its template and pose, and what it must beat."""
-        search, step, new = self.search, self.search.steps[0], self.templates.new_tensor
-        angles = new(search.angles).deg2rad()
-        turned = [self.moved(each[None, None], new([-angle, 0, 0]))[0] for each in self.templates for angle in angles]
-        kernels = F.avg_pool2d(torch.stack(turned)[:, None], step)
-        shifts = new(range(-self._margin, self._margin + 1)) * step * self._pixel
-        number, angle, down, across = torch.cartesian_prod(new(range(len(self.templates))), angles, shifts, shifts).T
-        energy = kernels.square().sum((1, 2, 3)).repeat_interleave(len(shifts) ** 2)
-        length = (angle.square() + down.square() + across.square()).sqrt().clamp_max(search.reach)
+        search, step, angles = self.search, self.search.steps[0], np.deg2rad(self.search.angles)
+        turns = np.outer(-angles, (1, 0, 0)).astype(np.float32)
+        kernels = _coarsened(np.stack([self.moved(each, turn)[0] for each in self.templates for turn in turns]), step)
+        shifts = np.arange(-self._margin, self._margin + 1) * step * self._pixel
+        grids = np.meshgrid(range(len(self.templates)), angles, shifts, shifts, indexing="ij")
+        number, angle, down, across = (each.ravel().astype(np.float32) for each in grids)
+        energy = np.square(kernels).sum((1, 2)).repeat(len(shifts) ** 2)
+        length = np.sqrt(angle**2 + down**2 + across**2).clip(max=search.reach)
         costs = energy * (0.5 + search.reluctance * length)  # least squares, and the price of the move
-        return kernels, torch.stack([number, angle, across, down], 1), costs
+        return kernels, np.stack([number, angle, across, down], 1), costs
 
     @cached_property
-    def _refiners(self) -> dict[int, tuple[Tensor, Tensor]]:
+    def _refiners(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
         """For each coarseness: the templates, and matrices that turn a difference from them into a change of pose."""
         found, (wide, high) = {}, self.extent
         for step in set(self.search.steps):
-            templates = F.avg_pool2d(self.templates[:, None], step)[:, 0]
-            down, across = torch.gradient(templates, spacing=step * self._pixel, dim=(1, 2))
-            y, x = high * centres(templates.shape[1])[:, None], wide * centres(templates.shape[2])
-            slopes = torch.stack([x * down - y * across, across, down], 1).flatten(2)
-            damping = self.search.damping * templates.square().sum((1, 2)).clamp_min(1e-6)[:, None].expand(-1, 3)
-            found[step] = templates, torch.linalg.solve(slopes @ slopes.mT + torch.diag_embed(damping), slopes)
+            templates = _coarsened(self.templates, step)
+            down, across = np.gradient(templates, step * self._pixel, axis=(1, 2))
+            y, x = high * centres(templates.shape[1], down)[:, None], wide * centres(templates.shape[2], down)
+            slopes = np.stack([x * down - y * across, across, down], 1).reshape(len(templates), 3, -1)
+            damping = self.search.damping * np.square(templates).sum((1, 2)).clip(min=1e-6)[:, None, None] * np.eye(3)
+            found[step] = templates, (np.linalg.inv(slopes @ slopes.mT + damping) @ slopes).astype(np.float32)
         return found
 
 
-def sketch_of(image: Tensor, search: Search) -> Tensor:
+def sketch_of(image: Array, search: Search) -> Array:
     """(1, channels, height, width) -> (rows, columns), between -1 and 1."""
+    xp = namespace(image)
     if search.window:  # an image that is too small for the window has its edge repeated
         for axis in 2, 3:
-            image = image.index_select(axis, _span(search.window, 3 - axis).clamp_max(image.shape[axis] - 1))
-    grey = F.interpolate(image, search.shape, mode="bilinear", antialias=True).mean(1, keepdim=True)
-    detail = smooth(grey, 3) - smooth(grey, search.band)
-    contrast = smooth(detail.square(), search.band) + search.noise * detail.square().mean() + 1e-6
-    return (detail / contrast.sqrt()).tanh()[0, 0]
+            image = xp.select(image, axis, _span(search.window, 3 - axis, xp).clip(max=image.shape[axis] - 1))
+    grey = xp.resize(image, search.shape, "bilinear", antialias=True).mean(1)[:, None]
+    detail = xp.smooth(grey, 3) - xp.smooth(grey, search.band)
+    contrast = xp.smooth(energy := detail * detail, search.band) + search.noise * energy.mean() + 1e-6
+    return xp.tanh(detail / xp.sqrt(contrast))[0, 0]
 
 
-def warp(image: Tensor, matrix: Tensor, roi: Box | None, mode: str = "bicubic", fill: str = "border") -> Tensor:
-    """Move an image to the usual pose, and cut out the `roi`. `mode` and `fill` are as `grid_sample` takes them."""
-    rows, columns = centres(image.shape[2]), centres(image.shape[3])
+def warp(image: Array, matrix: Array, roi: Box | None, mode: str = "bicubic", fill: str = "border") -> Array:
+    """Move an image to the usual pose, and cut out the `roi`. `mode` and `fill` are as `sample` takes them."""
+    xp, rows, columns = namespace(image), centres(image.shape[2], image), centres(image.shape[3], image)
     if roi:
-        rows, columns = rows[_span(roi, 1)], columns[_span(roi, 0)]
-    return F.grid_sample(image, sampling_grid(matrix, rows, columns)[None], mode, fill, align_corners=False)
+        rows, columns = rows[_span(roi, 1, xp)], columns[_span(roi, 0, xp)]
+    return xp.sample(image, *_places(matrix, rows, columns), mode, fill)
 
 
-def filled_in(matrix: Tensor, roi: Box | None, original: Size, size: Size) -> Tensor:
+def filled_in(matrix: Array, roi: Box | None, original: Size, size: Size) -> Array:
     """1 on the pixels that `warp` had to make up, once its result is resized to `size`: (1, height, width)."""
-    rows, columns = centres(size[0]), centres(size[1])
+    xp, rows, columns = namespace(matrix), centres(size[0], matrix), centres(size[1], matrix)
     if roi:
         columns = (roi[0] + roi[2] + columns * (roi[2] - roi[0])) / original[1] - 1
         rows = (roi[1] + roi[3] + rows * (roi[3] - roi[1])) / original[0] - 1
-    return (sampling_grid(matrix, rows, columns).abs().amax(2) > 1)[None].float()
+    x, y = _places(matrix, rows, columns)
+    return xp.astype(xp.maximum(abs(x), abs(y)) > 1, xp.float32)[None]
 
 
-def cut(image: Tensor, box: Box | None) -> Tensor:
-    """Cut by indices, which an export refuses to run out of bounds, where it would cut a slice short."""
-    return image.index_select(2, _span(box, 1)).index_select(3, _span(box, 0)) if box else image
+def cut(image: Array, box: Box | None) -> Array:
+    """An export cuts by indices, which it refuses to run out of bounds, where it would cut a slice short."""
+    if box is None:
+        return image
+    if (xp := namespace(image)) is in_numpy:
+        return image[:, :, box[1] : box[3], box[0] : box[2]]
+    return xp.select(xp.select(image, 2, _span(box, 1, xp)), 3, _span(box, 0, xp))
 
 
-def _span(box: Box, axis: int) -> Tensor:
-    return torch.arange(*box[axis::2], device="cpu")
+def _span(box: Box, axis: int, xp: Any) -> Array:
+    return xp.arange(*box[axis::2], device="cpu")
 
 
-def smooth(maps: Tensor, side: int) -> Tensor:
-    """The mean over a square around each pixel."""
-    down = F.avg_pool2d(maps, (side, 1), 1, (side // 2, 0), count_include_pad=False)
-    return F.avg_pool2d(down, (1, side), 1, (0, side // 2), count_include_pad=False)
+def _coarsened(sketches: Array, step: int) -> Array:
+    """(sketches, rows, columns), averaged over squares of this side."""
+    size = sketches.shape[1] // step, sketches.shape[2] // step
+    return sketches if step == 1 else namespace(sketches).average(sketches[None], size)[0]
 
 
-def sampling_grid(matrix: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """Where a 2 x 3 matrix takes each point of a grid: (rows, columns, x and y)."""
-    return columns[None, :, None] * matrix[:, 0] + (rows[:, None, None] * matrix[:, 1] + matrix[:, 2])
-
-
-def centres(count: int) -> Tensor:
-    """The middle of each pixel along an axis whose ends are at -1 and 1."""
-    return (2 * torch.arange(count, device="cpu") + 1) / count - 1
+def _places(matrix: Array, rows: Array, columns: Array) -> tuple[Array, Array]:
+    """Where a 2 x 3 matrix takes each point of a grid: x and y, each (rows, columns)."""
+    x, y = (columns * row[0] + (rows * row[1] + row[2])[:, None] for row in matrix)
+    return x, y

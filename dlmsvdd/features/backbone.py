@@ -1,41 +1,37 @@
-"""The pretrained network on its device, and the branches that read features from it."""
+"""The pretrained network in torch, on its device. Training reads features from it, and so does scoring on a GPU."""
 
+import copy
 import hashlib
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
+from cachetools import LRUCache, cached
 from torch import Tensor
 
+from dlmsvdd.arrays import Array, to_numpy
 from dlmsvdd.config import Precision
 from dlmsvdd.errors import ConfigError
+from dlmsvdd.features.branches import MAX_BATCH, Branch, pooled
+from dlmsvdd.features.cache import Output, Outputs, cached_outputs
+from dlmsvdd.features.graphs import float_graph, int8_graph, leaves
 from dlmsvdd.features.network import Levels, Network
 from dlmsvdd.features.spec import BackboneSpec, Taps
-from dlmsvdd.features.views import CONTRAST, IMAGE, UNIT, View
+from dlmsvdd.features.views import View
 from dlmsvdd.images.geometry import Size
-from dlmsvdd.runtimes.protocol import Outputs, Program
-from dlmsvdd.runtimes.selection import requested_runtime, runner_for
+from dlmsvdd.runtimes import requested_runtime
+from dlmsvdd.runtimes.caches import TensorCache
+from dlmsvdd.runtimes.graph import Graph
+from dlmsvdd.runtimes.plans import pruned
+from dlmsvdd.runtimes.protocol import Program
+from dlmsvdd.runtimes.selection import runner_for
 
 T = TypeVar("T")
-Output = View | int  # of the frozen network: a view, or one of its levels
 
-FEATURES_VERSION = 1  # raise it with any change to a view, so that cached features and graphs are not used
-MAX_BATCH = 64
+FEATURES_VERSION = 2  # raise it with any change to a view or to quantising, so that cached features are not used
 DEEPEST_STRIDE = 32
-
-
-@dataclass(frozen=True)
-class Branch:
-    """Where a feature map comes from: a view of the frozen network, or of `tail`, a fine-tuned copy of its end."""
-
-    view: View
-    tail: Network | None = None
-
-
-FeatureMaps = dict[Branch, Tensor]  # of one image, each (rows, columns, width)
-WHOLE_IMAGE = Branch(IMAGE)
 
 
 class Backbone:
@@ -47,44 +43,86 @@ class Backbone:
         self.network = network.eval().requires_grad_(False).to(device).to(memory_format=torch.channels_last)
         self.spec, self.taps, self.device, self.precision = spec, taps, device, precision
         self.runtime = requested_runtime()
+        self.cache: TensorCache | None = None  # of the frozen network's outputs
         self.max_batch = MAX_BATCH  # it falls when the device runs out of memory
         if device.type == "cuda":  # TF32 would make a score depend on its batch and device; torch has only this switch
             torch.backends.cudnn.allow_tf32 = False
 
-    @cached_property
+    def changed(self, **attributes: Any) -> Self:
+        """The same network with another `cache`, `precision` or `runtime`."""
+        self._weights_digest  # noqa: B018 - worked out once, for all the copies
+        vars(other := copy.copy(self)).update(attributes)
+        return other
+
+    @property
+    def gpu(self) -> int | None:
+        return (self.device.index or 0) if self.device.type == "cuda" else None
+
+    @property
     def identity(self) -> str:
-        """A digest that is equal for backbones that give the same features."""
-        facts = FEATURES_VERSION, self.spec.architecture, self.spec.options, self.taps, self.precision
-        digest = hashlib.sha256(repr(facts).encode())
+        """It is equal for backbones that give the same features."""
+        return f"{self._weights_digest} {self.precision}"
+
+    @cached_property
+    def _weights_digest(self) -> str:
+        digest = hashlib.sha256(repr((FEATURES_VERSION, self.spec.architecture, self.spec.options, self.taps)).encode())
         for tensor in self.network.state_dict().values():
-            digest.update(tensor.cpu().contiguous().numpy().data)
+            digest.update(to_numpy(tensor).data)
         return digest.hexdigest()
+
+    @property
+    def is_cnn(self) -> bool:
+        """Whether it gains from ONNX Runtime and from int8, as a transformer does not."""
+        plain = self.taps.any_size and "dynamic_img_size" not in self.spec.options and not self.spec.second
+        return self.spec.library == "timm" and plain
+
+    def graph(self, wanted: Iterable[Collection[int]]) -> Graph:
+        """The frozen network for ONNX Runtime, with a plan for each set of levels. Raises if it cannot be traced."""
+        return _pruned_graph(self, frozenset(map(frozenset, wanted)))
+
+    def served(self, tail: Network) -> Network | Graph:
+        """A trained tail in the arithmetic that will score with it."""
+        if self.precision != "int8":
+            return tail
+        inputs = self.frozen(torch.from_numpy(leaves(self.spec)), [tail.start])[tail.start]
+        return int8_graph(float_graph(tail, self.network, self.spec, self.taps), self.spec, to_numpy(inputs))
 
     def outputs_for(self, branch: Branch) -> set[Output]:
         """What the frozen network must compute for a branch."""
-        if branch.tail is None:
-            return {branch.view}
-        return {branch.tail.start, *(level for level in branch.view.levels(self.taps) if level < branch.tail.start)}
+        return {branch.view} if branch.tail is None else {*branch.frozen_levels(self.taps)}
+
+    @torch.no_grad()
+    def features(self, pixels: Array, branches: Collection[Branch]) -> dict[Branch, Tensor]:
+        pixels = pixels if isinstance(pixels, Tensor) else torch.from_numpy(pixels)
+        found = self.frozen(pixels, {name for branch in branches for name in self.outputs_for(branch)})
+        levels, size = {name: each for name, each in found.items() if isinstance(name, int)}, pixels.shape[2:]
+
+        def tuned(branch: Branch) -> Levels:
+            if not isinstance(branch.tail, Graph):
+                return self.run(branch.tail, levels, size)
+            arrays = branch.tail({n: to_numpy(each) for n, each in levels.items()}, branch.view.levels(self.taps))
+            return {level: torch.from_numpy(each) for level, each in arrays.items()}
+
+        return {each: self.pool(each.view, tuned(each), size) if each.tail else found[each.view] for each in branches}
 
     @torch.no_grad()
     def frozen(self, pixels: Tensor, wanted: Collection[Output]) -> Outputs:
         """Compute views and levels on the chosen runtime, in one pass that stops at the last level needed."""
-        run = runner_for(self._program(wanted), wanted, "torch" if 0 in wanted else self.runtime)
-        parts = self.within_memory(lambda: [run(part) for part in pixels.split(self.max_batch)])
-        return parts[0] if len(parts) == 1 else {name: torch.cat([part[name] for part in parts]) for name in wanted}
+        if self.cache is None or 0 in wanted:  # level 0 is the pixels themselves
+            return self._computed(pixels, wanted)
+        found = cached_outputs(lambda part: self._computed(part, wanted), self.identity, self.cache, pixels, wanted)
+        return {name: each.to(self.device) for name, each in found.items()}
 
     def run(self, network: Network, levels: Levels, size: Size, upto: int | None = None) -> Levels:
         """Run the network, or a tail of it, in torch for inputs of this size. The levels come back as float32."""
         # On some CPUs, oneDNN's strided bfloat16 convolution returns garbage for a tall output of one column.
-        if self.precision == "float32" or (self.device.type == "cpu" and size[1] <= DEEPEST_STRIDE < size[0]):
+        if self.precision != "bfloat16" or (self.device.type == "cpu" and size[1] <= DEEPEST_STRIDE < size[0]):
             return network(levels, upto)
         with torch.autocast(self.device.type, torch.bfloat16):
             return {level: value.float() for level, value in network(levels, upto).items()}
 
     def pool(self, view: View, levels: Levels, size: Size) -> Tensor:
-        """Turn the levels of inputs of this size into a view's feature maps."""
-        grid = size[0] // self.taps.stride, size[1] // self.taps.stride
-        return view.pool([levels[level] for level in view.levels(self.taps)], grid)
+        return pooled(view, levels, self.taps, size)
 
     def within_memory(self, work: Callable[[], T]) -> T:
         """Call `work`, and call it again with `max_batch` halved each time that the device runs out of memory."""
@@ -100,18 +138,35 @@ class Backbone:
             self.max_batch //= 2
             torch.cuda.empty_cache()
 
-    def _program(self, wanted: Collection[Output]) -> Program:
-        outputs = tuple(sorted({*range(1, self.taps.image + 1), CONTRAST, UNIT, IMAGE, *wanted}, key=str))
-        # A transformer gains little on another runtime, and a trace of one may hold for one size only.
-        cnn = self.spec.library == "timm" and self.taps.any_size and "dynamic_img_size" not in self.spec.options
-        cnn = cnn and not self.spec.second
-        portable = cnn and (self.device.type, self.precision) == ("cpu", "float32")
-        return Program(self._in_torch, outputs, lambda: self.identity, self.taps.stride, portable)
+    def _computed(self, pixels: Tensor, wanted: Collection[Output]) -> Outputs:
+        needed = {level for name in wanted for level in ([name] if isinstance(name, int) else name.levels(self.taps))}
+        portable = self.is_cnn and self.device.type == "cpu" and self.precision != "bfloat16"
+        program = Program(self._in_torch, self.graph, lambda: self.identity, self.taps.stride, portable)
+        runtime = "torch" if needed == {0} else "int8" if self.precision == "int8" else self.runtime
+        run, size = runner_for(program, needed, runtime), (pixels.shape[2], pixels.shape[3])
 
-    def _in_torch(self, pixels: Tensor, wanted: Collection[Output]) -> Outputs:
+        def outputs(levels: Levels) -> Outputs:
+            return {name: levels[name] if isinstance(name, int) else self.pool(name, levels, size) for name in wanted}
+
+        parts = self.within_memory(lambda: [outputs(run(part)) for part in pixels.split(self.max_batch)])
+        return parts[0] if len(parts) == 1 else {name: torch.cat([part[name] for part in parts]) for name in wanted}
+
+    def _in_torch(self, pixels: Tensor, wanted: Collection[int]) -> Levels:
         if self.device.type == "cuda":
             pixels = pixels.pin_memory().to(self.device, non_blocking=True)
         levels, size = {0: pixels.contiguous(memory_format=torch.channels_last)}, (pixels.shape[2], pixels.shape[3])
-        if upto := max(name if isinstance(name, int) else name.levels(self.taps)[-1] for name in wanted):
+        if upto := max(wanted):
             levels = self.run(self.network, levels, size, upto)
-        return {name: levels[name] if isinstance(name, int) else self.pool(name, levels, size) for name in wanted}
+        return {level: levels[level] for level in wanted}
+
+
+@cached(LRUCache(3), key=lambda backbone: backbone.identity, condition=threading.Condition())
+def _whole_graph(backbone: Backbone) -> Graph:
+    graph = float_graph(backbone.network, backbone.network, backbone.spec, backbone.taps)
+    return int8_graph(graph, backbone.spec, key=backbone.identity) if backbone.precision == "int8" else graph
+
+
+@cached(LRUCache(8), key=lambda backbone, wanted: (backbone.identity, wanted), condition=threading.Condition())
+def _pruned_graph(backbone: Backbone, wanted: frozenset[frozenset[int]]) -> Graph:
+    """Models with the same frozen weights share it, and with it their sessions."""
+    return pruned(_whole_graph(backbone), wanted)

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dlmsvdd.arrays.named import Tensors, flatten, group
 from dlmsvdd.features.network import Staged
 from dlmsvdd.features.spec import BackboneSpec
-from dlmsvdd.runtimes.tensors import Tensors, flatten, group
 
 ARCHITECTURES = "dinov2", "dinov2_with_registers"
 # Our name for each weight that has another in the published checkpoints, or in transformers 5.0 to 5.27.

@@ -8,10 +8,10 @@ import timm
 from timm.models import FeatureListNet, load_state_dict
 from torch import Tensor, nn
 
+from dlmsvdd.arrays.named import Tensors
 from dlmsvdd.errors import ConfigError
 from dlmsvdd.features.network import Network, Staged, Unstaged
 from dlmsvdd.features.spec import BackboneSpec
-from dlmsvdd.runtimes.tensors import Tensors
 
 
 def timm_name(backbone: str) -> str | None:

@@ -14,11 +14,11 @@ import safetensors.torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
+from dlmsvdd.arrays.named import Tensors, flatten, group
 from dlmsvdd.errors import ConfigError
 from dlmsvdd.features import dinov2
 from dlmsvdd.features.network import Network, Unstaged
 from dlmsvdd.features.spec import BackboneSpec
-from dlmsvdd.runtimes.tensors import Tensors, flatten, group
 
 
 def fetch(name: str) -> tuple[Network, BackboneSpec]:

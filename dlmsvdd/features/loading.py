@@ -2,7 +2,6 @@
 
 from pathlib import Path
 from textwrap import shorten
-from types import ModuleType
 from typing import cast
 
 import torch
@@ -10,8 +9,10 @@ from torch import nn
 
 from dlmsvdd.config import Config, Precision
 from dlmsvdd.errors import ConfigError
-from dlmsvdd.features import dinov2, from_timm, from_transformers
-from dlmsvdd.features.backbone import WHOLE_IMAGE, Backbone
+from dlmsvdd.features import from_timm, from_transformers
+from dlmsvdd.features.backbone import Backbone
+from dlmsvdd.features.branches import WHOLE_IMAGE, probe_pixels
+from dlmsvdd.features.families import family_of
 from dlmsvdd.features.network import Network
 from dlmsvdd.features.paired import Paired, pair
 from dlmsvdd.features.spec import BackboneSpec, Taps
@@ -36,8 +37,11 @@ def fetch_backbone(
 
 
 def backbone_of(config: Config) -> Backbone:
-    device = resolve_device(config.device)
-    return fetch_backbone(config.backbone, config.weights, device, config.precision, config.second_backbone)
+    """The config's backbone, in float32 until training has tried int8."""
+    for_a_cpu = config.precision == "int8" or (config.precision, config.preset) == ("auto", "edge")
+    device = resolve_device("cpu" if for_a_cpu else config.device)
+    precision: Precision = "bfloat16" if config.precision == "bfloat16" else "float32"
+    return fetch_backbone(config.backbone, config.weights, device, precision, config.second_backbone)
 
 
 def build_network(spec: BackboneSpec) -> Network:
@@ -66,19 +70,11 @@ def _fetch(name: str, weights: str | None) -> tuple[Network, BackboneSpec, Taps]
     return network, spec, taps
 
 
-def family_of(spec: BackboneSpec) -> ModuleType:
-    """The module that saves and restores this kind of network, with `build`, `dump_weights` and `load_weights`."""
-    if spec.library == "timm" or spec.second:  # its way of saving weights suits any chain of stages
-        return from_timm
-    return dinov2 if spec.architecture in dinov2.ARCHITECTURES else from_transformers
-
-
 @torch.no_grad()
 def probe_output(backbone: Backbone) -> list[float]:
-    """Part of the embedding of a fixed pattern. A saved model keeps it, to notice a library that computes otherwise."""
-    taps = backbone.taps
-    size = (7 * taps.stride, 12 * taps.stride) if taps.any_size else backbone.spec.usual_size
-    pattern = torch.arange(3 * size[0] * size[1], device=backbone.device).reshape(1, 3, *size) % 251 / 125 - 1
+    """Part of the embedding of a fixed pattern, in float32."""
+    pattern = torch.from_numpy(probe_pixels(backbone.spec, backbone.taps)).to(backbone.device)
+    size = pattern.shape[2], pattern.shape[3]
     return list(backbone.pool(WHOLE_IMAGE.view, backbone.network({0: pattern}), size).flatten()[:64].tolist())
 
 

@@ -64,10 +64,8 @@ class IntensityScale(BaseModel):
     def to_unit(self, pixels: np.ndarray) -> np.ndarray:
         """A new float32 array with black at 0 and white at 1. Values outside are kept."""
         black, white = self.levels_for(pixels)
-        unit = pixels.astype(np.float32)
-        unit -= np.float32(black)
-        unit /= np.float32(white - black)
-        return unit
+        shifted = np.subtract(pixels, np.float32(black), dtype=np.float32) if black else pixels
+        return np.asarray(np.divide(shifted, np.float32(white - black), dtype=np.float32))
 
 
 def value_range(pixels: np.ndarray) -> tuple[str, float, float]:

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 from torch import Generator, Tensor
 
-from dlmsvdd.kernels.gaussian import KernelSum, by_blocks, gaussian, kernel_sum
+from dlmsvdd.arrays import by_blocks
+from dlmsvdd.functions.distances import gaussian
+from dlmsvdd.kernels.gaussian import KernelSum, kernel_sum
 from dlmsvdd.kernels.protocol import Approximation
 
 

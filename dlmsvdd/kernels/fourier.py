@@ -1,24 +1,16 @@
 """Fourier features with a dense matrix of frequencies: independent, orthogonal, or from a low-discrepancy sequence."""
 
 import math
-from dataclasses import dataclass
 
 import torch
 from torch import Generator, Tensor
 from torch.quasirandom import SobolEngine
 
 from dlmsvdd.errors import ConfigError
+from dlmsvdd.functions.centres import FourierSum
 from dlmsvdd.kernels.lowrank import LowRankGram
 from dlmsvdd.kernels.protocol import Approximation
-from dlmsvdd.kernels.random_features import RandomFeatureSum, pairs_in, random_feature_gram
-
-
-@dataclass(frozen=True)
-class FourierSum(RandomFeatureSum):
-    frequencies: Tensor  # (d, pairs)
-
-    def phases(self, x: Tensor) -> Tensor:
-        return x @ self.frequencies.to(x.dtype)
+from dlmsvdd.kernels.random_features import pairs_in, random_feature_gram
 
 
 def rff(points: Tensor, gamma: float, wanted: Approximation, generator: Generator) -> LowRankGram:

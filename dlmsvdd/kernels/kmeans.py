@@ -5,7 +5,9 @@ from importlib.util import find_spec
 import torch
 from torch import Generator, Tensor
 
-from dlmsvdd.kernels.gaussian import by_blocks, sample_rows, squared_distances
+from dlmsvdd.arrays import by_blocks
+from dlmsvdd.functions.distances import squared_distances
+from dlmsvdd.kernels.gaussian import sample_rows
 
 ROUNDS = 10
 POINTS_A_CENTRE = 64  # more would move the centres very little

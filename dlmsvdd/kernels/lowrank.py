@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from dlmsvdd.kernels.protocol import Centre
+from dlmsvdd.functions.protocol import Centre
 
 
 class LowRankGram:

@@ -3,7 +3,9 @@
 import torch
 from torch import Generator, Tensor
 
-from dlmsvdd.kernels.gaussian import by_blocks, gaussian, kernel_sum, sample_by
+from dlmsvdd.arrays import by_blocks
+from dlmsvdd.functions.distances import gaussian
+from dlmsvdd.kernels.gaussian import kernel_sum, sample_by
 from dlmsvdd.kernels.kmeans import kmeans
 from dlmsvdd.kernels.lowrank import LowRankGram
 from dlmsvdd.kernels.protocol import Approximation

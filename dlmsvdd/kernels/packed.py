@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from dlmsvdd.kernels.gaussian import LOWEST_EXPONENT, KernelSum, kernel_sum
+from dlmsvdd.functions.distances import LOWEST_EXPONENT
+from dlmsvdd.kernels.gaussian import KernelSum, kernel_sum
 
 STRIP = 256  # rows
 NEGLIGIBLE = 1e-15  # smaller entries are stored as zero, since their products would be denormal and slow

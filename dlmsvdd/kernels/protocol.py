@@ -5,6 +5,8 @@ from typing import Protocol
 
 from torch import Generator, Tensor
 
+from dlmsvdd.functions.protocol import Centre
+
 
 @dataclass(frozen=True)
 class Approximation:
@@ -15,16 +17,6 @@ class Approximation:
     residual: float = 0.0  # the mean of 1 - |z|^2 at which RPCholesky stops
     entries: int = 2**27  # of the largest exact matrix to store
     importance: Tensor | None = None  # (n,), positive: how much likelier each point is to be a landmark
-
-
-class Centre(Protocol):
-    """The sphere's centre C, as the function x -> <phi(x), C>. It tends to zero far from the data."""
-
-    def __call__(self, x: Tensor) -> Tensor:
-        """(m, d) -> (m,), or (m, k) for k centres. Differentiable in x."""
-
-    def tensors(self) -> dict[str, Tensor]:
-        """The keyword arguments that rebuild it."""
 
 
 class Gram(Protocol):

@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from dlmsvdd.kernels.gaussian import block_entries, gaussian, kernel_sum
+from dlmsvdd.arrays.in_torch import block_entries
+from dlmsvdd.functions.distances import gaussian
+from dlmsvdd.kernels.gaussian import kernel_sum
 from dlmsvdd.kernels.lowrank import LowRankGram
 from dlmsvdd.kernels.protocol import Approximation
 

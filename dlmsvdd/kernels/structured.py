@@ -1,39 +1,18 @@
 """Fourier features whose frequencies are products of Hadamard and diagonal matrices, and are never formed."""
 
 import math
-from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
+from dlmsvdd.functions.centres import HadamardSum
 from dlmsvdd.kernels.fourier import normal_draws
-from dlmsvdd.kernels.hadamard import hadamard
 from dlmsvdd.kernels.lowrank import LowRankGram
 from dlmsvdd.kernels.protocol import Approximation
-from dlmsvdd.kernels.random_features import RandomFeatureSum, pairs_in, random_feature_gram
+from dlmsvdd.kernels.random_features import pairs_in, random_feature_gram
 
 SHORTEST_BLOCK = 64  # a shorter transform has too few directions to offer, and its kernel is biased
-
-
-@dataclass(frozen=True)
-class HadamardSum(RandomFeatureSum):
-    """Each block pads x with zeros, then in each round scales it, transforms it, and perhaps shuffles it."""
-
-    diagonals: Tensor  # (rounds, blocks, length)
-    lengths: Tensor  # (pairs,)
-    shuffle: Tensor | None = None  # (blocks * length,), after the first round
-
-    def phases(self, x: Tensor) -> Tensor:
-        mixed = F.pad(x, (0, self.diagonals.shape[2] - x.shape[1]))[:, None]
-        for done, diagonal in enumerate(self.diagonals.to(x.dtype)):
-            mixed = hadamard(mixed * diagonal)  # (m, blocks, length)
-            if self.shuffle is not None and not done:
-                mixed = mixed.flatten(1)[:, self.shuffle].view_as(mixed)
-        return mixed.flatten(1)[:, : len(self.lengths)] * self.lengths.to(x.dtype)
-
-    def tensors(self) -> dict[str, Tensor]:
-        return {name: value for name, value in vars(self).items() if value is not None}
 
 
 def sorf(points: Tensor, gamma: float, wanted: Approximation, generator: Generator) -> LowRankGram:

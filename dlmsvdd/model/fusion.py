@@ -1,15 +1,15 @@
 """Fusion: from the scores of several scorers to one."""
 
 import math
+import operator
 from collections.abc import Sequence
-from typing import Self, TypeVar
+from functools import reduce
+from typing import Self
 
 import numpy as np
-import torch
 from pydantic import BaseModel, ConfigDict
-from torch import Tensor
 
-A = TypeVar("A", np.ndarray, Tensor)
+from dlmsvdd.arrays import Array, namespace
 
 NORMAL_RANGE = 2.563  # from the 10th to the 90th percentile of a normal distribution, in standard deviations
 MIN_SPREAD = 1e-3  # nearly identical training images would otherwise turn rounding error into scores
@@ -29,10 +29,10 @@ class Scale(BaseModel):
         low, middle, high = np.nanquantile(scores, [0.1, 0.5, 0.9])
         return cls(middle=middle, spread=max((high - low) / NORMAL_RANGE, MIN_SPREAD))
 
-    def __call__(self, scores: A) -> A:
+    def __call__(self, scores: Array) -> Array:
         return (scores - self.middle) / self.spread
 
-    def inverse(self, standard: A) -> A:
+    def inverse(self, standard: Array) -> Array:
         return standard * self.spread + self.middle
 
 
@@ -48,16 +48,17 @@ class Fusion(BaseModel):
     sharpness: float = 0.3  # of the soft maximum: near 0 it is a mean, and far above 1 a maximum
     guard: float = 4.0  # standard deviations past which a label-free scorer counts whatever its weight
 
-    def __call__(self, scores: Sequence[Tensor]) -> Tensor:
+    def __call__(self, scores: Sequence[Array]) -> Array:
         """Fuse each scorer's score of an image, or its scores of many."""
         standard = [scale(each) for scale, each in zip(self.scales, scores, strict=True)]
-        novelty = torch.stack([each for i, each in enumerate(standard) if not self.labelled[i]]).amax(0)
+        xp = namespace(standard[0])
+        novelty = xp.amax(xp.stack([each for i, each in enumerate(standard) if not self.labelled[i]]), 0)
         # The floor catches what is unlike all training data. It rises one for one past `guard`, and then only as
         # 2 log(novelty / 2), so as not to reorder real defects.
-        floor = torch.minimum(novelty - self.guard, 2 * (novelty.clamp_min(self.guard) / 2).log())
-        return torch.maximum(self.combine(dict(enumerate(standard)), self.weights), floor)
+        floor = xp.minimum(novelty - self.guard, 2 * xp.log(novelty.clip(min=self.guard) / 2))
+        return xp.maximum(self.combine(dict(enumerate(standard)), self.weights), floor)
 
-    def leader(self, scores: Sequence[Tensor]) -> int:
+    def leader(self, scores: Sequence[Array]) -> int:
         """The number of the scorer that does most to raise an image's score."""
         leads = []
         for scale, score, weight, labelled in zip(self.scales, scores, self.weights, self.labelled, strict=True):
@@ -65,7 +66,7 @@ class Fusion(BaseModel):
             leads.append(float(scale(score)) + math.log(weight) if weight else -math.inf)
         return int(np.argmax(leads))
 
-    def combine(self, standard: dict[int, Tensor], weights: Sequence[float]) -> Tensor:
+    def combine(self, standard: dict[int, Array], weights: Sequence[float]) -> Array:
         """Join standardised scores, which `standard` has by the scorer's number.
 
         The label-free scorers are averaged, and so are the labelled ones. A soft maximum joins the two: under a plain
@@ -77,15 +78,15 @@ class Fusion(BaseModel):
         for labelled in False, True:
             if members := [i for i in used if self.labelled[i] == labelled and not self.specialist[i]]:
                 share = sum(weights[i] for i in members)
-                means.append((torch.stack([standard[i] * (weights[i] / share) for i in members]).sum(0), share))
+                means.append((reduce(operator.add, (standard[i] * (weights[i] / share) for i in members)), share))
         general = _soft_maximum(means, self.sharpness), sum(share for _, share in means)
         return _soft_maximum([general, *((standard[i], weights[i]) for i in used if self.specialist[i])], 1.0)
 
 
-def _soft_maximum(weighted: Sequence[tuple[Tensor, float]], sharpness: float) -> Tensor:
+def _soft_maximum(weighted: Sequence[tuple[Array, float]], sharpness: float) -> Array:
     if len(weighted) == 1:
         return weighted[0][0]
-    total = sum(weight for _, weight in weighted)
-    terms = torch.stack([sharpness * scores + math.log(weight / total) for scores, weight in weighted])
-    high = terms.amax(0)
-    return (high + (terms - high).exp().sum(0).log()) / sharpness
+    xp, total = namespace(weighted[0][0]), sum(weight for _, weight in weighted)
+    terms = xp.stack([sharpness * scores + math.log(weight / total) for scores, weight in weighted])
+    high = xp.amax(terms, 0)
+    return (high + xp.log(xp.exp(terms - high).sum(0))) / sharpness

@@ -3,42 +3,42 @@
 A lesson acts only on cells that look like its own, so the rest of the model stays as it was. An export traces this.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
-import torch
-import torch.nn.functional as F
-from torch import Tensor
+import numpy as np
 
-from dlmsvdd.runtimes.tensors import Tensors, flatten, group
+from dlmsvdd.arrays import Array, namespace
+from dlmsvdd.arrays.named import Tensors, flatten, group
+from dlmsvdd.functions.distances import squared_distances
+from dlmsvdd.functions.projection import cells_of
 
 
 @dataclass(frozen=True)
 class Exemplars:
     """Cells in the coordinates of a memory bank."""
 
-    points: Tensor  # (exemplars, dimensions)
-    origins: Tensor  # likewise: the bank's nearest point to each
-    limits: Tensor  # (exemplars,): the likeness above which each one acts
+    points: Array  # (exemplars, dimensions)
+    origins: Array  # likewise: the bank's nearest point to each
+    limits: Array  # (exemplars,): the likeness above which each one acts
 
-    def likeness(self, cells: Tensor) -> Tensor:
+    def likeness(self, cells: Array) -> Array:
         """(cells, exemplars): 1 where a cell leaves the bank just as the exemplar does, and 0 at the bank."""
-        norms = cells.square().sum(1, keepdim=True)
-        to_point, to_origin = (
-            norms - 2 * cells @ each.T + each.square().sum(1) for each in (self.points, self.origins)
-        )
-        return 1 - to_point / (to_origin + (self.points - self.origins).square().sum(1)).clamp_min(1e-6)
+        to_point, to_origin = (squared_distances(cells, each) for each in (self.points, self.origins))
+        return 1 - to_point / (to_origin + ((self.points - self.origins) ** 2).sum(1)).clip(min=1e-6)
 
-    def strength(self, cells: Tensor) -> Tensor:
-        """For each cell, from the exemplar that acts most: 0 at its limit, and 1 for the exemplar itself."""
-        return ((self.likeness(cells) - self.limits) / (1 - self.limits)).amax(1)
+    def strength(self, cells: Array) -> Array:
+        """(rows, columns), from the exemplar that acts most: 0 at its limit, and 1 for the exemplar itself."""
+        each = (self.likeness(cells_of(cells)) - self.limits) / (1 - self.limits)
+        return namespace(cells).amax(each, 1).reshape(cells.shape[:2])
 
     def joined(self, earlier: "Exemplars | None") -> Self:
         if earlier is None:
             return self
-        return type(self)(**{name: torch.cat([vars(earlier)[name], each]) for name, each in vars(self).items()})
+        return type(self)(**{name: np.concatenate([vars(earlier)[name], each]) for name, each in vars(self).items()})
 
-    def select(self, kept: Tensor) -> Self | None:
+    def select(self, kept: Array) -> Self | None:
         return type(self)(**{name: each[kept] for name, each in vars(self).items()}) if kept.any() else None
 
 
@@ -47,18 +47,18 @@ class Pardons:
     """Good cells. Those like them are lowered, in every head that reads the same scope."""
 
     exemplars: Exemplars
-    levels: Tensor  # (heads,): the cell score that they are lowered to
-    full: Tensor  # the strength from which they are lowered all the way
+    levels: Array  # (heads,): the cell score that they are lowered to
+    full: Array  # the strength from which they are lowered all the way
 
-    def __call__(self, cells: Tensor, grid: tuple[int, ...], scores: dict[int, Tensor]) -> dict[int, Tensor]:
+    def __call__(self, cells: Array, scores: dict[int, Array]) -> dict[int, Array]:
         """`scores` has each head's cell scores, by its number."""
-        share = (self.exemplars.strength(cells) / self.full).clamp(0.0, 1.0).view(1, 1, *grid)
+        share = (self.exemplars.strength(cells) / self.full).clip(0.0, 1.0)[None, None]
         return {i: lowered(each, share, self.levels[i]) for i, each in scores.items()}
 
 
-def lowered(cells: Tensor, share: Tensor, level: Tensor) -> Tensor:
+def lowered(cells: Array, share: Array, level: Array) -> Array:
     """Take cell scores a share of the way down to a level. `share` is (1, 1, rows, columns), on a grid of any size."""
-    return cells - F.interpolate(share, cells.shape)[0, 0].to(cells) * (cells - level.to(cells)).relu()
+    return cells - namespace(cells).resize(share, cells.shape, "nearest")[0, 0] * (cells - level).clip(min=0.0)
 
 
 @dataclass(frozen=True)
@@ -66,12 +66,12 @@ class Alarms:
     """Faulty cells. Those like them score over the threshold."""
 
     exemplars: Exemplars
-    level: Tensor  # the least that such a cell scores
+    level: Array  # the least that such a cell scores
 
-    def __call__(self, cells: Tensor, grid: tuple[int, ...]) -> Tensor:
+    def __call__(self, cells: Array) -> Array:
         """Each cell's least score, which is minus infinity where no exemplar acts."""
-        strength = self.exemplars.strength(cells).view(grid)
-        return (self.level + strength).where(strength > 0, -torch.inf)
+        strength = self.exemplars.strength(cells)
+        return namespace(cells).where(strength > 0, self.level + strength, -math.inf)
 
 
 @dataclass(frozen=True)

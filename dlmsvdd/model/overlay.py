@@ -1,7 +1,6 @@
 """An anomaly map and its regions, drawn over the image."""
 
 import numpy as np
-from matplotlib import colormaps
 from PIL import Image, ImageDraw
 
 from dlmsvdd.images.geometry import resample
@@ -11,6 +10,9 @@ from dlmsvdd.results import Result
 OPACITY = 0.6
 FADE = 2.0  # in score units: the colour fades in from this far under the threshold
 RANGE = 3.0  # and the colour scale reaches at least this far over it
+# Even steps along the upper three quarters of the colour map plasma, by Nathaniel Smith and Stéfan van der Walt (CC0).
+_PLASMA = (126, 3, 168), (170, 35, 149), (204, 71, 120), (230, 108, 92), (248, 149, 64), (253, 197, 39), (240, 249, 33)
+_PALETTE = resample(_PLASMA, (256, 3)).round().astype(np.uint8).tobytes()
 
 
 def to_picture(pixels: np.ndarray, intensity: IntensityScale) -> Image.Image:
@@ -27,7 +29,7 @@ def draw_overlay(picture: Image.Image, result: Result) -> Image.Image:
     scores = resample(result.heatmap.values, picture.size[::-1])
     low, high = result.threshold - FADE, max(result.threshold + RANGE, float(scores.max()))
     shades = Image.fromarray(((scores - low) * (255 / (high - low))).clip(0, 255).astype(np.uint8))
-    shades.putpalette(colormaps["plasma"](np.linspace(0.25, 1, 256), bytes=True)[:, :3].tobytes())
+    shades.putpalette(_PALETTE)
     opacity = ((scores - low) / max(FADE, (high - low) / 3)).clip(0, 1) * (255 * OPACITY)
     drawn = Image.composite(shades.convert("RGB"), picture, Image.fromarray(opacity.astype(np.uint8)))
 

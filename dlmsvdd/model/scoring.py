@@ -1,6 +1,7 @@
 """The scoring module: from an image's feature maps to its score and anomaly map.
 
-Scoring runs this code and an export traces it, so it is written once, in tensor operations.
+`read` does the heavy work, on the device that holds the features. `judge` does the rest on the host, in float64, so a
+GPU is waited for once. An export traces both, so they take arrays and tensors alike.
 """
 
 import math
@@ -8,17 +9,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, cast
 
-import torch
-import torch.nn.functional as F
-from torch import Tensor
+import numpy as np
 
-from dlmsvdd.features.backbone import Branch, FeatureMaps
+from dlmsvdd.arrays import Array, fetch, namespace
+from dlmsvdd.features.branches import Branch, FeatureMaps
 from dlmsvdd.features.views import FINE
+from dlmsvdd.functions.bank_distance import BankDistance
+from dlmsvdd.functions.projection import cells_of
+from dlmsvdd.functions.protocol import ScoreFunction
 from dlmsvdd.model.fusion import Fusion
 from dlmsvdd.model.lessons import Lessons, lowered
 from dlmsvdd.model.pooling import Pooling
-from dlmsvdd.scorers.label_free import BankDistance
-from dlmsvdd.scorers.protocol import ScoreFunction
 
 
 @dataclass(frozen=True)
@@ -30,16 +31,16 @@ class Head:
     function: ScoreFunction
     softness: float | None = None  # as `Pooling` takes it
 
-    def cell_scores(self, features: FeatureMaps, dtype: torch.dtype = torch.float64) -> Tensor:
-        """(rows, columns), on the CPU."""
-        return self.function(features[self.branch]).to("cpu", dtype)
+    def cell_scores(self, features: FeatureMaps) -> np.ndarray:
+        """(rows, columns), on the host."""
+        return fetch([self.function(features[self.branch])])[0]
 
 
 class Scored(NamedTuple):
-    score: Tensor
-    anomaly_map: Tensor | None  # if a head reads patches
-    by_head: list[Tensor]  # each head's own score of the image
-    taught: Tensor | bool  # whether it looks like a defect that an update taught
+    score: Array
+    anomaly_map: Array | None  # if a head reads patches
+    by_head: list[Array]  # each head's own score of the image
+    taught: Array | bool  # whether it looks like a defect that an update taught
 
 
 @dataclass(frozen=True)
@@ -50,50 +51,62 @@ class ScoringModule:
     fusion: Fusion
     highest_good: float = math.inf  # the highest score among the good images that calibrated the threshold
     lessons: dict[int, Lessons] = field(default_factory=dict)  # by the number of the head whose cells they compare
-    dtype: torch.dtype = torch.float64  # an export takes float32, which every ONNX runtime has
 
-    def __call__(self, features: FeatureMaps, original_area: int, filled: Tensor | None = None) -> Scored:
+    def __call__(self, features: FeatureMaps, original_area: int, filled: Array | None = None) -> Scored:
         """Score an image, whose area before resizing was this many pixels. `filled` is as in `NetworkInput`."""
-        cells = [self.pooling.suppress_small(each, original_area) for each in self.cell_scores(features, filled)]
+        return self.judge(fetch(self.read(features)), original_area, filled)
+
+    def read(self, features: FeatureMaps) -> list[Array]:
+        """Each head's scores of the cells, and then the `lesson_cells` of each head that has lessons."""
+        scores = [head.function(features[head.branch]) for head in self.heads]
+        return scores + [self.lesson_cells(guide, features) for guide in self.lessons]
+
+    def judge(self, readings: Sequence[Array], original_area: int, filled: Array | None = None) -> Scored:
+        """Finish what `read` began."""
+        cells = [self.pooling.suppress_small(each, original_area) for each in self.cell_scores(readings, filled)]
         by_head = [self.pooling(each, head.softness) for each, head in zip(cells, self.heads, strict=True)]
-        score, anomaly_map = self.fusion(by_head), self.anomaly_map(cells)
+        xp, score, anomaly_map = namespace(cells[0]), self.fusion(by_head), self.anomaly_map(cells)
         if anomaly_map is not None:
             score = self.pooling.with_area(score, anomaly_map, self.highest_good)
-        taught: Tensor | bool = False
-        for guide, alarms in ((guide, each.alarms) for guide, each in self.lessons.items() if each.alarms):
-            raised = alarms(self.lesson_cells(guide, features), features[self.heads[guide].branch].shape[:2]).to(score)
-            taught, score = raised.max().isfinite() | taught, score.maximum(raised.max())
-            if anomaly_map is not None:
-                anomaly_map = anomaly_map.maximum(F.interpolate(raised[None, None], anomaly_map.shape)[0, 0])
+        taught: Array | bool = False
+        for lessons, points in zip(self.lessons.values(), readings[len(self.heads) :], strict=True):
+            if lessons.alarms:
+                raised = lessons.alarms(points)
+                taught, score = xp.isfinite(raised.max()) | taught, xp.maximum(score, raised.max())
+                if anomaly_map is not None:
+                    raised = xp.resize(raised[None, None], anomaly_map.shape, "nearest")[0, 0]
+                    anomaly_map = xp.maximum(anomaly_map, raised)
         return Scored(score, anomaly_map, by_head, taught)
 
-    def cell_scores(self, features: FeatureMaps, filled: Tensor | None = None) -> list[Tensor]:
+    def cell_scores(self, readings: Sequence[Array], filled: Array | None = None) -> list[Array]:
         """Each head's scores of the cells, after any pardons. Cells that were filled in count as good."""
-        cells = {number: head.cell_scores(features, self.dtype) for number, head in enumerate(self.heads)}
-        for guide, pardons in ((guide, each.pardons) for guide, each in self.lessons.items() if each.pardons):
-            grid = features[self.heads[guide].branch].shape[:2]
-            cells |= pardons(self.lesson_cells(guide, features), grid, {i: cells[i] for i in self.peers(guide)})
+        cells = dict(enumerate(readings[: len(self.heads)]))
+        for (guide, lessons), points in zip(self.lessons.items(), readings[len(self.heads) :], strict=True):
+            if lessons.pardons:
+                cells |= lessons.pardons(points, {i: cells[i] for i in self.peers(guide)})
         if filled is not None and self.patch_heads:
-            near = F.interpolate(filled[None], cells[self.patch_heads[0]].shape, mode="bilinear", antialias=True)
-            share = (near / self.pooling.filled_share).clamp_max(1.0)
+            near = namespace(filled).resize(filled[None], cells[self.patch_heads[0]].shape, "bilinear", antialias=True)
+            share = (near / self.pooling.filled_share).clip(max=1.0)
             cells |= {i: lowered(cells[i], share, self.usual_cell(i, cells[i])) for i in self.patch_heads}
         return list(cells.values())
 
-    def usual_cell(self, number: int, cells: Tensor) -> Tensor:
+    def usual_cell(self, number: int, cells: Array) -> Array:
         """A cell score that gives a head's usual good score, if all of these cells have it."""
-        count, softness = torch.ones_like(cells).sum(), self.heads[number].softness
+        xp, softness = namespace(cells), self.heads[number].softness
         if softness is None:
-            return torch.full_like(count, self.backgrounds[number])
-        return self.fusion.scales[number].middle - softness * count.log()
+            return xp.like(self.backgrounds[number], cells)
+        return self.fusion.scales[number].middle - softness * xp.log(xp.ones_like(cells).sum())
 
-    def standard_cells(self, number: int, cells: Tensor) -> Tensor:
+    def standard_cells(self, number: int, cells: Array) -> Array:
         """A head's cell scores in the units of an image's score."""
         peaks = self.pooling.as_peaks(cells, self.backgrounds[number], self.heads[number].softness)
         return self.fusion.scales[number](peaks)
 
-    def lesson_cells(self, guide: int, features: FeatureMaps) -> Tensor:
-        """An image's cells in the coordinates of a label-free head's bank, without their positions."""
-        return self.bank(guide).projection(features[self.heads[guide].branch].flatten(0, 1))
+    def lesson_cells(self, guide: int, features: FeatureMaps) -> Array:
+        """A feature map in the coordinates of a label-free head's bank, without the cells' positions."""
+        grid = features[self.heads[guide].branch]
+        points = self.bank(guide).projection(cells_of(grid))
+        return points.reshape(*grid.shape[:2], points.shape[1])
 
     def bank(self, guide: int) -> BankDistance:
         return cast(BankDistance, self.heads[guide].function)
@@ -109,10 +122,10 @@ class ScoringModule:
         """The numbers of the heads that can tell where a fault is."""
         return [i for i, head in enumerate(self.heads) if head.branch.view.scope == "patch"]
 
-    def anomaly_map(self, cells: Sequence[Tensor]) -> Tensor | None:
+    def anomaly_map(self, cells: Sequence[Array]) -> Array | None:
         """Fuse the patch heads' cell scores, in the units of an image's score, on the finest of their grids."""
         fusion, maps = self.fusion, {i: self.standard_cells(i, cells[i]) for i in self.patch_heads}
         if fine := [each.shape for i, each in maps.items() if self.heads[i].branch.view == FINE]:
-            maps = {i: F.interpolate(each[None, None], fine[0], mode="bilinear")[0, 0] for i, each in maps.items()}
+            maps = {i: namespace(each).resize(each[None, None], fine[0], "bilinear")[0, 0] for i, each in maps.items()}
         weights = fusion.weights if any(fusion.weights[i] for i in maps) else [1.0] * len(cells)
         return fusion.combine(maps, weights) if maps else None

@@ -1,4 +1,4 @@
-"""Caches of tensors, for features and for exported graphs. Losing or damaging one only costs time."""
+"""Caches of tensors, for features and for traced networks. Losing or damaging one only costs time."""
 
 import os
 import re

@@ -1,12 +1,30 @@
-"""Which device a name means."""
+"""Which device a name means. torch is imported only where there may be a GPU."""
 
-import torch
+import ctypes
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dlmsvdd.errors import ConfigError
+from dlmsvdd.package import needs_whole_product
+
+if TYPE_CHECKING:
+    import torch
 
 
-def resolve_device(name: str | torch.device) -> torch.device:
+def means_gpu(name: "str | torch.device") -> bool:
+    """As `resolve_device` would say."""
+    if name == "cpu" or (name == "auto" and not (_has_driver() and find_spec("torch"))):
+        return False
+    with needs_whole_product(f"the device {str(name)!r}"):
+        return resolve_device(name).type == "cuda"
+
+
+def resolve_device(name: "str | torch.device") -> "torch.device":
     """Turn a name into a device. `auto` is the first GPU if there is one; naming a GPU that is absent is an error."""
+    import torch
+
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
@@ -18,3 +36,11 @@ def resolve_device(name: str | torch.device) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= (count := torch.cuda.device_count()):
         raise ConfigError(f"device is {str(name)!r}, but torch finds {count or 'no'} CUDA device(s); use cpu or auto")
     return device
+
+
+def _has_driver() -> bool:
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return Path("/dev/kfd").exists()  # AMD's, which torch also calls cuda
+    return True

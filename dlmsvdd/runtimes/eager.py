@@ -1,7 +1,6 @@
 """Plain torch, which runs every network on every device."""
 
 from collections.abc import Collection
-from typing import Any
 
 from dlmsvdd.runtimes.protocol import Program, Runner
 
@@ -10,5 +9,5 @@ class EagerTorch:
     def suits(self, program: Program) -> bool:
         return True
 
-    def compile(self, program: Program, wanted: Collection[Any]) -> Runner:
+    def compile(self, program: Program, wanted: Collection[int]) -> Runner:
         return lambda pixels: program.run(pixels, wanted)

@@ -5,29 +5,22 @@ import os
 import threading
 from collections.abc import Collection
 from textwrap import shorten
-from typing import Any
 
 import torch
 from cachetools import LRUCache, cached
 
-from dlmsvdd.errors import ConfigError
 from dlmsvdd.runtimes import RUNTIMES
 from dlmsvdd.runtimes.protocol import Program, Runner
+from dlmsvdd.runtimes.tracing import check_agreement
 
 log = logging.getLogger(__name__)
 
-AGREEMENT = 1e-4  # the largest error allowed, as a share of an output's largest value
 
+def runner_for(program: Program, wanted: Collection[int], name: str) -> Runner:
+    """Return a function that computes the `wanted` levels on the named runtime, or on torch if that one cannot.
 
-def requested_runtime() -> str:
-    """The value of DLMSVDD_RUNTIME: `auto`, or a name in RUNTIMES."""
-    if (name := os.environ.get("DLMSVDD_RUNTIME") or "auto") not in ("auto", *RUNTIMES):
-        raise ConfigError(f"DLMSVDD_RUNTIME must be auto or {' or '.join(sorted(RUNTIMES)[::-1])}, and is {name!r}")
-    return name
-
-
-def runner_for(program: Program, wanted: Collection[Any], name: str) -> Runner:
-    """Return a function that computes the `wanted` outputs on the named runtime, or on torch if that one cannot."""
+    The name `int8` is for a quantised graph, which only ONNX Runtime executes, and which torch cannot check.
+    """
     if name == "auto":
         name = next(name for name, runtime in RUNTIMES.items() if runtime.suits(program))
     return (name != "torch" and _checked(program, wanted, name)) or RUNTIMES["torch"].compile(program, wanted)
@@ -38,15 +31,16 @@ def runner_for(program: Program, wanted: Collection[Any], name: str) -> Runner:
     key=lambda program, wanted, name: (os.getpid(), program.identity(), frozenset(wanted), name),
     condition=threading.Condition(),
 )
-def _checked(program: Program, wanted: Collection[Any], name: str) -> Runner | None:
+def _checked(program: Program, wanted: Collection[int], name: str) -> Runner | None:
+    if name == "int8":
+        return RUNTIMES["onnxruntime"].compile(program, wanted)
     noise = torch.Generator("cpu").manual_seed(0)
     probe = torch.randn(3, 3, 5 * program.stride, 3 * program.stride, generator=noise, device="cpu")
     try:
         if not RUNTIMES[name].suits(program):
             raise ValueError("it does not suit this kind of network, device or precision")
-        found = (runner := RUNTIMES[name].compile(program, wanted))(probe)
-        for output, expected in program.run(probe, wanted).items():
-            torch.testing.assert_close(found[output], expected, rtol=0, atol=AGREEMENT * float(expected.abs().max()))
+        runner = RUNTIMES[name].compile(program, wanted)
+        check_agreement(runner(probe), program.run(probe, wanted))
     except Exception as error:  # exporters and runtimes raise many kinds, and torch can always do the work
         log.warning(
             "The backbone runs on torch, because %s failed: %s", name, shorten(str(error.__cause__ or error), 300)

@@ -5,15 +5,16 @@ Spreading each operation over every core is quickest for one image, but leaves c
 
 import math
 import os
+import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
-from typing import TypeVar
+from functools import cache, partial
+from typing import Any, TypeVar
 
-import torch
+from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -24,12 +25,50 @@ _ALL_CORES = threading.Lock()  # held by a lone item that has them to itself
 _SETTING_THREADS = threading.Lock()
 _pending: set[Future] = set()
 _last_busy = -math.inf
+_in_pool = threading.local()
 
 
 def thread_count() -> int:
-    """The size of the pool. It follows torch's, so OMP_NUM_THREADS and `torch.set_num_threads` set both."""
-    with _SETTING_THREADS:
-        return min(MAX_THREADS, torch.get_num_threads())
+    """How many cores this thread may use. OMP_NUM_THREADS sets it, and so does `torch.set_num_threads`."""
+    if hasattr(_in_pool, "marked"):
+        return 1
+    if torch := _torch():
+        with _SETTING_THREADS:
+            return min(MAX_THREADS, int(torch.get_num_threads()))
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(MAX_THREADS, (asked.isdecimal() and int(asked)) or cores or 1)
+
+
+def _torch() -> Any:
+    """torch, if something else has imported it."""
+    return module if hasattr(module := sys.modules.get("torch"), "set_num_threads") else None
+
+
+class _SerialBlas:
+    """Keeps NumPy's matrix products on their caller's thread while any work runs. Their own threads would spin."""
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+        self._libraries: Any = None
+        self._limits: Any = None
+
+    def run(self, work: Callable[[T], R], item: T) -> R:
+        with self._lock:
+            if not self._users:
+                self._libraries = self._libraries or ThreadpoolController().select(user_api="blas")
+                self._limits = self._libraries.limit(limits=1)
+            self._users += 1
+        try:
+            return work(item)
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._limits.restore_original_limits()
+
+
+_serial_blas = _SerialBlas()
 
 
 def parallel_map(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
@@ -39,6 +78,7 @@ def parallel_map(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     machine.
     """
     global _last_busy
+    work = partial(_serial_blas.run, work)
     if len(items) > 1 or _pending or _ALL_CORES.locked():
         _last_busy = time.monotonic()
     if (count := thread_count()) == 1:
@@ -50,7 +90,7 @@ def parallel_map(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
             _ALL_CORES.release()
         yield result
     else:
-        yield from _pooled(_pool(count, os.getpid()), work, items, ahead=2 * count)
+        yield from _pooled(_pool(count, os.getpid(), _torch()), work, items, ahead=2 * count)
 
 
 def _pooled(pool: ThreadPoolExecutor, work: Callable[[T], R], items: Sequence[T], ahead: int) -> Iterator[R]:
@@ -70,13 +110,16 @@ def _pooled(pool: ThreadPoolExecutor, work: Callable[[T], R], items: Sequence[T]
 
 
 @cache
-def _pool(count: int, process: int) -> ThreadPoolExecutor:
+def _pool(count: int, process: int, torch: Any) -> ThreadPoolExecutor:
     """The one pool that callers share, which bounds the threads. A forked process gets its own."""
-    return ThreadPoolExecutor(count, "dlmsvdd-pool", _use_one_core)
+    return ThreadPoolExecutor(count, "dlmsvdd-pool", _use_one_core, (torch,))
 
 
-def _use_one_core() -> None:
+def _use_one_core(torch: Any) -> None:
     """torch's thread count is each thread's own, but setting it also sets what new threads start with."""
+    _in_pool.marked = True
+    if torch is None:
+        return
     with _SETTING_THREADS:
         usual = torch.get_num_threads()
         torch.set_num_threads(1)

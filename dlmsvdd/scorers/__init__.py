@@ -4,7 +4,7 @@ To add one, implement `Scorer` in a file of its own and name it here. Saved mode
 """
 
 from dlmsvdd.features.spec import Taps
-from dlmsvdd.features.views import CONTRAST, FINE, IMAGE, SECOND, UNIT
+from dlmsvdd.features.views import CONTRAST, FINE, IMAGE, SECOND
 from dlmsvdd.scorers.label_free import LabelFreeBoundary
 from dlmsvdd.scorers.labelled import LabelledBoundary
 from dlmsvdd.scorers.layout import Layout
@@ -20,8 +20,6 @@ SCORERS: dict[str, Scorer] = {
     "image_labelled": LabelledBoundary(IMAGE),
 }
 TRAINED_SCORER = "surface_trained"  # it comes from the alternation on crops, and not from cross-fitting
-# Older models score with these, and no new one is trained with them.
-RETIRED: dict[str, Scorer] = {"patch_label_free": LabelFreeBoundary(UNIT), "patch_labelled": LabelledBoundary(UNIT)}
 
 
 def scorers_for(taps: Taps) -> dict[str, Scorer]:
@@ -30,5 +28,5 @@ def scorers_for(taps: Taps) -> dict[str, Scorer]:
 
 
 def all_scorers() -> dict[str, Scorer]:
-    """Every scorer that a model may name."""
-    return SCORERS | {TRAINED_SCORER: LabelledBoundary(FINE)} | RETIRED
+    """Every scorer that training may give a model."""
+    return SCORERS | {TRAINED_SCORER: LabelledBoundary(FINE)}

@@ -6,8 +6,10 @@ from dataclasses import replace
 import torch
 from torch import Generator, Tensor
 
-from dlmsvdd.kernels.gaussian import by_blocks, sample_rows, squared_distances
-from dlmsvdd.scorers.projection import Projection, cell_positions
+from dlmsvdd.arrays import by_blocks
+from dlmsvdd.functions.distances import squared_distances
+from dlmsvdd.functions.projection import Projection, cell_positions
+from dlmsvdd.kernels.gaussian import sample_rows
 
 SAMPLED_CELLS = 30_000  # enough to find the principal axes, or to draw typical cells from
 CHOOSING_AXES = 128  # the leading ones, in which the coreset is chosen; its points keep all of theirs

@@ -2,22 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from dlmsvdd.arrays.named import Tensors
 from dlmsvdd.boundary.fit import Settings, fit_boundary, seeded
 from dlmsvdd.boundary.selection import usual_settings
 from dlmsvdd.config import Config
 from dlmsvdd.features.views import View
-from dlmsvdd.kernels.gaussian import LOWEST_EXPONENT, by_blocks, sample_rows, squared_distances
-from dlmsvdd.runtimes.tensors import Tensors, flatten, group
+from dlmsvdd.functions.bank_distance import BankDistance
+from dlmsvdd.functions.projection import Projection
+from dlmsvdd.kernels.gaussian import sample_rows
 from dlmsvdd.scorers.bank import SAMPLED_CELLS, memory_bank, neighbour_distance, sample_cells
 from dlmsvdd.scorers.pose import place_share
-from dlmsvdd.scorers.projection import Projection, cell_positions, principal_axes
+from dlmsvdd.scorers.projection import principal_axes
 from dlmsvdd.scorers.protocol import Fit
 from dlmsvdd.scorers.settings import settings_to_try
 
@@ -26,57 +27,6 @@ DIMENSIONS = 512
 POSITION_SPAN = 0.35  # a patch that is usual in one place can be a fault in another
 PLACE_SHARES = 0.4, 0.7  # at which position starts to count, and counts in full
 SPACING_NEIGHBOURS, MIN_SPACING = 5, 0.1
-
-
-@dataclass(frozen=True)
-class BankDistance:
-    """Scores a cell x by -log sum_i weights_i k(points_i, x), over the spacing of the bank's points near x.
-
-    That orders cells as their distance from the boundary's centre does, but keeps growing where the kernel underflows.
-    The spacing forgives a distance where good cells are far from each other too.
-    """
-
-    projection: Projection
-    points: Tensor  # (bank, dimensions)
-    weights: Tensor  # (bank,)
-    gamma: Tensor
-    spacing: Tensor  # (bank,)
-
-    def __call__(self, features: Tensor) -> Tensor:
-        gamma, bias = self._gamma_and_bias
-
-        def score(block: Tensor) -> Tensor:
-            exponents = torch.addmm(bias, block, self.points.T, alpha=2 * gamma)  # lacks -gamma |x|^2, added below
-            top = exponents.amax(1, keepdim=True)
-            terms = exponents.sub_(top).clamp_min_(LOWEST_EXPONENT).exp_()
-            total = terms.sum(1)
-            return (gamma * block.square().sum(1) - top[:, 0] - total.log()) * total / (terms @ self.spacing)
-
-        cells = self.projection(features.flatten(0, 1), cell_positions(features))
-        return by_blocks(score, cells, len(self.points)).reshape(features.shape[:2])
-
-    def with_good(self, features: Tensor, cells: Tensor) -> Self:
-        """Add cells to the bank, each with the spacing of its nearest point."""
-        new = self.projection(features.flatten(0, 1), cell_positions(features))[cells.to(features.device)]
-        spacing = self.spacing[squared_distances(new, self.points).argmin(1)]
-        points, weights = (
-            torch.cat([self.points, new]),
-            torch.cat([self.weights, self.weights.median().expand(len(new))]),
-        )
-        return replace(self, points=points, weights=weights, spacing=torch.cat([self.spacing, spacing]))
-
-    @property
-    def appearances(self) -> Tensor:
-        """The bank's points without their positions."""
-        return self.points if self.projection.span is None else self.points[:, :-2]
-
-    def tensors(self) -> Tensors:
-        bank = {name: getattr(self, name) for name in ("points", "weights", "gamma", "spacing")}
-        return flatten({"projection": vars(self.projection), "function": bank})
-
-    @cached_property
-    def _gamma_and_bias(self) -> tuple[float, Tensor]:
-        return float(self.gamma), self.weights.log() - float(self.gamma) * self.points.square().sum(1)
 
 
 @dataclass(frozen=True)
@@ -113,4 +63,4 @@ class LabelFreeBoundary:
         return [Fit(function, boundary, note)]
 
     def load(self, tensors: Tensors) -> BankDistance:
-        return BankDistance(Projection(**group(tensors, "projection")), **group(tensors, "function"))
+        return BankDistance.load(tensors)

@@ -7,37 +7,24 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from dlmsvdd.arrays.named import Tensors
 from dlmsvdd.boundary.fit import Boundary, Settings, fit_boundary, seeded
 from dlmsvdd.boundary.selection import usual_settings
 from dlmsvdd.config import Config
 from dlmsvdd.features.views import View
-from dlmsvdd.kernels import load_centre
+from dlmsvdd.functions.centre_distance import CentreDistance
+from dlmsvdd.functions.centres import load_centre
+from dlmsvdd.functions.projection import Projection
+from dlmsvdd.functions.protocol import Centre
 from dlmsvdd.kernels.gaussian import sample_rows
-from dlmsvdd.kernels.protocol import Centre
-from dlmsvdd.runtimes.tensors import Tensors, flatten, group
 from dlmsvdd.scorers.bank import SAMPLED_CELLS, sample_cells
-from dlmsvdd.scorers.projection import Projection, principal_axes
+from dlmsvdd.scorers.projection import principal_axes
 from dlmsvdd.scorers.protocol import Fit
 from dlmsvdd.scorers.settings import settings_to_try
 
 PATCH_SETTINGS = 0.5, 60.0  # gamma, as a multiple of the median heuristic, and nu
 DIMENSIONS = 512
 MINING_ROUNDS = 2
-
-
-@dataclass(frozen=True)
-class CentreDistance:
-    """Scores a cell by its squared distance from the boundary's centre in the kernel's space, less a constant."""
-
-    projection: Projection
-    centre: Centre
-
-    def __call__(self, features: Tensor) -> Tensor:
-        cells = self.projection(features.flatten(0, 1)).to(self.centre.tensors()["weights"].dtype)
-        return -2 * self.centre(cells).reshape(features.shape[:2])
-
-    def tensors(self) -> Tensors:
-        return flatten({"projection": vars(self.projection), "function": self.centre.tensors()})
 
 
 @dataclass(frozen=True)
@@ -95,7 +82,7 @@ class LabelledBoundary:
         ]
 
     def load(self, tensors: Tensors) -> CentreDistance:
-        return CentreDistance(Projection(**group(tensors, "projection")), load_centre(group(tensors, "function")))
+        return CentreDistance.load(tensors)
 
 
 def centre_as(boundary: Boundary, dtype: torch.dtype) -> Centre:

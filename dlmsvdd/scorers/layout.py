@@ -5,51 +5,23 @@ mixture of good images, and scores what is left over.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from dlmsvdd.arrays.named import Tensors
 from dlmsvdd.boundary.fit import seeded
 from dlmsvdd.config import Config
 from dlmsvdd.features.views import CONTRAST, View
-from dlmsvdd.runtimes.tensors import Tensors
-from dlmsvdd.scorers.pose import ZONES, place_share, zone_means
+from dlmsvdd.functions.layout_residual import LayoutResidual, zone_means
+from dlmsvdd.scorers.pose import ZONES, place_share
 from dlmsvdd.scorers.projection import principal_axes
 from dlmsvdd.scorers.protocol import Fit
 
 MIN_PLACE_SHARE = 0.5  # where parts move more than this allows, their layout says little
 ZONE_DIMENSIONS, MAX_RANK = 96, 128
 RIDGE = 0.1  # of the mean variance; a way of varying that is fainter than this is not forgiven
-
-
-@dataclass(frozen=True)
-class LayoutResidual:
-    """Scores each zone by its distance from the subspace of good images."""
-
-    axes: Tensor  # (width, dimensions)
-    mean: Tensor  # (zones, zones, dimensions)
-    basis: Tensor  # (rank, zones * zones * dimensions), each row shrunk by the ridge
-
-    def __call__(self, features: Tensor) -> Tensor:
-        scores = self._zones_and_residual(features)[1].square().sum(2).sqrt()
-        return F.interpolate(scores[None, None], features.shape[:2], mode="bilinear")[0, 0]
-
-    def with_good(self, features: Tensor, cells: Tensor) -> Self:
-        """Add the direction that rebuilds this image."""
-        zones, residual = (each.flatten() for each in self._zones_and_residual(features))
-        return replace(
-            self, basis=torch.cat([self.basis, residual[None] * (residual @ zones).clamp_min(1e-12).rsqrt()])
-        )
-
-    def tensors(self) -> Tensors:
-        return vars(self)
-
-    def _zones_and_residual(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        zones = zone_means(features, len(self.mean)) @ self.axes - self.mean
-        return zones, zones - (self.basis @ zones.flatten() @ self.basis).view_as(zones)
 
 
 class Layout:
@@ -64,7 +36,7 @@ class Layout:
     def fit(
         self, good: Sequence[Tensor], faults: Sequence[Tensor], bank_size: int, candidates: Sequence[int]
     ) -> list[Fit]:
-        zones = torch.stack([zone_means(features) for features in good])
+        zones = torch.stack([zone_means(features, ZONES) for features in good])
         # Past the number of independent zones, rounding error would choose the axes.
         independent = sum(min(each.shape[0], ZONES) * min(each.shape[1], ZONES) for each in good) - 1
         dimensions = min(ZONE_DIMENSIONS, independent)
@@ -78,4 +50,4 @@ class Layout:
         return [Fit(LayoutResidual(axes, images.mean(0), basis))]
 
     def load(self, tensors: Tensors) -> LayoutResidual:
-        return LayoutResidual(**tensors)
+        return LayoutResidual.load(tensors)

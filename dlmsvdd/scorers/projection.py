@@ -1,36 +1,13 @@
-"""The coordinates in which a kernel compares cells."""
-
-from dataclasses import dataclass
+"""Fitting the coordinates in which a kernel compares cells."""
 
 import torch
 from torch import Generator, Tensor
 
+from dlmsvdd.functions.projection import Projection
 from dlmsvdd.kernels.gaussian import median_gamma, sample_rows
 
 COVARIANCE_SAMPLE = 8192
 MAX_GAMMA = 1e4  # of unit vectors. Flat images have patches that differ by rounding error alone
-
-
-@dataclass(frozen=True)
-class Projection:
-    """Centres feature vectors and, with a `matrix`, projects them onto fewer axes."""
-
-    mean: Tensor  # (width,)
-    matrix: Tensor | None = None  # (width, dimensions)
-    span: Tensor | None = None  # with it, a cell's row and column are two more coordinates, from -span to span
-
-    def __call__(self, vectors: Tensor, positions: Tensor | None = None) -> Tensor:
-        points = vectors.to(self.mean.dtype) - self.mean
-        if self.matrix is not None:
-            points = points @ self.matrix
-        return points if self.span is None or positions is None else torch.cat([points, self.span * positions], 1)
-
-
-def cell_positions(features: Tensor) -> Tensor:
-    """The centre of each cell of a feature map, row by row, with the image's edges at -1 and 1: (cells, 2)."""
-    rows, columns = features.shape[:2]
-    down, across = ((2 * torch.arange(count, device=features.device) + 1) / count - 1 for count in (rows, columns))
-    return torch.stack([down[:, None].expand(rows, columns), across.expand(rows, columns)], 2).reshape(-1, 2)
 
 
 def principal_axes(vectors: Tensor, dimensions: int, generator: Generator, *, whiten: bool) -> Projection:

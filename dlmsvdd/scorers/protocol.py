@@ -2,37 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol
 
 from torch import Tensor
 
+from dlmsvdd.arrays.named import Tensors
 from dlmsvdd.boundary.fit import Boundary
 from dlmsvdd.config import Config
 from dlmsvdd.features.views import View
-from dlmsvdd.runtimes.tensors import Tensors
+from dlmsvdd.functions.protocol import ScoreFunction
 
 SPECIALIST_PORTION = 0.35  # of a usual weight, so it decides only where it leads by about a standard deviation
-
-
-class ScoreFunction(Protocol):
-    """What a scorer learned from the training images."""
-
-    def __call__(self, features: Tensor) -> Tensor:
-        """Score each cell of a feature map: (rows, columns, width) -> (rows, columns). Higher is more anomalous.
-
-        An export traces this, so it uses tensor operations only.
-        """
-
-    def tensors(self) -> Tensors:
-        """All that `Scorer.load` needs to rebuild it. A score must not depend on a constant that is not in here."""
-
-
-@runtime_checkable
-class Teachable(Protocol):
-    """A score function that can take in one more good image. An update pardons cells for those that cannot."""
-
-    def with_good(self, features: Tensor, cells: Tensor) -> ScoreFunction:
-        """`cells` has the positions, in the flattened feature map, of those that score highest."""
 
 
 @dataclass(frozen=True)

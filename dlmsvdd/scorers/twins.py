@@ -14,9 +14,10 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from dlmsvdd.boundary.fit import seeded
-from dlmsvdd.kernels.gaussian import squared_distances
+from dlmsvdd.functions.distances import squared_distances
+from dlmsvdd.functions.projection import Projection, cell_positions
 from dlmsvdd.scorers.bank import sample_cells
-from dlmsvdd.scorers.projection import COVARIANCE_SAMPLE, Projection, cell_positions, principal_axes
+from dlmsvdd.scorers.projection import COVARIANCE_SAMPLE, principal_axes
 
 AXES, MARKS, CELLS_PER_MARK = 128, 16, 8
 REFERENCES, COMPARED_CELLS = 8, 1024  # the images, and about the most cells of each, that oddness is judged against

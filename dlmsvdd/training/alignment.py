@@ -5,17 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 from scipy.cluster.hierarchy import fcluster, linkage
-from torch import Tensor
 
+from dlmsvdd.arrays import in_numpy
+from dlmsvdd.arrays.resampling import average, smooth
 from dlmsvdd.config import Config
 from dlmsvdd.data.labels import listed
 from dlmsvdd.data.samples import Sample
 from dlmsvdd.data.survey import Survey
 from dlmsvdd.errors import DataError
-from dlmsvdd.features.align import Aligner, Location, Search, cut, sketch_of, smooth
+from dlmsvdd.features.align import Aligner, Location, Search, cut, sketch_of
 from dlmsvdd.features.extract import Extractor
 from dlmsvdd.images.geometry import Box, Size, box_size
 from dlmsvdd.progress import Progress, track
@@ -51,7 +50,7 @@ def fit_alignment(survey: Survey, extractor: Extractor, config: Config, progress
     missing = f"pose_image '{config.pose_image}' is not a training image, so check the usual pose in the record."
     warnings = [missing] * bool(config.pose_image and not drawn_on)
 
-    def sketches(samples: Sequence[Sample], search: Search) -> list[Tensor]:
+    def sketches(samples: Sequence[Sample], search: Search) -> list[np.ndarray]:
         found = parallel_map(lambda sample: sketch_of(extractor.read(sample.source), search), samples)
         return list(track(found, len(samples), "finding the part", progress)) if samples else []
 
@@ -59,12 +58,14 @@ def fit_alignment(survey: Survey, extractor: Extractor, config: Config, progress
     for window in _windows(config.roi, size)[:: -1 if config.align == "rigid" else 1]:
         shape = _sketch_shape(box_size(window) if window else size)
         search = Search(window=window, shape=shape, angles=list(ANGLES[config.align]), reach=REACH[config.align])
-        first, inspected = torch.stack(sketches(good[:TRIED], search)), _inspected(extractor, search, size)
+        if config.preset == "edge":  # its cells are too coarse to gain from the finest steps
+            search = search.model_copy(update={"steps": tuple(step for step in search.steps if step > 1)})
+        first, inspected = np.stack(sketches(good[:TRIED], search)), _inspected(extractor, search, size)
         fixed = (explained := _explained(first * inspected)) >= FIXED_POSE
         if fixed or config.align == "rigid":
             every = [*first, *sketches(good[TRIED:], search)]
             start = next(iter(sketches(drawn_on, search)), None)
-            aligner, explained = _templates(torch.stack(every[:FITTED]), start, search, fixed, inspected)
+            aligner, explained = _templates(np.stack(every[:FITTED]), start, search, fixed, inspected)
             if explained >= COMMON_PART:
                 return replace(_with_limits(aligner, every, good, config), warnings=warnings)
     if config.align == "rigid":
@@ -86,64 +87,66 @@ def _sketch_shape(size: Size) -> Size:
     return 4 * round(SKETCH_SIDE * stretch / 4), 4 * round(SKETCH_SIDE / stretch / 4)
 
 
-def _inspected(extractor: Extractor, search: Search, size: Size) -> Tensor:
+def _inspected(extractor: Extractor, search: Search, size: Size) -> np.ndarray:
     """1 on the pixels of a sketch that the ignore mask has no bearing on, and otherwise 0."""
     if (hidden := extractor.preprocessing.hidden(extractor.ignored, size)) is None:
-        return torch.ones(search.shape, device="cpu")
-    mask = cut(hidden, search.window).float()
-    return (smooth(F.adaptive_max_pool2d(mask, search.shape), search.band)[0, 0] == 0).float()
+        return np.ones(search.shape, np.float32)
+    mask = cut(hidden, search.window).astype(np.float32)
+    return np.asarray(smooth(average(mask, search.shape), search.band)[0, 0] == 0, np.float32)
 
 
-def _template(sketches: Tensor) -> Tensor:
+def _template(sketches: np.ndarray) -> np.ndarray:
     """The mean of the sketches, made fainter where they disagree."""
     mean = sketches.mean(0)
-    energy, chance = (smooth(each[None, None], 5)[0, 0] for each in (mean.square(), sketches.var(0) / len(sketches)))
-    return mean * (1 - 2 * chance / energy.clamp_min(1e-9)).relu()
+    squares = mean**2, sketches.var(0, ddof=1) / len(sketches)
+    energy, chance = (smooth(each[None, None], 5)[0, 0] for each in squares)
+    return np.asarray(mean * (1 - 2 * chance / energy.clip(min=1e-9)).clip(min=0))
 
 
-def _explained(*kinds: Tensor) -> float:
+def _explained(*kinds: np.ndarray) -> float:
     """The share of the sketches' energy that their kinds' templates have."""
-    total = sum(float(each.square().sum()) for each in kinds)
-    return sum(len(each) * float(_template(each).square().sum()) for each in kinds) / max(total, 1e-9)
+    total = sum(float(np.square(each).sum()) for each in kinds)
+    return sum(len(each) * float(np.square(_template(each)).sum()) for each in kinds) / max(total, 1e-9)
 
 
 def _templates(
-    sketches: Tensor, start: Tensor | None, search: Search, fixed: bool, inspected: Tensor
+    sketches: np.ndarray, start: np.ndarray | None, search: Search, fixed: bool, inspected: np.ndarray
 ) -> tuple[Aligner, float]:
     """Align the sketches to `start` or to their mean, and take the mean again. Also returns how much it explains."""
 
-    def aligned(to: Tensor) -> Tensor:
+    def aligned(to: np.ndarray) -> np.ndarray:
         aligner = Aligner(search, (to * inspected)[None])
-        moved = parallel_map(lambda each: aligner.moved(each[None, None], aligner.locate(each).pose)[0], list(sketches))
-        return torch.stack(list(moved)) * inspected
+        moved = parallel_map(lambda each: aligner.moved(each, aligner.locate(each).pose)[0], list(sketches))
+        return np.stack(list(moved)) * inspected
 
     if start is None and fixed:
         start = _template(sketches)
     elif start is None:  # the mean is a blur, so one image sets the pose: the one that lies most as the others do
-        likeness = F.normalize(smooth(sketches.abs()[:, None], search.band).flatten(1))
+        likeness = in_numpy.unit(smooth(abs(sketches)[:, None], search.band).reshape(len(sketches), -1), 1)
         start = sketches[int((likeness @ likeness.mean(0)).argmax())]
     single = [aligned(_template(aligned(start)))]
     several = _kinds(sketches * inspected) if fixed else []
     kinds = several if several and _explained(*several) > KINDS_GAIN * _explained(*single) else single
-    return Aligner(search, torch.stack([_template(each) for each in kinds])), _explained(*kinds)
+    return Aligner(search, np.stack([_template(each) for each in kinds])), _explained(*kinds)
 
 
-def _kinds(sketches: Tensor) -> list[Tensor]:
+def _kinds(sketches: np.ndarray) -> list[np.ndarray]:
     """Sort the sketches into a few kinds of part, such as the variants of a product."""
-    labels = fcluster(linkage(F.avg_pool2d(sketches[:, None], 2).flatten(1).numpy(), "ward"), MAX_KINDS, "maxclust")
+    small = average(sketches[:, None], (sketches.shape[1] // 2, sketches.shape[2] // 2))
+    labels = fcluster(linkage(small.reshape(len(small), -1), "ward"), MAX_KINDS, "maxclust")
     return [sketches[labels == label] for label in np.unique(labels) if (labels == label).sum() >= MIN_OF_A_KIND]
 
 
-def _with_limits(aligner: Aligner, sketches: list[Tensor], good: Sequence[Sample], config: Config) -> Alignment:
+def _with_limits(aligner: Aligner, sketches: list[np.ndarray], good: Sequence[Sample], config: Config) -> Alignment:
     """Set what counts as found, and which poses need no correction."""
-    pose, match, *_ = Location(*map(torch.stack, zip(*parallel_map(aligner.locate, sketches), strict=True)))
-    least = float(match.sort().values[len(match) // 100].clamp_min(match.median() / 5)) / 2
+    pose, match, *_ = Location(*map(np.stack, zip(*parallel_map(aligner.locate, sketches), strict=True)))
+    least = float(max(np.sort(match)[len(match) // 100], np.median(match) / 5)) / 2
     limits: dict[str, object] = {"least_match": least}
     if config.align == "auto" and not (config.roi or config.ignore_mask or config.ignore_boxes):
-        low, high = pose.quantile(pose.new_tensor(USUAL), 0).tolist()
+        low, high = np.quantile(pose, USUAL, 0).tolist()
         limits |= {"low": tuple(low), "high": tuple(high)}
     reason = "align is rigid" if config.align == "rigid" else "the good images show a fixed pose"
-    usual = good[int(pose.norm(dim=1).argmin())].name
+    usual = good[int(np.linalg.norm(pose, axis=1).argmin())].name
     note = f"Images are aligned, because {reason}. The usual pose is about that of '{usual}'."
     return Alignment(replace(aligner, search=aligner.search.model_copy(update=limits)), [note])
 

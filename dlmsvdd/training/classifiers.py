@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dlmsvdd.arrays import converted, to_numpy
 from dlmsvdd.boundary.fit import Settings, check_margin_weight
 from dlmsvdd.boundary.recogniser import GAMMA, NU, fit_recogniser
 from dlmsvdd.config import Config, Subject
 from dlmsvdd.data.labels import listed, names_no_kind
 from dlmsvdd.data.splits import class_folds
-from dlmsvdd.features.backbone import WHOLE_IMAGE, Branch, FeatureMaps
+from dlmsvdd.features.branches import WHOLE_IMAGE, Branch, FeatureMaps
 from dlmsvdd.model.classifier import Classifier, embed
 from dlmsvdd.model.fusion import Fusion
 from dlmsvdd.model.scoring import ScoringModule
@@ -28,7 +29,7 @@ from dlmsvdd.training.finetune.tuning import Tuning, schedule, trainable_branch,
 from dlmsvdd.training.training_set import TrainingSet
 
 LOOSER = 1000  # times boundary.tol, since only the order of the classes matters
-AnomalyMaps = Callable[[int, FeatureMaps], Tensor | None]  # from an image's number and features
+AnomalyMaps = Callable[[int, FeatureMaps], np.ndarray | None]  # from an image's number and features
 
 
 @dataclass
@@ -63,7 +64,7 @@ def fit_classifiers(
         return found
     scoring = ScoringModule([fit.head for fit in frozen], [fit.background for fit in frozen], data.pooling, fusion)
 
-    def held_out_map(index: int, features: FeatureMaps) -> Tensor | None:
+    def held_out_map(index: int, features: FeatureMaps) -> np.ndarray | None:
         heads = [replace(fit.head, function=fit.without.get(data.folds[index], fit.head.function)) for fit in frozen]
         return scoring.anomaly_map([head.cell_scores(features) for head in heads])
 
@@ -152,24 +153,22 @@ def _fit(
         right = predicted[own if unseen is None else own & unseen] == label
         accuracy = float(right.mean()) if len(right) and len(classes.names) > 1 else None
         records.append(ClassRecord(name=name, count=int(own.sum()), accuracy=accuracy))
-    return Classifier(classes.names, branches, scales, recogniser), records
+    return Classifier(classes.names, branches, scales, converted(recogniser, to_numpy)), records
 
 
 def _embeddings(
     data: TrainingSet, classes: _Classes, branches: list[Branch], progress: Progress, maps: AnomalyMaps | None = None
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, np.ndarray]:
     """Each image's embedding, (images, width), and the scales that have been applied to it."""
     images = classes.images.tolist()
     each = track(
         data.features_of(images, branches), len(images), f"extracting features of the {classes.subject}s", progress
     )
     found = {index: embed(features, branches, maps(index, features) if maps else None) for index, features in each}
-    parts = [torch.stack(part) for part in zip(*(found[index] for index in images), strict=True)]
-    spreads = torch.stack([part.var(0).sum().clamp_min(1e-8).sqrt() for part in parts])
-    scales = torch.cat(
-        [(spreads[0] / spread).expand(part.shape[1]) for part, spread in zip(parts, spreads, strict=True)]
-    )
-    return torch.cat(parts, 1) * scales, scales
+    parts = [np.stack(part) for part in zip(*(found[index] for index in images), strict=True)]
+    spreads = np.sqrt([max(part.var(0, ddof=1).sum(), 1e-8) for part in parts])
+    scales = np.repeat(spreads[0] / spreads, [part.shape[1] for part in parts])
+    return torch.from_numpy(np.concatenate(parts, 1) * scales).to(data.extractor.backbone.device), scales
 
 
 def _settings(config: Config, points: Tensor) -> Settings:

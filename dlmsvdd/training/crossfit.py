@@ -14,20 +14,22 @@ from torch import Tensor
 
 from dlmsvdd.boundary.fit import Boundary
 from dlmsvdd.boundary.selection import choose
-from dlmsvdd.config import Config, ViewScope
-from dlmsvdd.features.backbone import Branch, FeatureMaps
-from dlmsvdd.features.views import SECOND
+from dlmsvdd.config import Config, ViewScope, changed_keys
+from dlmsvdd.features.branches import Branch, FeatureMaps
+from dlmsvdd.features.views import CONTRAST, SECOND
+from dlmsvdd.functions.protocol import ScoreFunction
 from dlmsvdd.model.fusion import Fusion, Scale
 from dlmsvdd.model.scoring import Head
 from dlmsvdd.progress import Progress
 from dlmsvdd.scorers import SCORERS, all_scorers
-from dlmsvdd.scorers.protocol import SPECIALIST_PORTION, Fit, ScoreFunction, Scorer
+from dlmsvdd.scorers.protocol import SPECIALIST_PORTION, Fit, Scorer
 from dlmsvdd.stats.ranking import auroc
 from dlmsvdd.training.mining import Fault, locate_faults
 from dlmsvdd.training.training_set import ALWAYS_FITTED, TrainingSet, indices
 from dlmsvdd.training.views import ViewPrior, view_scopes
 
 BACKGROUND_IMAGES = 5
+EDGE_POINTS = 8  # in the bank, for each cell of an image
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ def quick_scores(data: TrainingSet, config: Config, scope: ViewScope, progress: 
     """Each image's highest standardised label-free score, held out. Banks are smaller, and see fewer cells."""
     found = []
     for scorer in (each for each in data.scorers.values() if each.view.scope == scope and not each.labelled):
-        folds = _Folds(data, scorer, (), getattr(config.views, scope).bank_size // 3, 1 if scorer.specialist else 2)
+        folds = _Folds(data, scorer, (), _bank_size(data, config, scope) // 3, 1 if scorer.specialist else 2)
         if candidates := scorer.candidates(config, data.good_features(Branch(scorer.view)), 0)[:1]:
             (scores,), _ = folds.hold_out(candidates, partial(progress, "checking labels"))
             found.append(Scale.of(scores[~data.anomalous])(scores) + np.log(SPECIALIST_PORTION) * scorer.specialist)
@@ -89,7 +91,7 @@ def quick_scores(data: TrainingSet, config: Config, scope: ViewScope, progress: 
 
 def fused_scores(fits: Sequence[CrossFit], fusion: Fusion) -> np.ndarray:
     """Each image's held-out score from all the scorers together."""
-    return fusion([torch.from_numpy(fit.scores) for fit in fits]).numpy()
+    return np.asarray(fusion([fit.scores for fit in fits]))
 
 
 def held_out_auroc(scores: np.ndarray, anomalous: np.ndarray) -> float | None:
@@ -102,11 +104,19 @@ def background_of(function: ScoreFunction, good: Sequence[Tensor]) -> float:
     return float(torch.stack([function(features).mean() for features in good[:BACKGROUND_IMAGES]]).median())
 
 
+def _bank_size(data: TrainingSet, config: Config, scope: ViewScope) -> int:
+    """Unless it is given, edge's bank follows the size of its images, so the search is a fixed share of a score."""
+    size: int = getattr(config.views, scope).bank_size
+    if config.preset != "edge" or scope != "patch" or "views.patch.bank_size" in changed_keys(config):
+        return size
+    return min(size, EDGE_POINTS * data.good_features(Branch(CONTRAST))[0][..., 0].numel())
+
+
 def _cross_fit(
     data: TrainingSet, config: Config, name: str, candidates: Sequence[Any], faults: Sequence[Fault], progress: Progress
 ) -> CrossFit:
     scorer, scope = SCORERS[name], SCORERS[name].view.scope
-    folds = _Folds(data, scorer, faults, getattr(config.views, scope).bank_size)
+    folds = _Folds(data, scorer, faults, _bank_size(data, config, scope))
     phase = f"fitting the {scope} view{' to defects' * bool(faults)}"
     if scorer.specialist or scorer.view == SECOND:
         phase = f"fitting the {name} scorer"
@@ -159,8 +169,8 @@ class _Folds:
         report(0, len(self.numbers))
         for done, fold in enumerate(self.numbers, 1):
             functions[fold] = [fit.function for fit in self.fit(data.folds != fold, candidates)]
-            for index in indices(data.in_memory & (data.folds == fold)):
-                features = data.features(index, Branch(self.scorer.view))
-                scores[:, index] = [data.score(function, features) for function in functions[fold]]
+            held = indices(data.in_memory & (data.folds == fold))
+            maps = [data.features(index, Branch(self.scorer.view)) for index in held]
+            scores[:, held] = [data.scores(function, maps) for function in functions[fold]]
             report(done, len(self.numbers))
         return scores, functions

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 
-from dlmsvdd.features.backbone import WHOLE_IMAGE
+from dlmsvdd.features.branches import WHOLE_IMAGE
 from dlmsvdd.images.statistics import UsualRange
 from dlmsvdd.model.conditions import baseline_of, conditions_of
-from dlmsvdd.model.neighbours import MAX_EXAMPLES, NeighbourIndex, stacked
+from dlmsvdd.model.neighbours import MAX_EXAMPLES, NeighbourIndex, rows, stacked
 from dlmsvdd.progress import Progress, track
 from dlmsvdd.record import Baseline
 from dlmsvdd.training.crossfit import CrossFit
@@ -65,7 +64,5 @@ def score_the_rest(data: TrainingSet, frozen: Sequence[CrossFit], tuning: Tuning
         baseline=baseline_of(
             list(map(conditions_of, statistics.values())), data.survey.groups[list(statistics)].tolist()
         ),
-        neighbours=NeighbourIndex(
-            names, torch.stack([each.flatten().cpu() for each in embeddings.values()]), stacked(defects)
-        ),
+        neighbours=NeighbourIndex(names, rows(list(embeddings.values())), stacked(defects)),
     )

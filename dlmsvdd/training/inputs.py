@@ -1,9 +1,6 @@
 """The first stage of training: load the backbone, read the images, and settle how they are preprocessed."""
 
 import numpy as np
-import torch
-import torch.nn.functional as F
-from torch import Tensor
 
 from dlmsvdd.boundary.fit import check_margin_weight
 from dlmsvdd.config import Config, changed_keys
@@ -23,14 +20,15 @@ from dlmsvdd.training.finetune.objective import check_objective
 from dlmsvdd.training.views import view_scopes
 
 AUTO_SIDES = range(256, 385, 32)  # what `image_size: auto` chooses among
-ACCURATE_SIDES = range(320, 385, 32)
+PRESET_SIDES = {"accurate": range(320, 385, 32), "edge": range(160, 289, 16)}
+EDGE_SHRINK = 0.55  # edge's side, as a share of the originals'
 MAX_MASK_SIDE = 4096
 MAX_TILED_PIXELS = 4096**2
 
 
 def read_inputs(
     dataset: Dataset, config: Config, progress: Progress, backbone: Backbone | None
-) -> tuple[Survey, Extractor]:
+) -> tuple[Survey, Extractor[Backbone]]:
     """Return the usable images and their extractor. All that can be refused is refused here, before any long work."""
     resolve_device(config.device)
     ignored = _read_ignore_mask(config)
@@ -51,12 +49,12 @@ def read_inputs(
     return found, Extractor(backbone, steps, ignored)
 
 
-def _read_ignore_mask(config: Config) -> Tensor | None:
+def _read_ignore_mask(config: Config) -> np.ndarray | None:
     if config.ignore_mask is None:
         return None
     try:
         height, width = decode(config.ignore_mask).shape[:2]
-        mask = torch.from_numpy(decode_mask(config.ignore_mask, (height, width)))
+        mask = decode_mask(config.ignore_mask, (height, width))
     except ImageError as error:
         raise ConfigError(f"ignore_mask: '{config.ignore_mask}' cannot be read: {error}") from error
     if mask.all() or not mask.any():
@@ -64,7 +62,8 @@ def _read_ignore_mask(config: Config) -> Tensor | None:
             f"ignore_mask must be white on what to ignore and black elsewhere, and '{config.ignore_mask}' is not"
         )
     step = -(-max(height, width) // MAX_MASK_SIDE)
-    return mask if step == 1 else F.max_pool2d(mask[None].float(), step, ceil_mode=True)[0].bool()
+    rows = np.logical_or.reduceat(mask, np.arange(0, height, step), 0)
+    return np.logical_or.reduceat(rows, np.arange(0, width, step), 1)
 
 
 def _preprocessing(config: Config, backbone: Backbone, found: Survey) -> Preprocessing:
@@ -77,7 +76,8 @@ def _preprocessing(config: Config, backbone: Backbone, found: Survey) -> Preproc
     elif size == "auto":  # only the patch view gains from detail, and only where the originals have it
         detail = np.sqrt(np.median(found.sizes.prod(1))) / config.tiles if "patch" in view_scopes(config) else 0
         detail = min(detail, MAX_TILED_PIXELS**0.5 / config.tiles)
-        sides = ACCURATE_SIDES if config.preset == "accurate" else AUTO_SIDES
+        sides = PRESET_SIDES.get(config.preset, AUTO_SIDES)
+        detail *= EDGE_SHRINK if config.preset == "edge" else 1
         size = max((side for side in sides if side <= detail), default=sides[0])
     if (pixels := int(np.broadcast_to(size, 2).prod()) * config.tiles**2) > MAX_TILED_PIXELS:
         raise ConfigError(f"image_size and tiles come to {pixels:,} pixels, and the limit is {MAX_TILED_PIXELS:,}")

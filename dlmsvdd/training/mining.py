@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from dlmsvdd.features.backbone import Branch
+from dlmsvdd.arrays.resampling import average
+from dlmsvdd.features.branches import Branch
 from dlmsvdd.model.scoring import Head
 from dlmsvdd.progress import Progress, track
 from dlmsvdd.training.training_set import TrainingSet, indices
@@ -45,12 +46,18 @@ def locate_faults(data: TrainingSet, guide: Head, branch: Branch, progress: Prog
 
 
 def _faulty_cells(data: TrainingSet, index: int, guide: Head) -> Tensor:
-    scores, count = guide.function(data.features(index, guide.branch)), CELLS_WITHOUT
-    if (marked := data.mask(index)) is not None:
-        mask = torch.from_numpy(marked)
-        coverage = F.adaptive_avg_pool2d(mask[None].float(), (scores.shape[0], scores.shape[1]))[0].to(scores.device)
-        if coverage.max() > 0:  # an empty mask says nothing
-            inside = coverage >= MIN_COVERAGE * coverage.max()
-            scores, count = scores.where(inside, -torch.inf), min(CELLS_IN_A_MASK, int(inside.sum()))
-    highest = scores.flatten().topk(min(count, scores.numel())).indices
-    return torch.zeros_like(scores, dtype=torch.bool).flatten().index_fill_(0, highest, True).reshape(scores.shape)
+    faulty = faulty_cells(
+        guide.cell_scores(data.extracted[index].features), data.mask(index), CELLS_IN_A_MASK, CELLS_WITHOUT
+    )
+    return torch.from_numpy(faulty).to(data.extractor.backbone.device)
+
+
+def faulty_cells(scores: np.ndarray, mask: np.ndarray | None, in_a_mask: int, without: int) -> np.ndarray:
+    """Mark the highest-scoring cells: up to `in_a_mask` that the mask covers, or else `without`."""
+    count, chosen = without, np.zeros(scores.size, bool)
+    if mask is not None and mask.any():  # an empty mask says nothing
+        coverage = average(mask[None, None].astype(np.float32), (scores.shape[0], scores.shape[1]))[0, 0]
+        inside = coverage >= MIN_COVERAGE * coverage.max()
+        scores, count = np.where(inside, scores, -np.inf), min(in_a_mask, int(inside.sum()))
+    chosen[np.argsort(-scores, axis=None)[:count]] = True
+    return chosen.reshape(scores.shape)

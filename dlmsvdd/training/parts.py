@@ -9,7 +9,7 @@ import numpy as np
 from dlmsvdd.config import Config
 from dlmsvdd.data.samples import Sample
 from dlmsvdd.data.survey import Survey
-from dlmsvdd.features.backbone import WHOLE_IMAGE, Branch, FeatureMaps
+from dlmsvdd.features.branches import WHOLE_IMAGE, Branch, FeatureMaps
 from dlmsvdd.features.extract import Extracted
 from dlmsvdd.features.views import CONTRAST
 from dlmsvdd.progress import Progress, track

@@ -7,9 +7,11 @@ import numpy as np
 
 from dlmsvdd.config import Config
 from dlmsvdd.data.samples import Dataset
-from dlmsvdd.features.backbone import WHOLE_IMAGE, Backbone
+from dlmsvdd.features.backbone import Backbone
+from dlmsvdd.features.branches import WHOLE_IMAGE
 from dlmsvdd.model.decision import DecisionRule
 from dlmsvdd.model.fusion import Fusion
+from dlmsvdd.model.io.torch_networks import as_graphs
 from dlmsvdd.model.model import Model
 from dlmsvdd.model.regions import RegionFinder
 from dlmsvdd.model.scoring import ScoringModule
@@ -18,6 +20,7 @@ from dlmsvdd.progress import Progress, TimeLeft
 from dlmsvdd.runtimes.caches import TensorCache
 from dlmsvdd.stats.calibration import Calibration
 from dlmsvdd.training.alignment import Alignment, fit_alignment, lost_warnings
+from dlmsvdd.training.arithmetic import Arithmetic, choose_arithmetic
 from dlmsvdd.training.classifiers import fit_classifiers
 from dlmsvdd.training.crops.tuning import train_on_crops
 from dlmsvdd.training.crossfit import CrossFit, fit_scorers, fused_scores
@@ -41,6 +44,7 @@ class Prepared:
     dataset: Dataset
     data: TrainingSet
     alignment: Alignment
+    arithmetic: Arithmetic
     progress: Progress
 
 
@@ -48,13 +52,17 @@ def train(
     dataset: Dataset,
     config: Config,
     progress: Progress,
-    checkpoints: Checkpoints | None = None,
-    backbone: Backbone | None = None,
     cache: TensorCache | None = None,
     time_left: TimeLeft | None = None,
 ) -> Model:
-    """Fit a model to a dataset. Pass `backbone` to reuse one that is already loaded, and `cache` to keep features."""
-    return fit_model(prepare(dataset, config, progress, backbone, cache, time_left), config, checkpoints)
+    """Fit a model to a dataset. Pass `cache` to keep features."""
+    return served(fit_model(prepare(dataset, config, progress, None, cache, time_left), config, None))
+
+
+def served(model: Model) -> Model:
+    """A fitted model as it would be once saved and loaded on its device."""
+    model = replace(model, extractor=replace(model.extractor, backbone=model.extractor.backbone.changed(cache=None)))
+    return model if model.extractor.backbone.gpu is not None else as_graphs(model)
 
 
 def prepare(
@@ -67,10 +75,13 @@ def prepare(
 ) -> Prepared:
     survey, extractor = read_inputs(dataset, config, progress, backbone)
     alignment = fit_alignment(survey, extractor, config, progress)
+    extractor = replace(extractor, aligner=alignment.aligner)
+    arithmetic = choose_arithmetic(survey, extractor, config, progress)
+    extractor = replace(extractor, backbone=extractor.backbone.changed(precision=arithmetic.precision, cache=cache))
     if time_left:
         progress = Estimator(plan_work(survey, extractor.preprocessing, config), progress, time_left)
-    data = extract_training_set(survey, replace(extractor, aligner=alignment.aligner, cache=cache), config, progress)
-    return Prepared(dataset, data, alignment, progress)
+    data = extract_training_set(survey, extractor, config, progress)
+    return Prepared(dataset, data, alignment, arithmetic, progress)
 
 
 def fit_model(prepared: Prepared, config: Config, checkpoints: Checkpoints | None) -> Model:
@@ -95,15 +106,15 @@ def fit_model(prepared: Prepared, config: Config, checkpoints: Checkpoints | Non
     scores = fused_scores(held_out.served, fusion)
     calibration, defect_scores, strays = _calibrate(data, config, scores, tuning)
     record = summarise(prepared.dataset, data, config, prior, held_out, tuning, classifiers, fusion, calibration)
-    record.choices[1:1] = prepared.alignment.notes
-    record.warnings += [*prepared.alignment.warnings, *lost_warnings(data)]
+    record.choices[1:1] = [*prepared.alignment.notes, *prepared.arithmetic.notes]
+    record.warnings += [*prepared.alignment.warnings, *prepared.arithmetic.warnings, *lost_warnings(data)]
 
     heads, backgrounds = [fit.head for fit in held_out.served], [fit.background for fit in held_out.served]
     scoring = ScoringModule(heads, backgrounds, data.pooling, fusion, highest_good=float(calibration.scores[-1]))
     names = {subject: classifier.names for subject, classifier in classifiers.fitted.items()}
     doubts = data.parts.warnings(data.survey) + strays
     decision = DecisionRule(config, calibration, defect_scores, held_out.usual, RegionFinder(), names, record, doubts)
-    return Model(replace(data.extractor, cache=None), scoring, decision, classifiers.fitted, held_out.neighbours)
+    return Model(data.extractor, scoring, decision, classifiers.fitted, held_out.neighbours)
 
 
 def _train_network(

@@ -1,6 +1,6 @@
 """The training images, their folds, and the frozen features of as many as a fixed amount of memory holds."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -8,18 +8,21 @@ import torch
 from scipy.cluster.hierarchy import leaves_list, linkage
 from torch import Tensor
 
+from dlmsvdd.arrays import fetch
 from dlmsvdd.config import Config
 from dlmsvdd.data.splits import assign_folds
 from dlmsvdd.data.survey import Survey
 from dlmsvdd.errors import DataError, ImageError
-from dlmsvdd.features.backbone import WHOLE_IMAGE, Branch, FeatureMaps
+from dlmsvdd.features.backbone import Backbone
+from dlmsvdd.features.branches import WHOLE_IMAGE, Branch, FeatureMaps
 from dlmsvdd.features.extract import Extracted, Extractor
 from dlmsvdd.features.preprocess import NetworkInput, Preprocessing
+from dlmsvdd.functions.protocol import ScoreFunction
 from dlmsvdd.images.decode import decode_mask
 from dlmsvdd.model.pooling import Pooling
 from dlmsvdd.progress import Progress, track
 from dlmsvdd.scorers import scorers_for
-from dlmsvdd.scorers.protocol import ScoreFunction, Scorer
+from dlmsvdd.scorers.protocol import Scorer
 from dlmsvdd.training.parts import FoundParts, find_parts
 from dlmsvdd.training.views import view_scopes
 
@@ -34,7 +37,7 @@ class TrainingSet:
     """Images are numbered as the survey's samples, and each array has an entry for each."""
 
     survey: Survey
-    extractor: Extractor
+    extractor: Extractor[Backbone]
     pooling: Pooling
     folds: np.ndarray
     in_memory: np.ndarray  # scorers are fitted on these; the others are only scored
@@ -102,9 +105,12 @@ class TrainingSet:
         yield from ((i, each.features) for i, each in self.extract([i for i in images if i not in held], branches))
 
     @torch.no_grad()
+    def scores(self, function: ScoreFunction, maps: Iterable[Tensor], softness: float | None = None) -> list[float]:
+        """Score images with no minimum area: a threshold calibrated on suppressed scores would fall, and undo it."""
+        return [float(self.pooling(cells, softness)) for cells in fetch([function(each) for each in maps])]
+
     def score(self, function: ScoreFunction, features: Tensor, softness: float | None = None) -> float:
-        """Score an image with no minimum area: a threshold calibrated on suppressed scores would fall, and undo it."""
-        return float(self.pooling(function(features).to("cpu", torch.float64), softness))
+        return self.scores(function, [features], softness)[0]
 
     def _changed(self, index: int, cause: str) -> DataError:
         return DataError(f"{self.survey.samples[index].name} changed during training: {cause}")

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dlmsvdd.arrays import by_blocks
 from dlmsvdd.config import Config
-from dlmsvdd.features.backbone import Branch, FeatureMaps
+from dlmsvdd.features.branches import Branch, FeatureMaps
 from dlmsvdd.features.preprocess import NetworkInput
 from dlmsvdd.features.views import CONTRAST
-from dlmsvdd.kernels.gaussian import by_blocks, squared_distances
+from dlmsvdd.functions.distances import squared_distances
 from dlmsvdd.progress import Progress, track
 from dlmsvdd.runtimes.threads import parallel_map
 from dlmsvdd.scorers.label_free import PLACE_SHARES
@@ -78,7 +79,7 @@ def _features(
 
 def _turned(image: NetworkInput, axes: tuple[int, ...], swapped: bool) -> NetworkInput:
     flipped = image.flipped(axes)
-    return NetworkInput(flipped.whole.transpose(1, 2), flipped.detail.transpose(1, 2)) if swapped else flipped
+    return NetworkInput(flipped.whole.swapaxes(1, 2), flipped.detail.swapaxes(1, 2)) if swapped else flipped
 
 
 def _looks_good(turned: Sequence[Tensor], originals: Sequence[Tensor]) -> bool:

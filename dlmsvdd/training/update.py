@@ -5,13 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from dlmsvdd.data.labels import ALL_NORMAL, listed, looks_like_false_alarms, may_name_defects
 from dlmsvdd.data.limits import check_update_size
 from dlmsvdd.data.samples import Dataset, Sample, Skipped
 from dlmsvdd.errors import DataError, ImageError, Option
-from dlmsvdd.features.backbone import WHOLE_IMAGE
+from dlmsvdd.features.branches import WHOLE_IMAGE
 from dlmsvdd.features.extract import Extracted
 from dlmsvdd.images.decode import decode_mask
 from dlmsvdd.model.decision import DecisionRule
@@ -31,7 +30,6 @@ class _Image:
     shown: Shown
 
 
-@torch.no_grad()
 def update(model: Model, dataset: Dataset, progress: Progress) -> Model:
     """Teach the images that the model gets wrong. The threshold and the calibration scores stay as they are."""
     images, skipped = _read(model, dataset, progress)

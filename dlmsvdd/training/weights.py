@@ -10,7 +10,6 @@ Last, the label-free scorers get back what they need to find kinds of defect tha
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 
 from dlmsvdd.config import Config
 from dlmsvdd.model.fusion import Fusion, Scale
@@ -87,9 +86,9 @@ def _posterior(
     """The probability of each row of `weights`, from the logarithm of its prior and from how it ranks the defects."""
     standard = np.stack([scale(fit.scores) for scale, fit in zip(fusion.scales, fits, strict=True)])
     scored = np.isfinite(standard).all(0)
-    truth, by_scorer = anomalous[scored], dict(enumerate(torch.from_numpy(standard[:, scored])))
+    truth, by_scorer = anomalous[scored], dict(enumerate(standard[:, scored]))
     if truth.any():
-        errors = 1 - np.array([auroc(fusion.combine(by_scorer, each).numpy(), truth) for each in weights.tolist()])
+        errors = 1 - np.array([auroc(fusion.combine(by_scorer, each), truth) for each in weights.tolist()])
         belief = belief - EVIDENCE * min(truth.sum(), (~truth).sum()) * np.log(errors + 0.01)
     posterior = np.exp(belief - belief.max())
     return np.asarray(posterior / posterior.sum())

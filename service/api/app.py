@@ -3,11 +3,12 @@
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from importlib.metadata import version
 
+import anyio
 from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBearer
 
+from dlmsvdd.package import version
 from dlmsvdd.service.api.auth import Authenticate
 from dlmsvdd.service.api.backpressure import LimitPending
 from dlmsvdd.service.api.deps import Components
@@ -25,12 +26,15 @@ def create_app(settings: Settings, store: Store, stopping: threading.Event) -> F
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         with service.recorder.running():
-            yield
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(service.warmer.run)
+                yield
+                tasks.cancel_scope.cancel()
 
     app = FastAPI(
         title="dlmsvdd",
         summary="Upload images, train a model on them through a job, and score new images against it.",
-        version=version("dlmsvdd"),
+        version=version(),
         lifespan=lifespan,
         docs_url=None,  # FastAPI's own page loads from a CDN
         redoc_url=None,

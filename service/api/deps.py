@@ -14,6 +14,7 @@ from dlmsvdd.service.serving.metrics import Metrics
 from dlmsvdd.service.serving.model_cache import ModelCache
 from dlmsvdd.service.serving.recorder import Recorder
 from dlmsvdd.service.serving.scoring import ScoringPool
+from dlmsvdd.service.serving.warming import Warmer
 from dlmsvdd.service.settings import Settings
 from dlmsvdd.workers.broker import WorkerNotifier
 from dlmsvdd.workers.store import Store
@@ -30,6 +31,7 @@ class Components:
         self.breaker = CircuitBreaker()
         self.key_cache = KeyCache(store.keys, self.breaker, settings.key_cache_seconds)
         self.models = ModelCache(store, self.breaker, settings, self.metrics)
+        self.warmer = Warmer(self.models, store.aliases, settings.cached_models)
         self.recorder = Recorder(store.history, self.metrics)
         self.scoring = ScoringPool(self.metrics, self.recorder)
         self.picture_threads = anyio.CapacityLimiter(2)  # a page of thumbnails must not take every core from scoring

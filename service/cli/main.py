@@ -3,13 +3,14 @@
 import io
 import sys
 import warnings
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
 from dlmsvdd.errors import DlmsvddError, Option, TrainingWarning
+from dlmsvdd.package import needs_whole_product, version
 from dlmsvdd.service.cli.benchmark import benchmark
+from dlmsvdd.service.cli.convert import convert
 from dlmsvdd.service.cli.demo import demo
 from dlmsvdd.service.cli.display import remark
 from dlmsvdd.service.cli.evaluate import evaluate
@@ -26,7 +27,7 @@ from dlmsvdd.workers.startup import collect_fully_less_often
 REFUSED = 2
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (train, score, evaluate, threshold, update, export, benchmark, demo):
+for command in (train, score, evaluate, threshold, update, export, convert, benchmark, demo):
     app.command()(command)
 for part in (serve, worker, migrate):
     app.command(rich_help_panel="Run a service")(part)
@@ -36,7 +37,7 @@ for name, group in {"datasets": datasets, "jobs": jobs, "models": models, "keys"
 
 def _show_version(asked: bool) -> None:
     if asked:
-        print(f"dlmsvdd {version('dlmsvdd')}")
+        print(f"dlmsvdd {version()}")
         raise typer.Exit
 
 
@@ -53,7 +54,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may not fit the locale
     warnings.simplefilter("ignore", TrainingWarning)  # the commands print these themselves
     try:
-        app(prog_name="dlmsvdd")
+        with needs_whole_product("this command"):
+            app(prog_name="dlmsvdd")
     except DlmsvddError as error:
         remark(f"Error: {error.message(Option.as_flag)}")
         sys.exit(REFUSED)

@@ -14,7 +14,7 @@ Normal = Annotated[
 ]
 AllNormal = Annotated[bool, typer.Option("--all-normal", help="Take every image as good.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
-Preset = Annotated[str | None, typer.Option(help="fast, accurate or paper.", show_default="fast")]
+Preset = Annotated[str | None, typer.Option(help="fast, accurate, edge or paper.", show_default="fast")]
 ConfigFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Settings in YAML, JSON or TOML.")]
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting; may be repeated.")

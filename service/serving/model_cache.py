@@ -4,11 +4,12 @@ import logging
 import math
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import anyio
 from cachetools import LRUCache, TTLCache
 
+from dlmsvdd.detector import Detector
 from dlmsvdd.errors import ModelError
 from dlmsvdd.service.serving.circuit_breaker import CircuitBreaker
 from dlmsvdd.service.serving.metrics import Metrics
@@ -17,9 +18,6 @@ from dlmsvdd.workers.store import Store
 from dlmsvdd.workers.store.errors import NotFoundError, StoreError
 from dlmsvdd.workers.store.registry import DEFAULT_ALIAS, Version
 
-if TYPE_CHECKING:
-    from dlmsvdd.detector import Detector
-
 log = logging.getLogger(__name__)
 
 RELOAD_SECONDS = 10.0  # before a version that failed to load is tried again
@@ -27,7 +25,7 @@ RELOAD_SECONDS = 10.0  # before a version that failed to load is tried again
 
 class Loaded(NamedTuple):
     version: Version
-    detector: "Detector"
+    detector: Detector
 
 
 class ModelCache:
@@ -40,6 +38,9 @@ class ModelCache:
         self._aliases: dict[str, Version] = {}  # name@alias -> the version that last answered for it
         self._loading = anyio.Lock()
         metrics.loaded.set_function(lambda: len(self._loaded))
+
+    def __len__(self) -> int:
+        return len(self._loaded)
 
     async def serve(self, ref: str) -> Loaded:
         """Load the version that `ref` means. If the database or the load fails, use the last one that it meant."""
@@ -75,13 +76,10 @@ class ModelCache:
                     self._loaded[name] = Loaded(version, await self._load_unless_failing(version))
         return self._loaded[name]
 
-    def open(self, folder: Path) -> "Detector":
-        # Imported on first use, so that the service starts without waiting for torch.
-        from dlmsvdd.detector import Detector
-
+    def open(self, folder: Path) -> Detector:
         return Detector.load(folder, device=self._settings.device)
 
-    async def _load_unless_failing(self, version: Version) -> "Detector":
+    async def _load_unless_failing(self, version: Version) -> Detector:
         if failure := self._failures.get(_name(version)):
             raise type(failure)(str(failure))
         try:
@@ -92,11 +90,13 @@ class ModelCache:
             self._failures[_name(version)] = error
             raise
 
-    def _fetch(self, version: Version) -> "Detector":
+    def _fetch(self, version: Version) -> Detector:
         try:
             with tempfile.TemporaryDirectory(prefix="dlmsvdd-", ignore_cleanup_errors=True) as folder:
                 self._store.blobs.fetch_folder(version.files, Path(folder))
-                return self.open(Path(folder))
+                detector = self.open(Path(folder))
+            detector._trained.warm_up()
+            return detector
         except StoreError:
             raise
         except (OSError, MemoryError) as error:  # the server's fault, and not the version's

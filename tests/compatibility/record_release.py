@@ -116,10 +116,20 @@ def record_timm_models():
         **TUNED,
         **{"views.image.weight": 0, "kernel.backend": "rff"} | {"kernel.rank": 64},
     )
-    record_model("tiles_and_mask", "deep", **TINY | {"image_size": [192, 192]}, tiles=2, ignore_mask="ignore.png")
+    record_masked_model()
     record_model("min_defect_area", "good", **TINY, min_defect_area=900)
     narrow = {"label_free_weight": 0, "gamma": 30}  # its scores level off early, so the label-free floor decides
     record_model("labelled_only", "kinds.csv", **TINY, epochs=0, boundary=narrow)
+
+
+def record_masked_model():
+    """Its backbone has biases, as trained ones do. Otherwise the mask's grey would give it only rounding noise."""
+    weights = safetensors.torch.load_file(TINY["weights"])
+    safetensors.torch.save_file(
+        {k: v + 0.1 if k.endswith("bias") else v for k, v in weights.items()}, "biased.safetensors"
+    )
+    settings = TINY | {"weights": "biased.safetensors", "image_size": [192, 192]}
+    record_model("tiles_and_mask", "deep", **settings, tiles=2, ignore_mask="ignore.png")
 
 
 def record_transformers_models():

@@ -7,8 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
-import torch
 from pydantic import BaseModel
 
 import dlmsvdd
@@ -93,5 +93,5 @@ def test_format_1_keeps_its_label_free_floor(release):
     """Release 1's floor starts 4 standard deviations out. No recorded image lies near enough to show that number."""
     fusion = dlmsvdd.Detector.load(release / "models" / "labelled_only")._model.scoring.fusion
     deviations = [-9 if labelled else 5 for labelled in fusion.labelled]
-    scores = [torch.tensor(scale.middle + n * scale.spread) for scale, n in zip(fusion.scales, deviations, strict=True)]
+    scores = [np.float64(scale.middle + n * scale.spread) for scale, n in zip(fusion.scales, deviations, strict=True)]
     assert float(fusion(scores)) == pytest.approx(1, abs=1e-3)

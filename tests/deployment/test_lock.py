@@ -35,10 +35,12 @@ def test_the_lock_satisfies_all_that_the_images_install():
 
 def test_every_install_in_the_dockerfile_uses_the_lock():
     installs = [line for line in entries(DOCKERFILE) if "pip install" in line]
-    assert len(installs) == 4 and all("--constraint docker/constraints.txt" in line for line in installs)
+    assert len(installs) == 5 and all("--constraint docker/constraints.txt" in line for line in installs)
     assert DOCKERFILE.index("COPY docker/constraints.txt docker/\n") < DOCKERFILE.index(installs[0])
     copied = {f"!{name}" for name in ("docker/constraints.txt", "pyproject.toml", "README.md", "dlmsvdd")}
-    assert copied | {"!service", "!workers"} <= set((CHECKOUT / ".dockerignore").read_text().splitlines())
+    assert copied | {"!service", "!workers", "!packaging/edge/pyproject.toml"} <= set(
+        (CHECKOUT / ".dockerignore").read_text().splitlines()
+    )
 
 
 def test_only_torch_and_faiss_bring_cuda_so_the_cpu_image_has_none():

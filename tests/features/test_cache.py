@@ -11,8 +11,8 @@ from tests.runtimes.test_runtime import GOOD, IMAGES, SMALL
 @pytest.fixture
 def computed(monkeypatch):
     """The size of each batch that the network was asked for."""
-    sizes, compute = [], Backbone.frozen
-    monkeypatch.setattr(Backbone, "frozen", lambda self, x, wanted: sizes.append(len(x)) or compute(self, x, wanted))
+    sizes, compute = [], Backbone._computed
+    monkeypatch.setattr(Backbone, "_computed", lambda self, x, wanted: sizes.append(len(x)) or compute(self, x, wanted))
     return sizes
 
 
@@ -20,7 +20,7 @@ def test_training_extracts_each_image_once_and_retraining_only_the_new_ones(comp
     def train(images):
         computed.clear()
         settings = SMALL | {"false_alarm_rate": 0.2, "fit_suspects": True, "turns": "none"}  # a turned copy is a pass
-        return Detector(settings).fit(images, cache=tmp_path), sum(computed)
+        return Detector(settings | {"precision": "float32"}).fit(images, cache=tmp_path), sum(computed)
 
     (first, count), (again, recount) = train(GOOD), train(GOOD)
     assert (count, recount, train([*GOOD, plate(99, (48, 48))])[1]) == (12, 0, 1)

@@ -8,9 +8,9 @@ from torch.overrides import TorchFunctionMode
 
 from dlmsvdd import LpSVDD
 from dlmsvdd.boundary.fit import Settings, fit_boundary, seeded
+from dlmsvdd.functions.hadamard import hadamard
 from dlmsvdd.kernels import BACKENDS, kmeans
 from dlmsvdd.kernels.auto import Kernel
-from dlmsvdd.kernels.hadamard import hadamard
 from dlmsvdd.kernels.protocol import Approximation
 
 LOW_RANK = sorted(set(BACKENDS) - {"exact"})

@@ -10,7 +10,7 @@ import torch
 
 from dlmsvdd import ConfigError, ModelError
 from dlmsvdd.model.io.export import _trace
-from dlmsvdd.runtimes.onnx_graphs import open_session
+from dlmsvdd.runtimes.graph import open_session
 from tests.parts import defect, fit, plate, spotted, write
 
 IMAGES = [plate(900), defect(901)[0], defect(902, (150, 333), 30)[0], plate(903, (500, 40)), np.zeros((9, 9), np.uint8)]
@@ -29,14 +29,14 @@ def check_agreement(detector, file, images):
     check_file(detector.export(file), file, images)
 
 
-def check_file(detector, file, images):
+def check_file(detector, file, images, tolerance=2e-3):
     session = open_session(file.read_bytes(), 1)
     locates = len(session.get_outputs()) == 5
     for image, result in zip(images, detector.score(images, heatmaps=locates), strict=True):
         score, threshold, p_value, anomalous, *heat = session.run(None, {"image": np.atleast_3d(image)})
-        assert (score, threshold) == pytest.approx((result.score, result.threshold), rel=2e-3, abs=2e-3)
+        assert (score, threshold) == pytest.approx((result.score, result.threshold), tolerance, tolerance)
         assert (p_value, anomalous) == (pytest.approx(result.p_value), result.verdict == "anomalous")
-        assert not locates or heat[0] == pytest.approx(np.array(result.heatmap.values), rel=2e-3, abs=5e-3)
+        assert not locates or heat[0] == pytest.approx(np.array(result.heatmap.values), tolerance, 2.5 * tolerance)
 
 
 def test_the_command_writes_a_file_that_agrees_at_any_size_and_runs_without_torch(call, labelled, saved, tmp_path):

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 from dlmsvdd import ConfigError, Detector
@@ -105,8 +104,8 @@ def test_any_shape_can_be_scored(good_only, size):
 def test_the_minimum_area_never_lowers_a_score_for_a_worse_defect():
     rng, pool = np.random.default_rng(0), Pooling(tiles=1, min_area=2500)
     for _ in range(100):
-        cells = torch.from_numpy(rng.normal(size=(16, 16)))
-        worse = cells + torch.from_numpy(rng.exponential(20, cells.shape) * (rng.random(cells.shape) < 0.05))
+        cells = rng.normal(size=(16, 16))
+        worse = cells + rng.exponential(20, cells.shape) * (rng.random(cells.shape) < 0.05)
         assert pool(pool.suppress_small(cells, 256**2)) <= pool(pool.suppress_small(worse, 256**2)) <= pool(worse)
 
 

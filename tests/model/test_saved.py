@@ -70,6 +70,7 @@ def test_a_damaged_folder_is_refused_by_name(folder, damage, cause):
 
 def test_a_manifest_cannot_make_the_backbone_read_another_file(folder):
     manifest, content = read_folder(folder)
+    manifest["graph_probe"] = None  # so that timm builds it
     manifest["backbone"]["options"]["checkpoint_path"] = str(folder / "other.pth")
     write_folder(folder, manifest, content)
     with pytest.raises(ModelError, match="unknown option 'checkpoint_path'"):

@@ -138,11 +138,11 @@ def test_why_names_the_nearest_good_training_images(labelled, root):
     assert sorted(each.file for each in result.nearest) == sorted(f"train/good/{seed}.png" for seed in range(24))
 
 
-def test_faiss_and_torch_find_the_same_neighbours(require, labelled, monkeypatch):
+def test_faiss_and_numpy_find_the_same_neighbours(require, labelled, monkeypatch):
     require(neighbours.find_spec("faiss"), "faiss")
-    points = torch.randn(500, 32, generator=torch.Generator().manual_seed(0))
+    points = np.random.default_rng(0).standard_normal((500, 32), np.float32)
     for query in points[:20, None] + 0.5:
-        assert neighbours.search_faiss(points, query, 7) == neighbours.search_torch(points, query, 7)
+        assert neighbours.search_faiss(points, query, 7) == neighbours.search_numpy(points, query, 7)
     with_faiss = labelled.score(plate(900), why=5)
     monkeypatch.setattr(neighbours, "find_spec", lambda name: None)
     assert labelled.score(plate(900), why=5) == with_faiss

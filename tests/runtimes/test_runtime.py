@@ -9,10 +9,11 @@ import torch
 from dlmsvdd import ConfigError, Detector
 from dlmsvdd.features.backbone import Backbone
 from dlmsvdd.features.loading import fetch_backbone
-from dlmsvdd.features.views import CONTRAST, IMAGE
-from dlmsvdd.runtimes import onnx_runtime
-from dlmsvdd.runtimes.protocol import Program
-from dlmsvdd.runtimes.selection import runner_for
+from dlmsvdd.features.network import Staged
+from dlmsvdd.features.spec import Taps
+from dlmsvdd.features.views import IMAGE
+from dlmsvdd.runtimes import tracing
+from dlmsvdd.runtimes.graph import Graph
 from tests.parts import defect, fit, plate, scores
 
 IMAGES = [plate(900), defect(901)[0], defect(902, (150, 333), 30)[0], plate(903, (500, 40))]
@@ -21,7 +22,6 @@ SMALL = {"image_size": 48, "views.patch.bank_size": 50}
 
 
 def test_onnx_runtime_is_the_default_and_agrees_with_eager_torch(saved, monkeypatch):
-    Detector.load(saved, device="cpu").score(IMAGES[0])  # the first use checks it against torch
     in_torch, run = [], Backbone.run
     monkeypatch.setattr(
         Backbone,
@@ -40,27 +40,35 @@ def test_onnx_runtime_is_the_default_and_agrees_with_eager_torch(saved, monkeypa
         Detector.load(saved)
 
 
-def program(name, function):
-    return Program(lambda pixels, _: {1: function(pixels)}, (1,), lambda: name, stride=16, portable=True)
+class Baked(torch.nn.Module):
+    def forward(self, pixels):
+        return pixels * int(pixels.shape[2])
+
+
+def tiny(stage):
+    spec = fetch_backbone("resnet18.tv_in1k", None, torch.device("cpu")).spec
+    network, taps = Staged([torch.nn.Conv2d(3, 4, 1), stage]), Taps(patch=(2,), image=2, stride=16, any_size=True)
+    return Backbone(network, spec, taps, torch.device("cpu"))
 
 
 def test_a_trace_that_holds_for_one_size_only_is_not_used_and_that_is_logged(caplog, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     pixels = torch.ones(1, 3, 48, 48)
-    assert runner_for(program("sound", lambda x: x * 2), [1], "auto")(pixels)[1].max() == 2
-    assert "runs on torch" not in caplog.text
-    assert runner_for(program("baked", lambda x: x * int(x.shape[2])), [1], "auto")(pixels)[1].max() == 48
-    assert "runs on torch, because onnxruntime failed" in caplog.text
+    for stage, logged in (torch.nn.ReLU(), False), (Baked(), True):
+        backbone = tiny(stage)
+        assert torch.allclose(backbone.frozen(pixels, [2])[2], backbone.network({0: pixels})[2], atol=1e-5)
+        assert ("runs on torch, because onnxruntime failed" in caplog.text) == logged
 
 
-def test_a_graph_is_exported_once_on_a_machine_and_again_if_it_is_damaged(monkeypatch, tmp_path):
+def test_an_architecture_is_traced_once_on_a_machine_and_again_if_the_trace_is_damaged(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    exports, export = [], onnx_runtime.export_graph
-    monkeypatch.setattr(onnx_runtime, "export_graph", lambda *arguments: exports.append(1) or export(*arguments))
+    exports, export, pixels = [], tracing.export_graph, torch.ones(1, 3, 48, 48)
+    monkeypatch.setattr(tracing, "export_graph", lambda *given, **more: exports.append(1) or export(*given, **more))
 
     def exports_so_far():
-        run = onnx_runtime.OnnxRuntime().compile(program("triple", lambda x: x * 3), [1])
-        assert run(torch.ones(1, 3, 48, 48))[1].max() == 3
+        backbone = tiny(torch.nn.Tanh())  # with new weights
+        found = backbone.graph([[2]])({0: pixels.numpy()}, [2])[2]
+        assert found == pytest.approx(backbone.network({0: pixels})[2].numpy(), abs=1e-5)
         return len(exports)
 
     assert [exports_so_far(), exports_so_far()] == [1, 1]
@@ -70,10 +78,10 @@ def test_a_graph_is_exported_once_on_a_machine_and_again_if_it_is_damaged(monkey
 
 
 def test_a_model_of_good_images_alone_stops_at_the_last_stage_that_it_needs(good_only, monkeypatch):
-    asked, compute = set(), Backbone.frozen
-    monkeypatch.setattr(Backbone, "frozen", lambda self, x, wanted: asked.update(wanted) or compute(self, x, wanted))
+    plans, session = set(), Graph._session
+    monkeypatch.setattr(Graph, "_session", lambda self, plan: plans.add(plan) or session(self, plan))
     good_only.score(IMAGES)
-    assert asked == {CONTRAST}
+    assert plans == {frozenset(good_only._model.extractor.backbone.taps.patch)}
 
 
 def test_bfloat16_is_calibrated_and_served_on_one_path(tmp_path):

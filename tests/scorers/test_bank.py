@@ -2,8 +2,8 @@ import torch
 
 from dlmsvdd import Config
 from dlmsvdd.features.views import CONTRAST
+from dlmsvdd.functions.projection import Projection
 from dlmsvdd.scorers.bank import memory_bank
-from dlmsvdd.scorers.projection import Projection
 from tests.parts import fit, plate
 
 

@@ -44,7 +44,7 @@ def test_parts_that_move_get_no_layout_scorer_and_no_weight_on_position():
 def test_a_zone_is_the_mean_of_the_area_that_it_covers(size):
     features = torch.randn(*size, 3, generator=torch.Generator().manual_seed(0))
     enlarged = features.repeat_interleave(8, 0).repeat_interleave(8, 1).permute(2, 0, 1)
-    torch.testing.assert_close(zone_means(features), F.avg_pool2d(enlarged, size).permute(1, 2, 0))
+    torch.testing.assert_close(zone_means(features, 8), F.avg_pool2d(enlarged, size).permute(1, 2, 0))
 
 
 def test_a_logical_fault_that_is_labelled_good_is_left_out_of_the_fit():

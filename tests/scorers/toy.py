@@ -3,14 +3,15 @@
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 
+from dlmsvdd.arrays import namespace
 from dlmsvdd.features.views import View
 from dlmsvdd.scorers.protocol import Fit
 
 
 def pool(levels, grid):
-    return F.avg_pool2d(levels[0], int(levels[0].shape[2] // grid[0])).permute(0, 2, 3, 1)
+    xp = namespace(levels[0])
+    return xp.transpose(xp.average(levels[0], grid), (0, 2, 3, 1))
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class MeanDistance:
     mean: torch.Tensor
 
     def __call__(self, features):
-        return (features - self.mean).square().sum(2).sqrt()
+        return ((features - self.mean) ** 2).sum(2) ** 0.5
 
     def tensors(self):
         return {"mean": self.mean}

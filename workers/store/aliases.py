@@ -7,7 +7,7 @@ from dlmsvdd.errors import DataError
 from dlmsvdd.workers.store.database import Database, Now, read_page, upsert
 from dlmsvdd.workers.store.datasets import pin_snapshot
 from dlmsvdd.workers.store.errors import ConflictError
-from dlmsvdd.workers.store.registry import Version, find_alias, find_model, find_version
+from dlmsvdd.workers.store.registry import DEFAULT_ALIAS, Version, find_alias, find_model, find_version
 from dlmsvdd.workers.store.schema import alias_moves, aliases, gates, versions
 
 MAX_GATE_IMAGES = 2000  # a promotion waits while two versions score them
@@ -46,6 +46,14 @@ class Aliases:
             model = find_model(connection, name, lock=True)
             find_alias(model, alias)
             _move(connection, model, alias, "delete", None, _latest_move(connection, model, alias), key)
+
+    def newest(self, count: int) -> list[tuple[str, int]]:
+        """Aliases as `name@alias`, with their versions: production's first, and then by the age of the version."""
+        own = (versions.c.model == aliases.c.model) & (versions.c.version == aliases.c.version)
+        order = aliases.c.alias != DEFAULT_ALIAS, versions.c.created_at.desc()
+        with self._database.read() as connection:
+            rows = connection.execute(select(aliases).join(versions, own).order_by(*order).limit(count))
+            return [(f"{row.model}@{row.alias}", row.version) for row in rows]
 
     def history(self, name: str, limit: int, offset: int) -> PageReply[MoveReply]:
         """List the moves of a model's aliases, newest first."""

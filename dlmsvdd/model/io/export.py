@@ -1,14 +1,12 @@
 """Exporting a model as one ONNX file, by tracing its own preprocessing, backbone and scoring module."""
 
-import copy
 import json
 import os
 import warnings
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 from textwrap import shorten
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import onnx
@@ -16,28 +14,36 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+from dlmsvdd.arrays import converted
 from dlmsvdd.data.files import atomic_write
 from dlmsvdd.errors import ConfigError, ModelError
 from dlmsvdd.features.align import warp
+from dlmsvdd.features.graph_backbone import GraphBackbone
 from dlmsvdd.features.preprocess import NetworkInput
 from dlmsvdd.images.geometry import Size, box_size
 from dlmsvdd.model.decision import heatmap_of
+from dlmsvdd.model.io.saved import in_torch
+from dlmsvdd.model.io.splicing import StandIn, splice
+from dlmsvdd.model.io.torch_networks import with_networks
 from dlmsvdd.model.model import Model
-from dlmsvdd.runtimes.onnx_graphs import export_graph, open_session
+from dlmsvdd.package import version
+from dlmsvdd.runtimes.graph import Graph, open_session
+from dlmsvdd.runtimes.onnx_graphs import export_graph
 
 Depth = Literal["uint8", "uint16", "float32"]
 
 OUTPUTS = "score", "threshold", "p_value", "anomalous", "heatmap"
 TOLERANCE = 0.01  # of a score, and of its size where that is over 1
+INT8_TOLERANCE = 0.25  # a pixel that is resized a hair otherwise may round the other way, and so may all that follows
 
 
 def export_model(model: Model, file: Path, dtype: Depth | None) -> None:
-    """Write a model that is on the CPU. `dtype` is the input's, by default the deepest that it was trained on."""
+    """`dtype` is the input's, by default the deepest that it was trained on."""
     config, steps = model.decision.config, model.extractor.preprocessing
     if config.min_defect_area:
         raise ConfigError("a model with min_defect_area cannot be exported: ONNX has no connected components")
-    if config.precision != "float32":
-        raise ConfigError(f"an export computes in float32, and this threshold was calibrated in {config.precision}")
+    if config.precision == "bfloat16":
+        raise ConfigError("an export computes in float32 or int8, and this threshold was calibrated in bfloat16")
     dtype = dtype or ("float32" if steps.intensity.float32 else "uint16" if steps.intensity.uint16 else "uint8")
     if dtype not in ("uint8", "uint16", "float32"):
         raise ConfigError(f"dtype must be uint8, uint16 or float32, and is {dtype!r}")
@@ -72,24 +78,24 @@ def _checked_graph(model: Model, dtype: Depth, size: Size | None, usual: Size) -
     levels = model.extractor.preprocessing.intensity.levels(dtype)
     shapes = [(*usual, 3), (*usual, 1), *([] if size else [(70, 190, 3), (210, 90, 1)])]
     probes = [_probe(shape, levels, dtype) for shape in shapes]
-    # Scored first, which also fills the values that scorers cache and a trace cannot compute.
+    tolerance = INT8_TOLERANCE if model.extractor.backbone.precision == "int8" else TOLERANCE
     results = list(model.score([("", pixels) for pixels in probes], model.has_anomaly_map, why=0))
     graph = _with_metadata(_trace(model, dtype, size, usual), model, dtype).SerializeToString()
     session = open_session(graph, torch.get_num_threads())
     for pixels, expected in zip(probes, results, strict=True):
         found = session.run(None, {"image": pixels})
-        np.testing.assert_allclose(found[0], expected.score or 0, TOLERANCE, TOLERANCE)
+        np.testing.assert_allclose(found[0], expected.score or 0, tolerance, tolerance)
         pose = model.extractor.prepare(pixels)[0].pose
         if expected.heatmap is not None and (pose is None or pose.matrix is None):  # a moved map has another grid
             values = heatmap_of(np.asarray(found[-1]), model.decision.config.roi, pixels.shape[:2]).values
-            np.testing.assert_allclose(values, expected.heatmap.values, TOLERANCE, TOLERANCE)
+            np.testing.assert_allclose(values, expected.heatmap.values, tolerance, tolerance)
     return bytes(graph)
 
 
 def _trace(model: Model, dtype: Depth, size: Size | None, usual: Size) -> onnx.ModelProto:
     """Two graphs, joined. The first computes the network's input size, which the exporter cannot carry further."""
-    (backbone := copy.copy(model.extractor.backbone)).runtime = "torch"
-    extractor, scoring = replace(model.extractor, backbone=backbone), replace(model.scoring, dtype=torch.float32)
+    model, graphs = _traceable(model)
+    extractor, scoring = model.extractor, model.scoring
     steps, good_scores = extractor.preprocessing, torch.from_numpy(model.decision.calibration.scores).float()
     (black, white), names = steps.intensity.levels(dtype), ["whole", "detail"][: 1 + (steps.tiles > 1)]
 
@@ -106,7 +112,8 @@ def _trace(model: Model, dtype: Depth, size: Size | None, usual: Size) -> onnx.M
     def score(*prepared: Tensor) -> list[Tensor]:
         image = NetworkInput(prepared[0], prepared[count - 1])
         (features,) = extractor.extract([image], {head.branch for head in scoring.heads})
-        value, anomaly_map, _, taught = scoring(features, usual[0] * usual[1], *prepared[count + 2 :])
+        readings = [each.float() for each in scoring.read(features)]  # every ONNX runtime has float32
+        value, anomaly_map, _, taught = scoring.judge(readings, usual[0] * usual[1], *prepared[count + 2 :])
         if isinstance(taught, Tensor):
             value = value.clamp_min(model.decision.sure_score).where(taught, value)
         if aligner:
@@ -121,13 +128,33 @@ def _trace(model: Model, dtype: Depth, size: Size | None, usual: Size) -> onnx.M
     image = torch.from_numpy(np.zeros((*(usual if steps.roi else (120, 200)), 3), dtype))
     first = export_graph(prepare, {"image": image}, names, {0: 1, 1: 1, 2: 1})
     examples = dict(zip(names, prepare(image), strict=True))
+    with torch.no_grad():
+        score(*examples.values())  # which fills in what scorers cache, and a trace cannot compute
     second = export_graph(
         score, examples, OUTPUTS[: 4 + model.has_anomaly_map], {} if size else dict.fromkeys((1, 2), steps.stride)
     )
     for axis, name in enumerate(("height", "width", "channels")):
         first.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = name
     first = onnx.compose.add_prefix(first, "prepare/", rename_inputs=False)
-    return onnx.compose.merge_models(first, second, [(f"prepare/{name}", name) for name in names])
+    return onnx.compose.merge_models(first, splice(second, graphs), [(f"prepare/{name}", name) for name in names])
+
+
+def _traceable(model: Model) -> tuple[Model, list[Graph]]:
+    """The model as torch code. int8 networks have none, so they are returned to be spliced in."""
+    backbone, graphs = model.extractor.backbone, list[Graph]()
+
+    def stand_in(graph: Graph) -> Any:
+        graphs.append(graph)
+        return StandIn(graph, len(graphs) - 1)
+
+    if isinstance(backbone, GraphBackbone) and backbone.precision == "int8":
+        backbone = replace(backbone, graph=stand_in(backbone.graph))
+        model = with_networks(model, backbone, lambda branch: stand_in(branch.tail), torch.from_numpy)
+    else:
+        model = in_torch(model)
+        model.extractor.backbone.runtime = "torch"
+    lessons = {i: converted(each, lambda x: torch.from_numpy(x).float()) for i, each in model.scoring.lessons.items()}
+    return replace(model, scoring=replace(model.scoring, lessons=lessons)), graphs
 
 
 def _inverse(matrix: Tensor) -> Tensor:
@@ -143,7 +170,7 @@ def _probe(shape: tuple[int, int, int], levels: tuple[float, float], dtype: Dept
 
 
 def _with_metadata(graph: onnx.ModelProto, model: Model, dtype: Depth) -> onnx.ModelProto:
-    graph.producer_name, graph.producer_version, decision = "dlmsvdd", version("dlmsvdd"), model.decision
+    graph.producer_name, graph.producer_version, decision = "dlmsvdd", version(), model.decision
     graph.doc_string = (
         f"image: upright {dtype} pixels, (height, width, channels), grey or RGB. Higher is more anomalous."
     )

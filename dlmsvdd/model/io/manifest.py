@@ -17,6 +17,8 @@ from dlmsvdd.record import Record
 
 class SavedHead(BaseModel):
     scorer: str
+    view: str
+    function: str  # its class
     tail_start: int | None  # the level that its fine-tuned stages read; None on the frozen network
     softness: float | None
 
@@ -36,12 +38,13 @@ class Manifest(BaseModel):
     fixed_threshold: float | None  # unless this is set
     calibration_warnings: list[str]
     highest_good: float | None  # as the scoring module takes it; None for the highest calibration score
-    scoring_path: Literal["torch-float32", "torch-bfloat16"]
+    scoring_path: Literal["torch-float32", "torch-bfloat16", "onnxruntime-int8"]
     preprocessing: Preprocessing
     search: Search | None  # for a model that aligns
     backbone: BackboneSpec
     taps: Taps
-    probe: list[float] | None  # what the backbone gave for a fixed pattern
+    probe: list[float] | None  # what the backbone gave for a fixed pattern, in torch
+    graph_probe: list[float] | None  # and what its graphs gave; None for a model that has no graphs
     heads: list[SavedHead]
     backgrounds: list[float]
     pooling: Pooling
@@ -73,7 +76,12 @@ def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
         "align": "off",
         "second_backbone": None,
     }
-    kinds = {"remoteness": "label_free"}
+
+    def head(saved: dict[str, Any]) -> dict[str, Any]:
+        free = saved["function"] == "remoteness"
+        scorer, function = ("label_free", "BankDistance") if free else ("labelled", "CentreDistance")
+        return saved | {"scorer": f"{saved['view']}_{scorer}", "function": function, "softness": None}
+
     return old | {
         "config": config | later | {"pose_image": None},
         "backbone": old["backbone"] | {"second": None},
@@ -83,12 +91,10 @@ def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
         "calibration_warnings": [],
         "highest_good": None,
         "probe": None,
+        "graph_probe": None,
         "search": None,
         "preprocessing": steps | limits | {"intensity": intensity, "roi": None, "ignore_boxes": (), "fill": "border"},
-        "heads": [
-            head | {"scorer": f"{head['view']}_{kinds.get(head['function'], 'labelled')}", "softness": None}
-            for head in old["heads"]
-        ],
+        "heads": [head(each) for each in old["heads"]],
         "pooling": pooling | {"tiles": config["tiles"], "min_area": config["min_defect_area"]},
         "fusion": fusion | {"sharpness": 1.0, "guard": 4.0, "specialist": [False] * len(fusion["labelled"])},
         "regions": {"fineness": 8, "core": 0.3, "faint": 1.0, "max_regions": 50},

@@ -9,19 +9,20 @@ import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
+from dlmsvdd.arrays.named import Tensors
 from dlmsvdd.boundary.fit import Boundary, Settings, fit_boundary, seeded
 from dlmsvdd.config import Config
-from dlmsvdd.features.backbone import Branch
+from dlmsvdd.features.branches import Branch
 from dlmsvdd.features.extract import Extractor, chunks
 from dlmsvdd.features.preprocess import NetworkInput
+from dlmsvdd.functions.centre_distance import CentreDistance
+from dlmsvdd.functions.projection import Projection
 from dlmsvdd.model.scoring import Head
 from dlmsvdd.progress import Progress, track
 from dlmsvdd.record import Epoch
-from dlmsvdd.runtimes.tensors import Tensors
 from dlmsvdd.runtimes.threads import parallel_map
 from dlmsvdd.scorers import TRAINED_SCORER
-from dlmsvdd.scorers.labelled import CentreDistance, centre_as
-from dlmsvdd.scorers.projection import Projection
+from dlmsvdd.scorers.labelled import centre_as
 from dlmsvdd.stats.ranking import auroc
 from dlmsvdd.training.crops.cells import Cells
 from dlmsvdd.training.crops.pixels import normalised
@@ -46,7 +47,8 @@ class CropAlternation:
         self, extractor: Extractor, branch: Branch, sampler: CropSampler, settings: Settings, config: Config
     ) -> None:
         assert branch.tail is not None
-        self.extractor, self.branch, self.sampler, self.config = replace(extractor, cache=None), branch, sampler, config
+        self.extractor = replace(extractor, backbone=extractor.backbone.changed(cache=None))
+        self.branch, self.sampler, self.config = branch, sampler, config
         self.settings = replace(settings, class_cost=SLACK_COST * settings.nu)
         self.tail, given = branch.tail.requires_grad_(True), config.training
         usual_rate = LEARNING_RATE if any(isinstance(each, nn.Conv2d) for each in self.tail.modules()) else BLOCK_RATE
@@ -126,7 +128,7 @@ class CropAlternation:
     def _cells(self, crops: Sequence[Crop]) -> Cells:
         backbone, side = self.extractor.backbone, self.sampler.side
         pixels = normalised(np.stack([crop.pixels for crop in crops]), self.extractor.preprocessing)
-        frozen = backbone.frozen(pixels, backbone.outputs_for(self.branch))
+        frozen = backbone.frozen(torch.from_numpy(pixels), backbone.outputs_for(self.branch))
         levels = {name: level for name, level in frozen.items() if isinstance(name, int)}
         levels = backbone.run(self.tail, levels, (side, side))
         return Cells.of(crops, backbone.pool(self.branch.view, levels, (side, side)))

@@ -33,10 +33,11 @@ def synthetic_evidence(
     data: TrainingSet, fits: Sequence[CrossFit], images: Sequence[int], side: int, seed: int, progress: Progress
 ) -> Evidence:
     """The good images' held-out scores, and those of some of the given ones with a synthetic defect."""
+    uncached = replace(data.extractor, backbone=data.extractor.backbone.changed(cache=None))
 
     def scores(index: int) -> list[float]:
         image = _spoiled(data, index, side, np.random.default_rng([seed, index]))
-        (features,) = replace(data.extractor, cache=None).extract([image], {fit.head.branch for fit in fits})
+        (features,) = uncached.extract([image], {fit.head.branch for fit in fits})
         return [fit.held_out_score(data, index, features) for fit in fits]
 
     chosen = images[:SPOILED]
@@ -75,7 +76,7 @@ def _spoiled(data: TrainingSet, index: int, side: int, rng: np.random.Generator)
     for _ in range(ATTEMPTS):
         crop, (top, left) = window(pixels, place := places.draw(rng), side)
         if found := add_defect(crop, (place[0] - top, place[1] - left), window(pixels, places.draw(rng), side)[0], rng):
-            detail = image.detail.clone()
+            detail = image.detail.copy()
             detail[:, top : top + side, left : left + side] = normalised(found[0], steps)
             return NetworkInput(detail if steps.tiles == 1 else image.whole, detail)
     return image

@@ -3,9 +3,7 @@
 import math
 
 import numpy as np
-import torch
 from scipy import ndimage
-from torch import Tensor
 
 from dlmsvdd.features.preprocess import Preprocessing
 
@@ -13,13 +11,13 @@ Place = tuple[int, int]  # a pixel's row and column
 BUSY_SHARE, BUSY_STEP = 0.7, 4
 
 
-def denormalised(inputs: Tensor, steps: Preprocessing) -> np.ndarray:
+def denormalised(inputs: np.ndarray, steps: Preprocessing) -> np.ndarray:
     """In half precision, since training keeps many images."""
-    return np.asarray(inputs.numpy() * _by_channel(steps.std) + _by_channel(steps.mean), np.float16)
+    return steps.colours(inputs).astype(np.float16)
 
 
-def normalised(pixels: np.ndarray, steps: Preprocessing) -> Tensor:
-    return torch.from_numpy((pixels - _by_channel(steps.mean)) / _by_channel(steps.std))
+def normalised(pixels: np.ndarray, steps: Preprocessing) -> np.ndarray:
+    return np.asarray((pixels - _by_channel(steps.mean)) / _by_channel(steps.std))
 
 
 def _by_channel(values: tuple[float, float, float]) -> np.ndarray:

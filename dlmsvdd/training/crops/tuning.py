@@ -10,6 +10,7 @@ import torch
 from dlmsvdd.boundary.fit import Settings
 from dlmsvdd.boundary.selection import MIN_TO_COMPARE
 from dlmsvdd.config import Config
+from dlmsvdd.features.branches import Branch
 from dlmsvdd.features.views import FINE
 from dlmsvdd.model.fusion import Fusion, Scale
 from dlmsvdd.model.scoring import Head
@@ -138,7 +139,8 @@ class _Run:
 
     def cross_fit(self) -> CrossFit:
         """The trained scorer, with its scores of the calibration images in memory and of the defects' trial."""
-        head, alternation = self.alternation.head, self.alternation
+        alternation = self.alternation
+        head = replace(alternation.head, branch=Branch(FINE, self.data.extractor.backbone.served(alternation.tail)))
         scores = self._scores(head, self.unseen, "scoring held-out images")
         scores[self.tried] = Scale.of(scores[self.unseen]).inverse(self.trial[self.tried])
         return CrossFit(

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from dlmsvdd.features.backbone import Branch
-from dlmsvdd.features.cache import cached_outputs
+from dlmsvdd.features.branches import Branch
 from dlmsvdd.features.extract import batches_by
 from dlmsvdd.features.network import Levels
-from dlmsvdd.runtimes.protocol import Outputs
 from dlmsvdd.training.training_set import TrainingSet
 
 Item = tuple[int, tuple[int, ...]]  # an image, and the axes on which it is flipped
@@ -23,8 +22,8 @@ class Activations:
             raise ValueError("the branch has no stages to train")
         self.data, self.view, self.tail = data, branch.view, branch.tail
         self.room = budget_mb * 2**20
-        self.cache: dict[Item, Outputs] = {}
-        self.needed = data.extractor.backbone.outputs_for(branch)
+        self.cache: dict[Item, Levels] = {}
+        self.needed = branch.frozen_levels(data.extractor.backbone.taps)
 
     def features(self, items: Sequence[Item]) -> Iterator[list[tuple[int, Tensor]]]:
         """Yield batches of (position in `items`, feature map), through the tail as it is now."""
@@ -39,10 +38,10 @@ class Activations:
         extractor = self.data.extractor
         found = {item: self.cache[item] for item in items if item in self.cache}
         if missing := [item for item in items if item not in found]:
-            pixels = torch.stack([self.data.network_input(index).whole.flip(flip) for index, flip in missing])
-            levels = cached_outputs(extractor.backbone, extractor.cache, pixels, self.needed)
+            pixels = np.stack([self.data.network_input(index).flipped(flip).whole for index, flip in missing])
+            levels = extractor.backbone.frozen(torch.from_numpy(pixels), self.needed)
             for position, item in enumerate(missing):
-                found[item] = {k: level[position : position + 1].to("cpu", copy=True) for k, level in levels.items()}
+                found[item] = {k: levels[k][position : position + 1].to("cpu", copy=True) for k in self.needed}
                 self.room -= sum(tensor.nbytes for tensor in found[item].values())
                 if self.room >= 0:
                     self.cache[item] = found[item]

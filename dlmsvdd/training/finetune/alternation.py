@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from dlmsvdd.config import Config
-from dlmsvdd.features.backbone import Branch
+from dlmsvdd.features.branches import Branch
 from dlmsvdd.features.extract import chunks
 from dlmsvdd.objectives import Objective
 from dlmsvdd.progress import Progress, track

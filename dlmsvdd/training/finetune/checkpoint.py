@@ -8,9 +8,9 @@ import torch
 from pydantic import TypeAdapter
 from torch import Tensor, nn
 
+from dlmsvdd.arrays.named import Tensors
 from dlmsvdd.features.views import View
 from dlmsvdd.record import Epoch
-from dlmsvdd.runtimes.tensors import Tensors
 from dlmsvdd.training.training_set import TrainingSet
 
 _HISTORY = TypeAdapter(list[Epoch])

@@ -7,9 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dlmsvdd.boundary.classes import ClassBoundaries, fit_classes
+from dlmsvdd.boundary.classes import fit_classes
 from dlmsvdd.boundary.fit import Settings
 from dlmsvdd.config import Config
+from dlmsvdd.functions.recogniser import ClassBoundaries
 from dlmsvdd.scorers.labelled import LabelledBoundary, LabelledFit
 from dlmsvdd.stats.ranking import auroc
 from dlmsvdd.training.crossfit import CrossFit, background_of

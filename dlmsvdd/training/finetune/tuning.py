@@ -7,7 +7,7 @@ import numpy as np
 
 from dlmsvdd.config import Config
 from dlmsvdd.errors import DataError
-from dlmsvdd.features.backbone import Branch
+from dlmsvdd.features.branches import Branch
 from dlmsvdd.features.network import Unstaged
 from dlmsvdd.features.views import View
 from dlmsvdd.model.fusion import Fusion

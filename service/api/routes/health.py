@@ -25,8 +25,9 @@ async def health() -> StatusReply:
 
 @router.get("/readyz")
 async def readiness(service: Service) -> StatusReply:
-    """Check that the database answers."""
+    """Check that the database answers, and wait for the serving versions to be loaded and warm."""
     await service.breaker.read(service.store.keys.any_exist)
+    await service.warmer.wait()
     return StatusReply(status="ok")
 
 

@@ -1,11 +1,11 @@
 """The Open Inference Protocol, version 2."""
 
-from importlib.metadata import version as release
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
+from dlmsvdd import package
 from dlmsvdd.errors import DataError
 from dlmsvdd.service.api.bodies import BINARY, RAW_BODY, spooled
 from dlmsvdd.service.api.deps import Service
@@ -25,7 +25,7 @@ _INFER: dict[str, Any] = {
 
 @router.get("")
 async def server_metadata() -> dict[str, Any]:
-    return {"name": "dlmsvdd", "version": release("dlmsvdd"), "extensions": ["binary_tensor_data"]}
+    return {"name": "dlmsvdd", "version": package.version(), "extensions": ["binary_tensor_data"]}
 
 
 @router.get("/health/live")

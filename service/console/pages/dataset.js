@@ -138,7 +138,7 @@ function gallery(id, suspects, changed) {
 function trainingForm(dataset, lastModel, models) {
   const suggestion = (dataset.name ?? "").replace(/[^A-Za-z0-9._-]+/g, "-").replace(/^[._-]+|-+$/g, "").slice(0, 64);
   const name = h("input", { value: lastModel ?? (suggestion || "model"), list: "model-names", autocomplete: "off" });
-  const preset = select([["fast", "Fast"], ["accurate", "Accurate, and slower"]]);
+  const preset = select([["fast", "Fast"], ["accurate", "Accurate, and slower"], ["edge", "Edge, for a small CPU"]]);
   const rate = h("input", { type: "number", value: 5, min: 0.01, max: 50, step: "any", required: true });
   const holdout = h("input", { type: "checkbox", checked: dataset.counts.normal >= ENOUGH_TO_HOLD_OUT });
   const areas = areasControl(dataset.id);

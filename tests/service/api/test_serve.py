@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from dlmsvdd.service.settings import Settings
-from tests.service.harness import COMMAND, PATIENCE_SECONDS
+from tests.service.harness import COMMAND, PATIENCE_SECONDS, Server, image, wait_for
 
 
 def refusal(*options, **environment):
@@ -57,3 +57,18 @@ def test_slow_imports_wait_until_they_are_needed(modules, slow):
     code = f"import sys, {modules}; print(*sys.modules)"
     imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert slow.isdisjoint(imported.split())
+
+
+def test_serving_versions_are_loaded_before_they_are_asked_for_and_scored_without_torch(saved, tmp_path, monkeypatch):
+    def loaded(server):
+        return "dlmsvdd_models_loaded 1.0" in server.http.get("/metrics").text
+
+    (tmp_path / "torch.py").write_text("raise SystemExit('torch was imported')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with Server(tmp_path / "home", device="cpu") as server:
+        server.client.import_model("plates", saved)
+        wait_for(lambda: loaded(server))
+    with Server(tmp_path / "home", device="cpu") as server:
+        assert server.http.get("/readyz").status_code == 200 and loaded(server)
+        assert server.client.score("plates", image(1, defect=True)).results[0].regions
+        assert server.http.post("/v1/models/plates/heatmap", content=image(1)).status_code == 200

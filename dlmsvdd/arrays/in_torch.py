@@ -1,0 +1,95 @@
+"""What `in_numpy` offers, for tensors. Any other name is torch's own."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+Size = tuple[int, int]
+
+BLOCK_ENTRIES, GPU_ENTRIES = 2**20, 2**28
+BYTES_AN_ENTRY = 64  # a few float64 buffers at once, in half of the free memory
+
+concatenate, transpose = torch.cat, torch.permute
+
+
+def __getattr__(name: str) -> Any:
+    return getattr(torch, name)
+
+
+def astype(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return x.to(dtype)
+
+
+def like(values: Any, x: Tensor) -> Tensor:
+    return torch.as_tensor(values, dtype=x.dtype, device=x.device)
+
+
+def number(value: float) -> Tensor:
+    return torch.full((), value, dtype=torch.float64, device="cpu")
+
+
+def counts(values: Tensor, fewest: int) -> list[int]:
+    found: list[int] = values.round().clamp(min=fewest).long().tolist()
+    for count in found:
+        torch._check(count >= fewest)  # which the exporter cannot see for itself
+    return found
+
+
+def select(x: Tensor, axis: int, indices: Tensor) -> Tensor:
+    return x.index_select(axis, indices)
+
+
+def descending(x: Tensor) -> Tensor:
+    return x.flatten().sort(descending=True).values
+
+
+def length(x: Tensor, axis: int) -> Tensor:
+    return torch.linalg.vector_norm(x, dim=axis, keepdim=True)
+
+
+def unit(x: Tensor, axis: int, least: float = 1e-12) -> Tensor:
+    return F.normalize(x, dim=axis, eps=least)
+
+
+def add_product(bias: Tensor, a: Tensor, b: Tensor, factor: float) -> Tensor:
+    return torch.addmm(bias, a, b, alpha=factor)
+
+
+def exp_in_place(x: Tensor, lowest: float) -> Tensor:
+    return x.clamp_(lowest, 0.0).exp_()
+
+
+def block_entries(device: torch.device) -> int:
+    if device.type != "cuda":
+        return BLOCK_ENTRIES
+    free = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return min(GPU_ENTRIES, max(2**16, free // BYTES_AN_ENTRY))
+
+
+def resize(maps: Tensor, size: Size, mode: str, antialias: bool = False) -> Tensor:
+    return F.interpolate(maps, size, mode=mode, antialias=antialias)
+
+
+def average(maps: Tensor, size: Size) -> Tensor:
+    step = int(maps.shape[2] // size[0])
+    even = maps.shape[2:] == (step * size[0], step * size[1])  # a plain pool can be exported for any size
+    return F.avg_pool2d(maps, step) if even else F.adaptive_avg_pool2d(maps, size)
+
+
+def smooth(maps: Tensor, side: int) -> Tensor:
+    down = F.avg_pool2d(maps, (side, 1), 1, (side // 2, 0), count_include_pad=False)
+    return F.avg_pool2d(down, (1, side), 1, (0, side // 2), count_include_pad=False)
+
+
+def smooth_average(maps: Tensor, side: int, size: Size) -> Tensor:
+    return average(F.avg_pool2d(maps, side, 1, side // 2, count_include_pad=False), size)
+
+
+def sample(image: Tensor, x: Tensor, y: Tensor, mode: str, fill: str) -> Tensor:
+    return F.grid_sample(image, torch.stack([x, y], 2)[None], mode, fill, align_corners=False)
+
+
+def correlate(image: Tensor, kernels: Tensor, margin: int) -> Tensor:
+    return F.conv2d(F.pad(image[None, None], (margin,) * 4), kernels[:, None])[0]
