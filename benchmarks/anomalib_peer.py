@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import safetensors.torch
@@ -59,8 +60,17 @@ def fit(module: Any, images: Sequence[Path]) -> Any:
     module.model.train()
     for batch in chunks(images, BATCH):
         module.model(torch.stack([_input(module, file) for file in batch]))
-    module.fit()
+    with patch("anomalib.models.components.KCenterGreedy.update_distances", _update_distances):
+        module.fit()
     return module.eval()
+
+
+def _update_distances(sampler: Any, cluster_center: torch.Tensor) -> None:
+    """The coreset's own step, as a matrix product, which is several times as quick."""
+    points, first = sampler.features, sampler.min_distances is None
+    sampler.norms = points.square().sum(1) if first else sampler.norms
+    squares = torch.addmv(sampler.norms + sampler.norms[cluster_center], points, points[cluster_center], alpha=-2)
+    sampler.min_distances = squares[:, None] if first else torch.minimum(sampler.min_distances, squares[:, None])
 
 
 @torch.no_grad()

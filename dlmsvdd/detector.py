@@ -57,7 +57,6 @@ class Detector:
         """The training data, what was chosen and on what evidence, and any warnings."""
         return self._trained.decision.record()
 
-    @needs_whole_product("training")
     def fit(
         self,
         data: Data,
@@ -75,8 +74,9 @@ class Detector:
         `cache` is a folder in which up to 2 GiB of features are kept, for the next training on the same images.
         `time_left(seconds)` is called with a rough estimate, once there is one, before each report of progress.
         """
-        from dlmsvdd.runtimes.caches import DiskCache
-        from dlmsvdd.training.pipeline import train
+        with needs_whole_product("training"):
+            from dlmsvdd.runtimes.caches import DiskCache
+            from dlmsvdd.training.pipeline import train
 
         features = None if cache is None else DiskCache(Path(cache).expanduser())
         with open_data(data, "train", normal, all_normal) as dataset:
@@ -90,10 +90,10 @@ class Detector:
         save_model(self._trained, Path(path))
         return self
 
-    @needs_whole_product("an export")
     def export(self, path: str | os.PathLike, *, dtype: Literal["uint8", "uint16", "float32"] | None = None) -> Self:
         """Write one ONNX file that takes pixels of `dtype`, by default the deepest that the model was trained on."""
-        from dlmsvdd.model.io.export import export_model
+        with needs_whole_product("an export"):
+            from dlmsvdd.model.io.export import export_model
 
         export_model(self._trained, Path(path), dtype)
         return self
@@ -127,7 +127,6 @@ class Detector:
             (result,) = self.score([pixels], heatmaps=True)
         return draw_overlay(to_picture(pixels, self._trained.extractor.preprocessing.intensity), result)
 
-    @needs_whole_product("evaluation")
     def evaluate(
         self,
         data: Data,
@@ -143,8 +142,9 @@ class Detector:
 
         The result's `passed` says whether the 95% intervals keep to the two limits, and its `checks` say why.
         """
-        from dlmsvdd.evaluation.limits import given_limits
-        from dlmsvdd.evaluation.measure import evaluate
+        with needs_whole_product("evaluation"):
+            from dlmsvdd.evaluation.limits import given_limits
+            from dlmsvdd.evaluation.measure import evaluate
 
         limits = given_limits(max_false_alarms, min_recall)
         if report is not None:
@@ -179,12 +179,12 @@ class Detector:
             warnings.warn(message, TrainingWarning, stacklevel=2)
         return self._deciding(decision.with_value(value, review_rate))
 
-    @needs_whole_product("calibration")
     def recalibrated(
         self, data: Data, *, normal: Sequence[str] = (), all_normal: bool = False, progress: Progress = silent
     ) -> Self:
         """The same model with its threshold set on fresh good images. Defects among them add to the known ones."""
-        from dlmsvdd.evaluation.recalibration import recalibrate
+        with needs_whole_product("calibration"):
+            from dlmsvdd.evaluation.recalibration import recalibrate
 
         with open_data(data, "test", normal, all_normal) as dataset:
             model = recalibrate(self._trained, dataset, progress)
@@ -192,7 +192,6 @@ class Detector:
             warnings.warn(message, TrainingWarning, stacklevel=2)
         return self._of(model)
 
-    @needs_whole_product("an update")
     def updated(
         self, data: Data, *, normal: Sequence[str] = (), all_normal: bool = False, progress: Progress = silent
     ) -> Self:
@@ -200,7 +199,8 @@ class Detector:
 
         The old images are not needed. `record.updates[-1]` says what was learned, and whether the promise still holds.
         """
-        from dlmsvdd.training.update import check_labelled, update
+        with needs_whole_product("an update"):
+            from dlmsvdd.training.update import check_labelled, update
 
         with open_data(data, "train", normal, all_normal, needs_normal=False) as dataset:
             loose = isinstance(data, str | os.PathLike) and not all_normal

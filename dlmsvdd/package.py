@@ -16,11 +16,9 @@ def version() -> str:
 
 @contextmanager
 def needs_whole_product(what: str) -> Iterator[None]:
-    """Explain an import that fails. It is also a decorator."""
+    """Explain an import that fails."""
     try:
         yield
     except ModuleNotFoundError as error:
-        raise NotInstalledError(
-            f"{what} needs the whole product, dlmsvdd: the module {error.name} is not installed. "
-            "dlmsvdd-edge only scores"
-        ) from error
+        message = f"{what} needs the whole product, dlmsvdd: the module {error.name} is not installed"
+        raise NotInstalledError(message) from error

@@ -36,8 +36,9 @@ def test_resizing_and_smoothing_agree(seed):
 def test_warping_agrees_inside_and_outside_the_image(seed):
     maps, size, rng = draw(seed)
     x, y = rng.uniform(-1.3, 1.3, (2, *size)).astype(np.float32)
-    for how in ("bilinear", "zeros"), ("bilinear", "border"), ("bicubic", "border"), ("bicubic", "reflection"):
+    for how in ("bilinear", "border"), ("bicubic", "border"), ("bicubic", "reflection"):
         check("sample", maps, x, y, *how)
+    check("affine", maps[0, 0], (np.eye(2, 3) + rng.normal(0, 0.2, (2, 3))).astype(np.float32))
     check("correlate", maps[0, 0], rng.random((2, 3, 3), np.float32), 2)
 
 

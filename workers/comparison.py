@@ -6,7 +6,7 @@ import numpy as np
 
 from dlmsvdd.client.replies import ComparisonReply, FiguresReply
 from dlmsvdd.data.samples import Sample
-from dlmsvdd.features.branches import WHOLE_IMAGE, FeatureMaps
+from dlmsvdd.features.branches import FeatureMaps
 from dlmsvdd.model.model import Model
 from dlmsvdd.progress import Progress, track
 from dlmsvdd.stats.ranking import auroc, auroc_interval, clear_gain
@@ -60,7 +60,7 @@ def _unseen_scores(model: Model, samples: Sequence[Sample]) -> Iterator[float | 
     known: dict[int, bool] = {}
 
     def observe(position: int, features: FeatureMaps) -> None:
-        known[position] = model.neighbours.role(features[WHOLE_IMAGE]) in ("good", "defect")
+        known[position] = model.role(features) in ("good", "defect")
 
     results = model.score([(sample.name, sample.source) for sample in samples], False, 0, observe)
     return (None if known.get(position) else result.score for position, result in enumerate(results))

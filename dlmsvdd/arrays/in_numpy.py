@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import DTypeLike
 
-from dlmsvdd.arrays.resampling import average, resize, sample, smooth, smooth_average  # noqa: F401
+from dlmsvdd.arrays.resampling import affine, average, resize, sample, smooth, smooth_average  # noqa: F401
 
 BLOCK_ENTRIES = 2**20
 

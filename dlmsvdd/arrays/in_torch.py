@@ -91,5 +91,11 @@ def sample(image: Tensor, x: Tensor, y: Tensor, mode: str, fill: str) -> Tensor:
     return F.grid_sample(image, torch.stack([x, y], 2)[None], mode, fill, align_corners=False)
 
 
+def affine(image: Tensor, matrix: Tensor) -> Tensor:
+    rows, columns = ((2 * torch.arange(n, device=image.device, dtype=image.dtype) + 1) / n - 1 for n in image.shape)
+    x, y = (columns * row[0] + (rows * row[1] + row[2])[:, None] for row in matrix)
+    return sample(image[None, None], x, y, "bilinear", "zeros")[0, 0]
+
+
 def correlate(image: Tensor, kernels: Tensor, margin: int) -> Tensor:
     return F.conv2d(F.pad(image[None, None], (margin,) * 4), kernels[:, None])[0]

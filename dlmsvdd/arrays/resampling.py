@@ -1,6 +1,6 @@
 """Resizing, smoothing and warping in NumPy, with the arithmetic of torch and of ONNX.
 
-Saved thresholds rest on that arithmetic, which no image library shares. Maps are (batch, channels, rows, columns).
+Saved thresholds rest on that arithmetic, which image libraries seldom share. Maps are (batch, channels, rows, columns).
 Most of these filters act on one axis at a time, and so are products with a banded matrix.
 """
 
@@ -10,6 +10,7 @@ from operator import iadd
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 Size = tuple[int, int]
 Weights = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of old positions in new ones, before they are normalised
@@ -17,7 +18,7 @@ Weights = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of old positions in 
 BAND_ROWS = 16  # a band of this many new positions is one matrix product
 STEEP = 64  # past this ratio of sizes a band has one row, to bound its memory
 WARPED_PIXELS = 2**14  # at a time, so that the work stays in a core's cache
-PADDING: dict[str, Any] = {"zeros": "constant", "border": "edge", "reflection": "symmetric"}
+PADDING: dict[str, Any] = {"border": "edge", "reflection": "symmetric"}
 
 
 class Band(NamedTuple):
@@ -58,7 +59,7 @@ def smooth_average(maps: np.ndarray, side: int, size: Size) -> np.ndarray:
 def sample(image: np.ndarray, x: np.ndarray, y: np.ndarray, mode: str, fill: str) -> np.ndarray:
     """Read one image at a grid of places, with its edges at -1 and 1.
 
-    `mode` is bilinear or bicubic. `fill` is what lies outside: zeros, the border or a reflection.
+    `mode` is bilinear or bicubic. `fill` is what lies outside: the border or a reflection.
     """
     _, channels, height, width = image.shape
     (x, left, right), (y, top, bottom) = _in_pixels(x, width), _in_pixels(y, height)
@@ -73,6 +74,19 @@ def sample(image: np.ndarray, x: np.ndarray, y: np.ndarray, mode: str, fill: str
                 line = reduce(iadd, (plane[step * stride + i :].take(first) * each for i, each in enumerate(across)))
                 total += weight * line
     return found.reshape(1, channels, *x.shape)
+
+
+def affine(image: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Bilinear `sample` of a grey image, with zeros outside, at the places that a 2 x 3 matrix takes its pixels to."""
+    (height, width), ((a, b, x), (c, d, y)) = image.shape, matrix.tolist()
+    framed = np.zeros((height + 2, width + 2), np.float32)  # Pillow would repeat the edge
+    framed[1:-1, 1:-1] = image
+    across = a, b * width / height, (x + 1 - a - b) * width / 2 + 1
+    down = c * height / width, d, (y + 1 - c - d) * height / 2 + 1
+    moved = Image.fromarray(framed).transform(
+        (width, height), Image.Transform.AFFINE, (*across, *down), Image.Resampling.BILINEAR
+    )
+    return np.asarray(moved)
 
 
 def _in_pixels(places: np.ndarray, count: int) -> tuple[np.ndarray, int, int]:

@@ -53,7 +53,7 @@ def score_labelled(
             features = maps.pop(position)
             embedding = features[WHOLE_IMAGE].flatten()
             part = position if sample.group is None else sample.group
-            role = model.neighbours.role(embedding)
+            role = model.role(features)
             outcome = Outcome(
                 sample, result.score, result.kind, result.variant, embedding, role, part, result.conditions
             )

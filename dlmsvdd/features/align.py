@@ -99,17 +99,18 @@ class Aligner:
             turn, across, down = solver @ (moved / contrast - visible).reshape(-1)
             cos, sin = xp.cos(pose[0]), xp.sin(pose[0])
             pose = pose - xp.stack([turn, cos * across - sin * down, sin * across + cos * down])
-        template, (moved, inside) = of_this_kind(self.templates), self.moved(sketch, pose)
+        sketch, template = levels[finer[-1]], refiners[finer[-1]][0]
+        moved, inside = self.moved(sketch, pose)
         energy, seen = ((each * template).sum().clip(min=1e-6) for each in (template, inside * template))
         match = (moved * template).sum() / xp.maximum(seen, energy / 2)
         return Location(pose, match, match - (sketch * template).sum() / energy, seen / energy)
 
     def moved(self, sketch: Array, pose: Array) -> tuple[Array, Array]:
         """A sketch in the usual pose, and a mask of the pixels that it has."""
-        xp = namespace(sketch)
-        x, y = _places(self.matrix(pose), *(centres(side, sketch) for side in sketch.shape))
+        xp, matrix = namespace(sketch), self.matrix(pose)
+        x, y = _places(matrix, *(centres(side, sketch) for side in sketch.shape))
         inside = xp.astype(xp.maximum(abs(x), abs(y)) < 1, sketch.dtype)
-        return xp.sample(sketch[None, None], x, y, "bilinear", "zeros")[0, 0], inside
+        return xp.affine(sketch, matrix), inside
 
     def matrix(self, pose: Array) -> Array:
         """A pose as a 2 x 3 matrix on (x, y, 1), with the window's edges at -1 and 1."""

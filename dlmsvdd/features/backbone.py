@@ -80,10 +80,8 @@ class Backbone:
         """The frozen network for ONNX Runtime, with a plan for each set of levels. Raises if it cannot be traced."""
         return _pruned_graph(self, frozenset(map(frozenset, wanted)))
 
-    def served(self, tail: Network) -> Network | Graph:
-        """A trained tail in the arithmetic that will score with it."""
-        if self.precision != "int8":
-            return tail
+    def quantised(self, tail: Network) -> Graph:
+        """A trained tail of an int8 backbone, in int8 too."""
         inputs = self.frozen(torch.from_numpy(leaves(self.spec)), [tail.start])[tail.start]
         return int8_graph(float_graph(tail, self.network, self.spec, self.taps), self.spec, to_numpy(inputs))
 

@@ -15,7 +15,7 @@ from dlmsvdd.features.extract import Batch, Extracted, Extractor
 from dlmsvdd.images.decode import ImageSource
 from dlmsvdd.model.classifier import Classifier
 from dlmsvdd.model.decision import POSE, TAUGHT, DecisionRule, Measurement
-from dlmsvdd.model.neighbours import NeighbourIndex
+from dlmsvdd.model.neighbours import NeighbourIndex, Role
 from dlmsvdd.model.scoring import ScoringModule
 from dlmsvdd.results import Result
 from dlmsvdd.runtimes.threads import thread_count
@@ -81,6 +81,10 @@ class Model:
             ]
 
         return self.extractor.stream_batches([image for _, image in images], branches, finish)
+
+    def role(self, features: FeatureMaps) -> Role | None:
+        """What the model used this very picture for, if anything."""
+        return self.neighbours.role(features[WHOLE_IMAGE], self.extractor.backbone.precision == "int8")
 
     def warm_up(self) -> None:
         """Score a blank image, alone and on each core, so that sessions are open and buffers are in place."""

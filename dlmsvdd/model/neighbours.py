@@ -14,6 +14,7 @@ from dlmsvdd.results import Neighbour
 
 MAX_EXAMPLES = 4096
 SAME_PICTURE = 1e-4  # as a distance between embeddings
+SAME_IN_INT8 = 0.02  # another CPU resizes a hair otherwise, and a few values then round the other way
 Role = Literal["good", "defect", "calibration"]
 _ONE_SEARCH = threading.Lock()  # FAISS's GPU resources serve one thread at a time
 
@@ -27,7 +28,7 @@ class NeighbourIndex:
     defects: np.ndarray | None = None  # likewise, of the known defects. Format 1 did not keep them
     calibrating: np.ndarray | None = None  # of the fresh good images that the threshold was last set on
 
-    def role(self, embedding: Array) -> Role | None:
+    def role(self, embedding: Array, int8: bool) -> Role | None:
         """What the model used this very picture for, if anything."""
         query = rows([embedding])
         known: dict[Role, np.ndarray | None] = {
@@ -36,7 +37,7 @@ class NeighbourIndex:
             "calibration": self.calibrating,
         }
         for role, points in known.items():
-            if points is not None and np.linalg.norm(points - query, axis=1).min() < SAME_PICTURE:
+            if points is not None and _holds(points, query, int8):
                 return role
         return None
 
@@ -52,6 +53,15 @@ class NeighbourIndex:
         found = search(self.embeddings, query, min(count, len(self.names)), gpu)
         distances = np.linalg.norm(self.embeddings[found] - query, axis=1).tolist()
         return [Neighbour(file=self.names[i], distance=d) for i, d in zip(found, distances, strict=True)]
+
+
+def _holds(points: np.ndarray, query: np.ndarray, int8: bool) -> bool:
+    """In int8 the nearest point may be further, but must be twice as near to the query as to any other point."""
+    distances = np.linalg.norm(points - query, axis=1)
+    if not int8 or not SAME_PICTURE <= distances.min() < SAME_IN_INT8:
+        return bool(distances.min() < SAME_PICTURE)
+    apart = np.linalg.norm(points - points[distances.argmin()], axis=1)
+    return bool(2 * distances.min() < apart.min(initial=np.inf, where=apart > 0))
 
 
 def stacked(embeddings: Sequence[Array]) -> np.ndarray | None:

@@ -34,6 +34,9 @@ class Graph:
         # Copies, since the runtime's own buffers would pin its arena for as long as they are kept.
         return dict(levels) | {level: np.concatenate([run[i] for run in runs]) for i, level in enumerate(new)}
 
+    def __reduce__(self) -> tuple[type, tuple]:
+        return type(self), (self.start, self.plans, self.weights)  # a session cannot be pickled
+
     def _session(self, plan: frozenset[int]) -> Any:
         key = os.getpid(), plan, thread_count()  # a forked process needs its own
         if key not in self._sessions:

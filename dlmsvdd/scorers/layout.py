@@ -43,10 +43,10 @@ class Layout:
         axes = principal_axes(zones.flatten(0, 2), dimensions, seeded(candidates[0]), whiten=False).matrix
         assert axes is not None
         images = zones @ axes
-        _, lengths, directions = torch.linalg.svd((images - images.mean(0)).flatten(1), full_matrices=False)
-        variances = lengths.square()
-        kept = variances / (variances + RIDGE * variances.mean()).clamp_min(1e-12)
-        basis = (kept.sqrt()[:, None] * directions)[:MAX_RANK].contiguous()
+        centred = (images - images.mean(0)).flatten(1).double()
+        variances, mixtures = torch.linalg.eigh(centred @ centred.T)  # there are far fewer images than coordinates
+        shrink = (variances + RIDGE * variances.mean()).clamp_min(1e-12).rsqrt()
+        basis = ((mixtures * shrink).T[-MAX_RANK:] @ centred).float()
         return [Fit(LayoutResidual(axes, images.mean(0), basis))]
 
     def load(self, tensors: Tensors) -> LayoutResidual:

@@ -41,7 +41,7 @@ class Alignment:
 def fit_alignment(survey: Survey, extractor: Extractor, config: Config, progress: Progress) -> Alignment:
     if config.align == "off":
         return Alignment(None)
-    good = [each for each in survey.samples if not each.anomalous][:MEASURED]
+    good = [each for each in survey.samples if not each.anomalous][: FITTED if config.preset == "edge" else MEASURED]
     sizes = survey.originals[~survey.anomalous]
     if config.align == "auto" and np.ptp(np.log(sizes[:, 0] / sizes[:, 1])) > SAME_SHAPE:
         return Alignment(None, ["Images are not aligned, because they differ in shape."])

@@ -1,14 +1,21 @@
 """Choosing the backbone's precision. int8 is taken where its rounding is small beside how good images differ."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from itertools import count
 from textwrap import shorten
+from typing import cast
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from dlmsvdd.arrays import by_blocks
+from dlmsvdd.arrays.resampling import average
 from dlmsvdd.config import Config, Precision
+from dlmsvdd.data.samples import Sample
 from dlmsvdd.data.survey import Survey
 from dlmsvdd.errors import ConfigError
 from dlmsvdd.features.backbone import Backbone
@@ -18,10 +25,12 @@ from dlmsvdd.features.views import CONTRAST
 from dlmsvdd.functions.distances import squared_distances
 from dlmsvdd.progress import Progress, track
 from dlmsvdd.runtimes import uses_graphs
+from dlmsvdd.runtimes.threads import parallel_map
 from dlmsvdd.training.views import view_scopes
 
 TRIED, COMPARED_CELLS = 4, 2000  # good images, and about the most cells of each
-MAX_ROUNDING = 0.5  # a cell's squared error, over its squared distance from the nearest cell of another image
+POOL, NEIGHBOURS, THUMBNAIL = 32, 2, (16, 16)  # each is compared with the likest of a pool, and so with its own variant
+MAX_ROUNDING = 0.5  # a cell's squared error, over its squared distance from the nearest cell of those
 
 
 @dataclass(frozen=True)
@@ -72,15 +81,24 @@ def rounding_share(survey: Survey, extractor: Extractor[Backbone], progress: Pro
     except Exception as error:  # the exporter and the quantiser raise many kinds
         cause = shorten(str(error.__cause__ or error), 200)
         raise _NotQuantised(f"this backbone cannot be quantised: {cause}") from error
-    tried, found = good[:: max(1, len(good) // TRIED)][:TRIED], []
-    for sample in track(tried, len(tried), "trying int8", progress):
-        image = extractor.prepare(sample.source)[0]
-        maps = (replace(extractor, backbone=each).extract([image], [branch])[0][branch] for each in (exact, rounded))
-        cells = torch.stack([each.flatten(0, 1) for each in maps])
-        found.append(cells[:, :: -(-cells.shape[1] // COMPARED_CELLS)])
-    shares = []
-    for position, (cells, moved) in enumerate(found):
-        others = torch.cat([each[0] for i, each in enumerate(found) if i != position])
-        nearest = by_blocks(lambda block: squared_distances(block, others).amin(1), cells, len(others))  # noqa: B023
-        shares.append(float((moved - cells).square().sum() / nearest.sum().clamp_min(1e-9)))
-    return float(np.median(shares))
+    images = [*parallel_map(lambda sample: extractor.prepare(sample.source)[0], _pool(good))]
+    thumbnails = np.stack([average(each.whole[None], THUMBNAIL).ravel() for each in images])
+    likest = np.argsort(squared_distances(thumbnails, thumbnails) + np.diag([np.inf] * len(images)))[:, :NEIGHBOURS]
+
+    @cache
+    def cells(image: int, backbone: Backbone) -> Tensor:
+        found = replace(extractor, backbone=backbone).extract([images[image]], [branch])[0][branch].flatten(0, 1)
+        return cast(Tensor, found[:: -(-len(found) // COMPARED_CELLS)])
+
+    def share(image: int) -> float:
+        own, others = cells(image, exact), torch.cat([cells(other, exact) for other in likest[image].tolist()])
+        nearest = by_blocks(lambda block: squared_distances(block, others).amin(1), own, len(others))
+        return float((cells(image, rounded) - own).square().sum() / nearest.sum().clamp_min(1e-9))
+
+    return max(map(share, track(range(TRIED), TRIED, "trying int8", progress)))
+
+
+def _pool(good: Sequence[Sample]) -> list[Sample]:
+    """The first POOL images, taken from each variant in turn. Their order rests on their pixels."""
+    turns = defaultdict[str | None, Iterator[int]](count)
+    return sorted(good, key=lambda sample: next(turns[sample.variant]))[:POOL]

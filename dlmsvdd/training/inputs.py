@@ -20,8 +20,8 @@ from dlmsvdd.training.finetune.objective import check_objective
 from dlmsvdd.training.views import view_scopes
 
 AUTO_SIDES = range(256, 385, 32)  # what `image_size: auto` chooses among
-PRESET_SIDES = {"accurate": range(320, 385, 32), "edge": range(160, 289, 16)}
-EDGE_SHRINK = 0.55  # edge's side, as a share of the originals'
+PRESET_SIDES = {"accurate": range(320, 385, 32), "edge": range(144, 321, 16)}
+EDGE_SHRINK = 0.5  # edge's side, as a share of the originals'
 MAX_MASK_SIDE = 4096
 MAX_TILED_PIXELS = 4096**2
 

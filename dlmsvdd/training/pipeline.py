@@ -52,11 +52,12 @@ def train(
     dataset: Dataset,
     config: Config,
     progress: Progress,
+    checkpoints: Checkpoints | None = None,
     cache: TensorCache | None = None,
     time_left: TimeLeft | None = None,
 ) -> Model:
     """Fit a model to a dataset. Pass `cache` to keep features."""
-    return served(fit_model(prepare(dataset, config, progress, None, cache, time_left), config, None))
+    return served(fit_model(prepare(dataset, config, progress, None, cache, time_left), config, checkpoints))
 
 
 def served(model: Model) -> Model:

@@ -45,7 +45,7 @@ def update(model: Model, dataset: Dataset, progress: Progress) -> Model:
             wrong.append(image)
             shown = [each.shown for each in good]
             scoring, distinct = learn_defect(scoring, image.shown, shown, decision.sure_score)
-            was_good = model.neighbours.role(image.shown.features[WHOLE_IMAGE]) in ("good", "calibration")
+            was_good = model.role(image.shown.features) in ("good", "calibration")
             doubtful += [image.sample.name] * (was_good or not distinct)
 
     left = [each.sample.name for each in good if each.shown.score(scoring) > decision.review_threshold]

@@ -82,7 +82,6 @@ def test_all_else_names_the_whole_product(edge, saved, root, tmp_path):
         ["export", saved, "--out", tmp_path / "model.onnx"],
         ["score", saved, root, "--device", "cuda"],
         ["serve"],
-        ["models", "list"],
     ):
         done = edge("dlmsvdd", *command)
         assert done.returncode == 2 and "needs the whole product, dlmsvdd" in done.stderr, command

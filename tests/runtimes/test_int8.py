@@ -1,6 +1,8 @@
 """int8: when it is chosen, that the model is calibrated on it, and that it checks itself."""
 
+import copy
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -81,8 +83,9 @@ def test_graphs_that_cannot_be_opened_are_refused_by_name(trained, tmp_path):
     [
         ([each.astype(np.uint16) * 16 for each in GOOD[:8]], "more than 8 bits"),
         ([GOOD[0] + (np.random.default_rng(i).random((96, 96)) < 0.1) for i in range(8)], "its rounding is"),
+        ([GOOD[i % 6] + (np.random.default_rng(i).random((96, 96)) < 0.1) for i in range(24)], "its rounding is"),
     ],
-    ids=["deep", "alike"],
+    ids=["deep", "alike", "alike within variants"],
 )
 def test_where_rounding_could_hide_a_defect_auto_keeps_float32_and_int8_warns(images, cause):
     auto, asked = (fit(images, **SMALL, precision=each) for each in ("auto", "int8"))
@@ -101,3 +104,23 @@ def test_a_backbone_that_cannot_be_quantised_stays_in_float32_unless_int8_is_ask
 def test_int8_on_a_gpu_is_refused():
     with pytest.raises(ConfigError, match="int8 runs on the CPU"):
         Config.parse({"precision": "int8", "device": "cuda"})
+
+
+def test_a_detector_that_has_scored_can_be_pickled_and_copied(trained, labelled):
+    for detector in trained[0], labelled:
+        results = detector.score(IMAGES, why=1)
+        assert pickle.loads(pickle.dumps(detector)).score(IMAGES, why=1) == results
+        assert copy.deepcopy(detector).score(IMAGES, why=1) == results
+
+
+def test_training_images_are_recognised_when_another_cpu_rounds_a_few_pixels_otherwise(trained, monkeypatch):
+    call, model, seen = Graph.__call__, trained[0]._model, {}
+
+    def nudged(self, levels, wanted):
+        noise = np.random.default_rng(0).normal(0, 1e-5, levels[0].shape).astype(np.float32)
+        return call(self, dict(levels) | {0: levels[0] + noise}, wanted)
+
+    monkeypatch.setattr(Graph, "__call__", nudged)
+    results = list(model.score([("", each) for each in GOOD[:5] + IMAGES], False, 1, seen.__setitem__))
+    assert max(result.nearest[0].distance for result in results[:5]) > 1e-3
+    assert [model.role(seen[position]) for position in range(8)] == ["good"] * 5 + [None] * 3

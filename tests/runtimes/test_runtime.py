@@ -117,3 +117,17 @@ def test_running_out_of_memory_leads_to_smaller_batches(monkeypatch):
     room[False] = 0
     with pytest.raises(ConfigError, match="even with one image at a time"):
         fit(data, **settings)
+
+
+def test_a_model_whose_graph_is_wrong_at_its_own_size_stays_on_torch(monkeypatch, caplog, tmp_path):
+    call = Graph.__call__
+
+    def wrong_at_64(self, levels, wanted):
+        return call(self, {0: levels[0] * (1 + (levels[0].shape[2] == 64))}, wanted)
+
+    monkeypatch.setenv("DLMSVDD_RUNTIME", "torch")
+    detector = fit(GOOD, **SMALL | {"image_size": 64})
+    monkeypatch.delenv("DLMSVDD_RUNTIME")
+    monkeypatch.setattr(Graph, "__call__", wrong_at_64)
+    detector.save(tmp_path)
+    assert json.loads((tmp_path / "manifest.json").read_text())["graph_probe"] is None and "needs torch" in caplog.text

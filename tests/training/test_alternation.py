@@ -5,6 +5,7 @@ from sklearn.metrics import roc_auc_score
 
 from dlmsvdd import Config, Detector
 from dlmsvdd.data.supplied import open_data
+from dlmsvdd.model.io.saved import in_torch
 from dlmsvdd.progress import silent
 from dlmsvdd.training import pipeline
 from dlmsvdd.training.finetune import problems, tuning
@@ -49,7 +50,7 @@ def test_joint_training_moves_the_weights_beats_frozen_and_survives_saving(view,
     frozen, joint = train(view, epochs=0), train(view, epochs=5, **{"training.learning_rate": 5e-4})
     assert 1 - fresh_auroc(joint) < 0.75 * (1 - fresh_auroc(frozen))
 
-    record, model = joint.record, joint._model
+    record, model = joint.record, in_torch(joint._model)
     tail = model.scoring.heads[-1].branch.tail
     before = model.extractor.backbone.network.stages[tail.start].state_dict()
     moved = {name for name, value in tail.stages[0].state_dict().items() if not torch.equal(value, before[name])}

@@ -33,8 +33,8 @@ from dlmsvdd.runtimes.onnx_graphs import export_graph
 Depth = Literal["uint8", "uint16", "float32"]
 
 OUTPUTS = "score", "threshold", "p_value", "anomalous", "heatmap"
-TOLERANCE = 0.01  # of a score, and of its size where that is over 1
-INT8_TOLERANCE = 0.25  # a pixel that is resized a hair otherwise may round the other way, and so may all that follows
+TOLERANCE = 0.01, 0.01  # relative to a score, and absolute
+INT8_TOLERANCE = 0.03, 0.25  # a pixel that is resized a hair otherwise may round the other way, as may what follows
 
 
 def export_model(model: Model, file: Path, dtype: Depth | None) -> None:
@@ -84,11 +84,11 @@ def _checked_graph(model: Model, dtype: Depth, size: Size | None, usual: Size) -
     session = open_session(graph, torch.get_num_threads())
     for pixels, expected in zip(probes, results, strict=True):
         found = session.run(None, {"image": pixels})
-        np.testing.assert_allclose(found[0], expected.score or 0, tolerance, tolerance)
+        np.testing.assert_allclose(found[0], expected.score or 0, *tolerance)
         pose = model.extractor.prepare(pixels)[0].pose
         if expected.heatmap is not None and (pose is None or pose.matrix is None):  # a moved map has another grid
             values = heatmap_of(np.asarray(found[-1]), model.decision.config.roi, pixels.shape[:2]).values
-            np.testing.assert_allclose(values, expected.heatmap.values, tolerance, tolerance)
+            np.testing.assert_allclose(values, expected.heatmap.values, *tolerance)
     return bytes(graph)
 
 

@@ -32,6 +32,8 @@ from dlmsvdd.runtimes.plans import pruned
 
 log = logging.getLogger(__name__)
 
+AGREEMENT = 1e-3  # of an entry of a feature vector, whose length is 1
+
 
 class TorchNetworks:
     def __init__(self, manifest: Manifest, tensors: Tensors, device: str) -> None:
@@ -90,13 +92,27 @@ def as_graphs(model: Model, *, strict: bool = False) -> Model:
         frozen = backbone.graph([needed, needed | WHOLE_IMAGE.frozen_levels(backbone.taps)])
         probe = None if backbone.precision == "int8" else probe_output(backbone)
         graphs = GraphBackbone(frozen, backbone.spec, backbone.taps, backbone.precision, probe)
-        return with_networks(model, graphs, graph_of, to_numpy)
+        served = with_networks(model, graphs, graph_of, to_numpy)
+        if backbone.precision != "int8":
+            _check_at_usual_size(model, served)
+        return served
     except Exception as error:  # the exporter and the runtime raise many kinds
         cause = shorten(str(error.__cause__ or error), 300)
         if strict or backbone.precision == "int8":
             raise ModelError(f"this model's networks cannot be turned into ONNX graphs: {cause}") from error
         log.warning("This model needs torch to score, because its networks cannot be traced: %s", cause)
         return model
+
+
+def _check_at_usual_size(model: Model, served: Model) -> None:
+    """A trace was checked at one size, and a network's code may take another path at the size that it will see."""
+    steps, usual = model.extractor.preprocessing, model.decision.usual.high
+    size = steps.input_size(model.decision.inspected(usual))
+    pixels = np.random.default_rng(0).standard_normal((1, 3, *size), np.float32)
+    expected = model.extractor.backbone.changed(runtime="torch").features(pixels, model.branches)
+    found = served.extractor.backbone.features(pixels, served.branches)
+    for ours, theirs in zip(model.branches, served.branches, strict=True):
+        np.testing.assert_allclose(found[theirs], to_numpy(expected[ours]), 0, AGREEMENT)
 
 
 def with_networks(

@@ -19,10 +19,11 @@ from dlmsvdd.record import Epoch
 from dlmsvdd.runtimes.threads import parallel_map
 from dlmsvdd.scorers.settings import settings_to_try
 from dlmsvdd.stats.calibration import MIN_FOR_A_TAIL, scores_needed
+from dlmsvdd.stats.ranking import auroc
 from dlmsvdd.training.crops.alternation import CropAlternation
 from dlmsvdd.training.crops.defects import KnownDefect
 from dlmsvdd.training.crops.evidence import Evidence, synthetic_evidence, weigh
-from dlmsvdd.training.crops.pixels import denormalised
+from dlmsvdd.training.crops.pixels import denormalised, normalised
 from dlmsvdd.training.crops.sampling import CropSampler, GoodImage
 from dlmsvdd.training.crossfit import CrossFit
 from dlmsvdd.training.finetune.checkpoint import Checkpoints, origin_of, pack, resumable
@@ -35,6 +36,7 @@ SIDE = 96  # of a crop, in pixels of the network's input
 MIN_TO_TRAIN = 8  # good images
 TRIAL_AFTER = 0.4  # of the epochs. Held-out defects are scored then, and train from then on, twice as often
 VALIDATION_IMAGES, VALIDATION_PAIRS, TRIAL_IMAGES = 16, 32, 30
+INT8_LOSS = 0.03  # of AUROC on the validation crops, past which the trained stages stay in float32
 
 
 def train_on_crops(
@@ -139,8 +141,7 @@ class _Run:
 
     def cross_fit(self) -> CrossFit:
         """The trained scorer, with its scores of the calibration images in memory and of the defects' trial."""
-        alternation = self.alternation
-        head = replace(alternation.head, branch=Branch(FINE, self.data.extractor.backbone.served(alternation.tail)))
+        head, alternation = self._served_head(), self.alternation
         scores = self._scores(head, self.unseen, "scoring held-out images")
         scores[self.tried] = Scale.of(scores[self.unseen]).inverse(self.trial[self.tried])
         return CrossFit(
@@ -154,6 +155,26 @@ class _Run:
             without=dict.fromkeys(self.held, head.function),
             scores=scores,
         )
+
+    def _served_head(self) -> Head:
+        """In int8 if the backbone is, unless that cannot be made, or ranks the held-out crops worse."""
+        head, backbone = self.alternation.head, self.alternation.extractor.backbone
+        if backbone.precision != "int8":
+            return head
+        try:
+            rounded = replace(head, branch=Branch(FINE, backbone.quantised(head.branch.tail)))
+        except Exception:  # the exporter and the quantiser raise many kinds, and float32 is always right
+            return head
+        pixels = normalised(np.stack([crop.pixels for crop in self.validation]), self.data.extractor.preprocessing)
+        features, faulty = (
+            backbone.features(pixels, [head.branch, rounded.branch]),
+            np.arange(len(pixels)) < VALIDATION_PAIRS,
+        )
+        exact, found = (
+            auroc(np.array(self.data.scores(head.function, features[each.branch], head.softness)), faulty)
+            for each in (head, rounded)
+        )
+        return rounded if found >= exact - INT8_LOSS else head
 
     def _validate(self, epoch: int, loss: float | None) -> None:
         found = self.alternation.validate(self.validation, epoch, loss)

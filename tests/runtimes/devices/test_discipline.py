@@ -77,7 +77,6 @@ def test_the_device_solver_reaches_the_optimum_without_a_round_trip_a_step(p, ba
     assert ours.gap <= 1e-6 and ours.objective == pytest.approx(usual.objective, abs=2e-6)
     assert 0 < waits.count <= 15 + ours.steps / device_steps.CHECK_EVERY
     assert waits.operations <= (80 if p == 2 else 450) * (ours.steps + 5)
-    print("OPS", p, waits.operations / ours.steps)
 
 
 def test_kernel_blocks_follow_a_gpus_free_memory(monkeypatch):
