@@ -26,6 +26,7 @@ ROUNDING = 0.01  # is added to every distance, so that flat images are not twins
 MIN_PARTS = 5
 MAX_SCATTER = 0.05  # of a side: how far a twin's marks may move, apart from a shift that they share
 LONGEST_BURST = 10
+LARGEST_PART = 0.5  # of the images
 
 
 class Rule(NamedTuple):
@@ -34,11 +35,10 @@ class Rule(NamedTuple):
     linked: float  # where twins are common, images under this ratio belong to one part
     common: float  # the share of images that must have a twin
     gap: float  # the most that a twin's ratio may be of the nearest other image's. Poses and lots shade into each other
-    largest: float  # the share of images that one part may have
 
 
-RETAKES = Rule(rank=0.1, close=0.7, linked=0.9, common=0.6, gap=0.66, largest=0.3)  # under other light, or moved
-BURSTS = Rule(rank=0.5, close=0.35, linked=0.5, common=0.2, gap=0.45, largest=0.5)  # little but noise differs
+RETAKES = Rule(rank=0.1, close=0.7, linked=0.9, common=0.6, gap=0.72)  # under other light, or moved
+BURSTS = Rule(rank=0.5, close=0.35, linked=0.5, common=0.2, gap=0.45)  # little but noise differs
 
 
 @dataclass(frozen=True)
@@ -142,4 +142,4 @@ def _stand_apart(ratios: np.ndarray, paired: np.ndarray, rule: Rule) -> bool:
     close, linked = (connected_components(ratios < limit)[1] for limit in (rule.close, rule.linked))
     beyond = np.where(close[:, None] == close, np.inf, ratios).min(1)
     gap = np.median((ratios.min(1) / beyond)[paired])
-    return bool(gap <= rule.gap and np.bincount(linked).max() <= rule.largest * len(ratios))
+    return bool(gap <= rule.gap and np.bincount(linked).max() <= LARGEST_PART * len(ratios))
