@@ -14,7 +14,7 @@ from dlmsvdd.results import Neighbour
 
 MAX_EXAMPLES = 4096
 SAME_PICTURE = 1e-4  # as a distance between embeddings
-SAME_IN_INT8 = 0.02  # another CPU resizes a hair otherwise, and a few values then round the other way
+SAME_IN_INT8 = 0.06  # another CPU may round one pixel the other way, which moves a small image's by up to 0.05
 Role = Literal["good", "defect", "calibration"]
 _ONE_SEARCH = threading.Lock()  # FAISS's GPU resources serve one thread at a time
 

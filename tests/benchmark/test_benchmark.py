@@ -42,7 +42,7 @@ def results(folder):
 
 def test_one_vs_rest_gives_what_a_detector_does_and_resumes_after_a_stop(call, npz, tmp_path, monkeypatch):
     command = "benchmark", "one-vs-rest", npz, "--out", tmp_path, "--ratio", 0.25, "--seeds", 2, *QUICK
-    train, trained = local.train, []
+    train, trained = local.fit_model, []
 
     def stops_once(*arguments, **options):
         trained.append(arguments)
@@ -50,7 +50,7 @@ def test_one_vs_rest_gives_what_a_detector_does_and_resumes_after_a_stop(call, n
             raise KeyboardInterrupt
         return train(*arguments, **options)
 
-    monkeypatch.setattr(local, "train", stops_once)
+    monkeypatch.setattr(local, "fit_model", stops_once)
     assert call(*command)[0] != 0
     assert (len(results(tmp_path)["runs"]), results(tmp_path)["summary"][0]["seeds"]) == (4, [0])
     code, tables, remarks = call(*command)

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from dlmsvdd import Config, ConfigError, Detector
 from dlmsvdd.features.loading import fetch_backbone
 from dlmsvdd.features.views import CONTRAST, SECOND
+from dlmsvdd.model.io.saved import in_torch
 from tests.parts import fit, holds, plate, scores, spotted
 
 PLATES = [plate(seed) for seed in range(10)]
@@ -36,7 +37,7 @@ def test_accurate_reads_both_of_its_networks_as_each_would_be_read_alone(require
     check_finds_the_spot_after_loading(detector, tmp_path / "model")
     assert {"surface", "second"} <= {head.scorer for head in detector._trained.scoring.heads}
 
-    pixels, paired = torch.randn(1, 3, 64, 96), detector._trained.extractor.backbone
+    pixels, paired = torch.randn(1, 3, 64, 96), in_torch(detector._trained).extractor.backbone
     smaller = F.interpolate(pixels, (56, 84), mode="bicubic", antialias=True)
     for name, view, seen in ("resnet18.tv_in1k", CONTRAST, pixels), ("facebook/dinov2-small", SECOND, smaller):
         alone = fetch_backbone(name, None, torch.device("cpu")).frozen(seen, {CONTRAST})[CONTRAST]

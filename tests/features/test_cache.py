@@ -10,9 +10,14 @@ from tests.runtimes.test_runtime import GOOD, IMAGES, SMALL
 
 @pytest.fixture
 def computed(monkeypatch):
-    """The size of each batch that the network was asked for."""
+    """The size of each batch that a network with a cache had to compute."""
     sizes, compute = [], Backbone._computed
-    monkeypatch.setattr(Backbone, "_computed", lambda self, x, wanted: sizes.append(len(x)) or compute(self, x, wanted))
+
+    def counted(self, pixels, wanted):
+        sizes.extend([len(pixels)] if self.cache else [])
+        return compute(self, pixels, wanted)
+
+    monkeypatch.setattr(Backbone, "_computed", counted)
     return sizes
 
 

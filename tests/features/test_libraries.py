@@ -60,14 +60,17 @@ def rewrite_weights(source, target, change):
     return target
 
 
-def test_weights_load_when_timm_has_renamed_its_layers(labelled, saved, tmp_path):
+def test_weights_load_when_timm_has_renamed_its_layers(saved, tmp_path, monkeypatch):
+    monkeypatch.setenv("DLMSVDD_RUNTIME", "torch")  # graphs do not use timm
     renamed = rewrite_weights(saved, tmp_path, lambda name, weight: (name.replace("conv", "filter"), weight))
-    assert scores(Detector.load(renamed), PICTURE) == scores(labelled, PICTURE)
+    assert scores(Detector.load(renamed), PICTURE) == scores(Detector.load(saved), PICTURE)
 
 
-def test_a_network_that_no_longer_computes_the_same_features_is_refused(saved, tmp_path):
+@pytest.mark.parametrize(("runtime", "culprit"), [("torch", "this release of timm"), ("auto", "this CPU")])
+def test_a_network_that_no_longer_computes_the_same_features_is_refused(saved, tmp_path, monkeypatch, runtime, culprit):
     def mirrored(name, weight):
         return name, weight.flip(3) if weight.ndim == 4 else weight
 
-    with pytest.raises(ModelError, match="this release of timm computes other features"):
+    monkeypatch.setenv("DLMSVDD_RUNTIME", runtime)
+    with pytest.raises(ModelError, match=f"{culprit} computes other features"):
         Detector.load(rewrite_weights(saved, tmp_path, mirrored))

@@ -117,8 +117,9 @@ def test_training_images_are_recognised_when_another_cpu_rounds_a_few_pixels_oth
     call, model, seen = Graph.__call__, trained[0]._model, {}
 
     def nudged(self, levels, wanted):
-        noise = np.random.default_rng(0).normal(0, 1e-5, levels[0].shape).astype(np.float32)
-        return call(self, dict(levels) | {0: levels[0] + noise}, wanted)
+        pixels = levels[0].copy()
+        pixels.flat[500::3000] += 0.02  # about one step of the quantised input
+        return call(self, dict(levels) | {0: pixels}, wanted)
 
     monkeypatch.setattr(Graph, "__call__", nudged)
     results = list(model.score([("", each) for each in GOOD[:5] + IMAGES], False, 1, seen.__setitem__))

@@ -77,7 +77,7 @@ def test_no_image_is_scored_by_a_boundary_that_was_fitted_on_its_part(tmp_path, 
     lines = [f"{write(tmp_path / f'{i}.png', picture).name},good,part{i // 2}" for i, picture in enumerate(PLATES)]
     write(tmp_path / "manifest.csv", "\n".join(["path,label,group", *lines]).encode())
     fitted_on, checked = {}, []
-    score = training_set.TrainingSet.score
+    score = training_set.TrainingSet.scores
 
     def noting(fit_scorer):
         def noted(self, good, *rest):
@@ -87,17 +87,18 @@ def test_no_image_is_scored_by_a_boundary_that_was_fitted_on_its_part(tmp_path, 
 
         return noted
 
-    def checking(self, function, features):
+    def checking(self, function, scored):
         maps = {i: {each.data_ptr() for each in image.features.values()} for i, image in self.extracted.items()}
-        (index,) = (i for i in maps if features.data_ptr() in maps[i])
-        part = [i for i, sample in enumerate(self.survey.samples) if sample.group == self.survey.samples[index].group]
-        seen = fitted_on[id(function)][1]
-        checked.append((len(seen), len(part), any(maps[i] & seen for i in part)))
-        return score(self, function, features)
+        samples, seen = self.survey.samples, fitted_on[id(function)][1]
+        for features in scored:
+            (index,) = (i for i in maps if features.data_ptr() in maps[i])
+            part = [i for i, sample in enumerate(samples) if sample.group == samples[index].group]
+            checked.append((len(seen), len(part), any(maps[i] & seen for i in part)))
+        return score(self, function, scored)
 
     for scorer in LabelFreeBoundary, Layout:
         monkeypatch.setattr(scorer, "fit", noting(scorer.fit))
-    monkeypatch.setattr(training_set.TrainingSet, "score", checking)
+    monkeypatch.setattr(training_set.TrainingSet, "scores", checking)
     fit(tmp_path, **BOTH_VIEWS)
     assert checked == [(16, 2, False)] * 100  # two scorers check the labels, and three are fitted
 
