@@ -25,6 +25,7 @@ lint: .venv/.installed-dev
 # The versions in the Docker images, which run Python 3.11 on Debian 12.
 lock: .venv/.installed-dev
 	$(BIN)/uv pip compile pyproject.toml docker/torch.in --extra transformers --extra faiss-gpu --upgrade --quiet \
+		--extra modbus --extra mqtt --extra opcua --extra video \
 		--python-version 3.11 --python-platform x86_64-manylinux_2_36 \
 		--custom-compile-command 'make lock' --output-file docker/constraints.txt
 

@@ -71,6 +71,33 @@ services:
       timeout: 5s
       start_period: 30s
 
+  # `--profile line` adds these two; docs/line.md has their settings.
+  station:
+    <<: *app
+    profiles: [line]
+    build:
+      context: .
+      dockerfile: docker/Dockerfile
+      target: edge
+    command: [watch, "${STATION_MODEL:-line}", /frames, --to, "mqtt://broker:1883/dlmsvdd/line", --state, /data, --name, line]
+    env_file: []
+    environment:
+      DLMSVDD_URL: http://api:8000
+      DLMSVDD_API_KEY: ${STATION_KEY:-}
+    volumes:
+      - ${STATION_FRAMES:-./frames}:/frames:ro
+      - station:/data
+    depends_on: [api, broker]
+
+  broker:
+    image: eclipse-mosquitto:2
+    profiles: [line]
+    restart: unless-stopped
+    # It takes any client, so it is published on loopback only.
+    command: [mosquitto, -c, /mosquitto-no-auth.conf]
+    ports:
+      - 127.0.0.1:1883:1883
+
   postgres:
     image: postgres:17-alpine
     user: postgres
@@ -102,3 +129,4 @@ volumes:
   data:
   weights:
   postgres:
+  station:

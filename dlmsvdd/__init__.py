@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from dlmsvdd.client import Client
     from dlmsvdd.config import Config
     from dlmsvdd.detector import Detector
-    from dlmsvdd.results import Region, Result
+    from dlmsvdd.results import FrameResult, Region, Result
+    from dlmsvdd.station.watching import watch
 
 __all__ = [
     "Client",
@@ -25,6 +26,7 @@ __all__ = [
     "DataError",
     "Detector",
     "DlmsvddError",
+    "FrameResult",
     "ImageError",
     "LpSVDD",
     "LpSVDDClassifier",
@@ -34,6 +36,7 @@ __all__ = [
     "ServiceError",
     "TrainingWarning",
     "objectives",
+    "watch",
 ]
 
 # Imported on first use, because torch takes seconds to load.
@@ -41,10 +44,12 @@ _LAZY = {
     "Client": "client",
     "Config": "config",
     "Detector": "detector",
+    "FrameResult": "results",
     "LpSVDD": "boundary.estimator",
     "LpSVDDClassifier": "boundary.classifier",
     "Region": "results",
     "Result": "results",
+    "watch": "station.watching",
 }
 
 

@@ -36,7 +36,7 @@ class ConfigError(DlmsvddError):
 
 
 class NotInstalledError(ConfigError, ImportError):
-    """Work that dlmsvdd-edge cannot do."""
+    """Work that needs the whole product, or an extra."""
 
 
 class DataError(DlmsvddError):

@@ -7,11 +7,24 @@ from importlib import metadata
 from dlmsvdd.errors import NotInstalledError
 
 
-def version() -> str:
+def installed() -> metadata.Distribution:
     try:
-        return metadata.version("dlmsvdd")
+        return metadata.distribution("dlmsvdd")
     except metadata.PackageNotFoundError:
-        return metadata.version("dlmsvdd-edge")
+        return metadata.distribution("dlmsvdd-edge")
+
+
+def version() -> str:
+    return installed().version
+
+
+@contextmanager
+def needs_extra(what: str, extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        message = f"{what} needs the module {error.name}: install {installed().name}[{extra}]"
+        raise NotInstalledError(message) from error
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Literal
 
-from pydantic import BaseModel
+from pydantic import AwareDatetime, BaseModel, Field
 
 if TYPE_CHECKING:
     import numpy as np
@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 Verdict = Literal["normal", "review", "anomalous"]
 DriftCause = Literal["scores", "exposure", "sharpness", "colour", "position"]
 MAX_NEIGHBOURS = 100
+MAX_PART_ID, MAX_STATION_NAME = 200, 100  # characters
 
 
 class Region(BaseModel):
@@ -77,3 +78,50 @@ class Result(BaseModel):
     heatmap: Heatmap | None = None
     nearest: list[Neighbour] | None = None
     error: str | None = None
+
+
+class FrameResult(Result):
+    """The outcome for one frame of a station. `passed` is true only for the verdict normal, given in time.
+
+    `id` stays the same if it is sent again. `version` is None for a model folder. `latency_ms` runs from the PLC's
+    `trigger` if there was one, and otherwise from when the frame was whole.
+    """
+
+    id: str = Field(max_length=64)
+    part_id: str | None = Field(max_length=MAX_PART_ID)
+    time: AwareDatetime
+    model: str
+    version: int | None
+    latency_ms: float
+    passed: bool
+    late: bool
+    trigger: int | None
+
+
+class FrameCounts(BaseModel):
+    """Since the station started. `late` frames are also counted under their verdicts. `gaps` are the source's."""
+
+    normal: int = 0
+    review: int = 0
+    anomalous: int = 0
+    error: int = 0
+    late: int = 0
+    dropped: int = 0
+    gaps: int = 0
+
+
+class StationStatus(BaseModel):
+    """Latencies are the median and the 99th percentile of recent frames. `waiting` and `lost` are over all sinks."""
+
+    name: str = Field(min_length=1, max_length=MAX_STATION_NAME)
+    source: str
+    model: str
+    version: int | None
+    scoring: bool
+    problems: list[str]
+    counts: FrameCounts
+    latency_ms: float | None
+    latency_p99_ms: float | None
+    waiting: int
+    lost: int
+    last: FrameResult | None

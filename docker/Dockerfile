@@ -1,4 +1,4 @@
-# Targets: cpu (the default), gpu, and edge, which only scores. Build from the repository root.
+# Targets: cpu (the default), gpu, and edge, which only scores and watches. Build from the repository root.
 FROM python:3.11-slim-bookworm AS builder
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PATH=/opt/venv/bin:$PATH
 RUN python -m venv /opt/venv
@@ -13,7 +13,7 @@ RUN pip install --constraint docker/constraints.txt ".[transformers,faiss-gpu]"
 
 FROM builder AS build-edge
 COPY . .
-RUN pip install --constraint docker/constraints.txt ./packaging/edge
+RUN pip install --constraint docker/constraints.txt "./packaging/edge[modbus,mqtt,opcua,video]"
 
 FROM builder AS build-cpu
 # PyPI's torch brings several GB of CUDA libraries. This index may lack the locked versions of torch's

@@ -41,5 +41,5 @@ def start_logging(form: str) -> None:
     handler.setFormatter(JsonFormatter() if form == "json" else TextFormatter())
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)
-    for name in ("dlmsvdd.workers", "dlmsvdd.service"):
+    for name in ("dlmsvdd.workers", "dlmsvdd.service", "dlmsvdd.station"):
         logging.getLogger(name).setLevel(logging.INFO)

@@ -1,5 +1,6 @@
-"""PostgreSQL, Redis and an S3 service of the tests' own, on loopback ports."""
+"""PostgreSQL, Redis, Mosquitto and an S3 service of the tests' own, on loopback ports."""
 
+import getpass
 import os
 import secrets
 import shutil
@@ -121,6 +122,24 @@ class Redis(Daemon):
     @property
     def url(self):
         return f"redis://:{PASSWORD}@127.0.0.1:{self.port}/0"
+
+
+class Mosquitto(Daemon):
+    """It keeps its subscribers' sessions when it is stopped. `settings` are lines of its configuration."""
+
+    program = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")
+
+    def __init__(self, *settings):
+        super().__init__()
+        lines = f"listener {self.port} 127.0.0.1", f"user {getpass.getuser()}", "set_tcp_nodelay true"
+        keeping = "persistence true", f"persistence_location {self.folder}/", "max_queued_messages 0"
+        (self.folder / "settings").write_text(
+            "\n".join([*lines, *keeping, *(settings or ["allow_anonymous true"]), ""])
+        )
+        self.url = f"mqtt://127.0.0.1:{self.port}/line"
+
+    def command(self):
+        return [self.program, "-c", "settings"]
 
 
 class S3(Daemon):

@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from dlmsvdd.client import replies
-from dlmsvdd.client.packing import pack_dataset, pack_model
+from dlmsvdd.client.packing import pack_dataset, pack_image, pack_model
 from dlmsvdd.client.replies import UNFINISHED, DatasetReply, JobReply, Queue, Scope, State, VersionReply
 from dlmsvdd.client.transport import Transport, route
 from dlmsvdd.data.dataset import open_dataset
 from dlmsvdd.data.listing import printable
+from dlmsvdd.data.supplied import Images, name_images
 from dlmsvdd.errors import DataError, ModelError, ServiceError
 from dlmsvdd.model.io.folder import MANIFEST, check_destination, read_folder, write_folder
 from dlmsvdd.progress import Progress, TimeLeft, silent
@@ -26,6 +27,7 @@ FilePath = str | os.PathLike
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 POLL_SECONDS = 0.5
+FILES_PER_REQUEST = 200
 
 
 class Client:
@@ -55,7 +57,7 @@ class Client:
     def score(
         self,
         ref: str,
-        images: FilePath | bytes | Iterable[FilePath | bytes],
+        images: Images,
         *,
         part_id: str | Sequence[str] | None = None,
         metadata: Mapping[str, Any] | None = None,
@@ -63,17 +65,26 @@ class Client:
         why: int = 0,
         record: bool = True,
     ) -> replies.ScoreReply:
-        """Score up to 1,000 image files, or their bytes, with one version. Without `record` they leave no history."""
-        listed = [images] if isinstance(images, str | os.PathLike | bytes) else images
-        files = [
-            ("files", ("image", i) if isinstance(i, bytes) else (printable(i), Path(i).read_bytes())) for i in listed
-        ]
-        form = _given(
-            part_id=part_id if isinstance(part_id, str | None) else list(part_id),
-            metadata=None if metadata is None else json.dumps(metadata),
-        )
-        options = {"files": files, "data": form, "params": {"heatmaps": heatmaps, "why": why, "record": record}}
-        return self._api.call(replies.ScoreReply, "POST", route("models", ref, "score"), repeatable=True, **options)
+        """Score what `Detector.score` takes, with one version. Without `record` the images leave no history."""
+        named, replied = name_images(images), list[replies.ScoreReply]()
+        if not isinstance(part_id, str | None) and len(part_id := list(part_id)) not in (0, 1, len(named)):
+            raise ServiceError(
+                f"there are {len(part_id)} of `part_id` for {len(named)} images; give one each, or one for all", 422
+            )
+        for start in range(0, len(named) or 1, FILES_PER_REQUEST):
+            share = slice(start, start + FILES_PER_REQUEST)
+            packed = [pack_image(*each) for each in named[share]]
+            form = _given(
+                part_id=part_id[share] if isinstance(part_id, list) and len(part_id) > 1 else part_id,
+                metadata=None if metadata is None else json.dumps(metadata),
+            )
+            files = [("files", (each.name, each.content)) for each in packed]
+            options = {"files": files, "data": form, "params": {"heatmaps": heatmaps, "why": why, "record": record}}
+            path = route("models", f"{replied[0].model}@{replied[0].version}" if replied else ref, "score")
+            replied.append(self._api.call(replies.ScoreReply, "POST", path, repeatable=True, **options))
+            for result, each in zip(replied[-1].results, packed, strict=False):
+                result.error = each.error or result.error
+        return replied[0].model_copy(update={"results": [result for each in replied for result in each.results]})
 
     def upload(
         self,
@@ -365,6 +376,18 @@ class Client:
         """Check whether a version's recent scores still look like those of its good training images."""
         return self._api.call(replies.DriftReply, "GET", route("models", ref, "drift"))
 
+    def stations(self) -> Iterator[replies.StationReply]:
+        """List the stations that run `dlmsvdd watch`, each as it last reported."""
+        return self._api.paginate(replies.StationReply, route("stations"))
+
+    def station_picture(self, id: str, *, size: int = 1024) -> bytes:
+        """Get the last frame that a station could read, reduced, as a JPEG."""
+        return self._api.send("GET", route("stations", id, "picture"), params={"size": size}).content
+
+    def delete_station(self, id: str) -> None:
+        """Take a station off the list, until it next reports. Its results stay."""
+        self._api.send("DELETE", route("stations", id))
+
     def import_model(self, name: str, folder: FilePath) -> VersionReply:
         """Register a model folder as the next version of `name`."""
         if not Path(folder, MANIFEST).is_file():
@@ -372,7 +395,7 @@ class Client:
         with tempfile.TemporaryFile() as file:
             pack_model(Path(folder), file)
             file.seek(0)
-            return self._api.call(VersionReply, "POST", route("models", name, "versions"), content=file)
+            return self._api.call(VersionReply, "POST", route("models", name, "versions"), content=file.read())
 
     def export_model(self, name: str, version: int, folder: FilePath) -> None:
         """Write a version as a model folder, which `Detector.load` opens."""

@@ -1,12 +1,15 @@
-"""Packing local datasets and models into the ZIPs that the service takes."""
+"""Packing local datasets, models and images as the service takes them."""
 
 import json
 import os
 import zipfile
 from pathlib import Path, PurePosixPath
-from typing import IO, cast
+from typing import IO, NamedTuple, cast
 
 from dlmsvdd.data.dataset import Dataset, Skipped
+from dlmsvdd.errors import ImageError
+from dlmsvdd.images.decode import ImageSource, decode
+from dlmsvdd.images.encode import encode
 from dlmsvdd.model.io.folder import MANIFEST
 
 
@@ -46,3 +49,21 @@ def pack_model(folder: Path, target: IO[bytes]) -> None:
     with zipfile.ZipFile(target, "w", strict_timestamps=False) as archive:
         for file in [folder / MANIFEST, *folder.glob("*.safetensors")]:
             archive.write(file, file.name)
+
+
+class PackedImage(NamedTuple):
+    name: str
+    content: bytes
+    error: str | None = None  # why it is sent as an empty file
+
+
+def pack_image(name: str, image: ImageSource) -> PackedImage:
+    """A file goes as it is, and pixels as a file that gives the same score."""
+    if isinstance(image, bytes):
+        return PackedImage("image", image)
+    if isinstance(image, str | os.PathLike) and not Path(image).is_dir():
+        return PackedImage(name, Path(image).read_bytes())
+    try:
+        return PackedImage(name, encode(decode(image))[0])
+    except ImageError as error:
+        return PackedImage(name, b"", str(error))

@@ -6,13 +6,13 @@ from typing import Any, Generic, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from dlmsvdd.record import BoundaryRecord, ClassRecord, Epoch, PartCounts, Suspect, Update
-from dlmsvdd.results import DriftCause, Result, Verdict
+from dlmsvdd.results import DriftCause, Result, StationStatus, Verdict
 
 T = TypeVar("T")
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Queue = Literal["cpu", "gpu"]
-Scope = Literal["score", "train", "admin"]
+Scope = Literal["score", "train", "admin", "station"]
 JobKind = Literal["train", "retrain", "compare", "score"]
 ScoreOrder = Literal["newest", "doubt", "random"]
 ReviewSource = Literal["queue", "random", "search"]
@@ -204,6 +204,12 @@ class ScoreReply(Reply):
     model: str
     version: int
     results: list[PartResult]
+
+
+class StationReply(StationStatus):
+    id: str
+    online: bool = Field(description="Whether it has reported in the last 10 seconds.")
+    seen_at: datetime
 
 
 class PastScoreReply(Reply):

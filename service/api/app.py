@@ -15,7 +15,19 @@ from dlmsvdd.service.api.deps import Components
 from dlmsvdd.service.api.guards import StateBodyLimit
 from dlmsvdd.service.api.problems import OPENAPI_RESPONSES, answer_errors_with_problems
 from dlmsvdd.service.api.requests import ObserveRequests
-from dlmsvdd.service.api.routes import admin, aliases, datasets, health, history, inference, jobs, models, pages, score
+from dlmsvdd.service.api.routes import (
+    admin,
+    aliases,
+    datasets,
+    health,
+    history,
+    inference,
+    jobs,
+    models,
+    pages,
+    score,
+    stations,
+)
 from dlmsvdd.service.settings import Settings
 from dlmsvdd.workers.store import Store
 
@@ -43,7 +55,7 @@ def create_app(settings: Settings, store: Store, stopping: threading.Event) -> F
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.components = service
-    for module in (datasets, jobs, models, aliases, score, history, inference, admin):
+    for module in (datasets, jobs, models, aliases, score, history, stations, inference, admin):
         # Declared for the schema only: the middleware checks keys.
         app.include_router(module.router, dependencies=[Depends(HTTPBearer(auto_error=False))])
     app.include_router(health.router)

@@ -24,7 +24,7 @@ _Verified = tuple[KeyReply, float]  # a key, and when the database last confirme
 SCORING = re.compile(r"POST (/v1/models/[^/]+/(score|heatmap)|/v2/models/.+/infer)")
 _OPEN = re.compile(r"GET (/|/console/.*|/healthz|/readyz|/v2/health/(live|ready))")
 _PAGES = re.compile(r"GET (/docs|/openapi\.json)")
-# The first that matches names the scopes that may call a route, besides admin. With no match, only admin may.
+# Those that match name the scopes that may call a route, besides admin. With no match, only admin may.
 _RULES: list[tuple[re.Pattern[str], set[str]]] = [
     (SCORING, {"score"}),
     (re.compile(r"GET /v2(/.*)?"), {"score"}),
@@ -35,7 +35,10 @@ _RULES: list[tuple[re.Pattern[str], set[str]]] = [
         re.compile(r"GET /v1/models(/[^/]+(/history|/trend|/drift|/versions(/[^/]+(/calibration)?)?)?)?"),
         {"score", "train"},
     ),
-    (re.compile(r"GET (/metrics|/v1/access)"), {"score", "train"}),
+    (re.compile(r"GET (/metrics|/v1/access|/v1/stations)"), {"score", "train"}),
+    (re.compile(r"GET /v1/stations/[^/]+/picture"), {"train"}),
+    (re.compile(r"GET /v1/(access|models/[^/]+(/versions/[^/]+(/export)?)?)"), {"station"}),
+    (re.compile(r"PUT /v1/stations|POST /v1/stations/results"), {"station"}),
     (_PAGES, {"score", "train"}),
 ]
 
@@ -117,7 +120,7 @@ class Authenticate:
             cause = "the API key is unknown or revoked" if secret else "send an API key as 'Authorization: Bearer KEY'"
             return problem(401, cause, {"WWW-Authenticate": f'{scheme} realm="dlmsvdd"'})
         scope.setdefault("state", {})["key"] = key
-        enough = next((scopes for rule, scopes in _RULES if rule.fullmatch(route)), set()) | {"admin"}
+        enough = {"admin"}.union(*(scopes for rule, scopes in _RULES if rule.fullmatch(route)))
         if enough.isdisjoint(key.scopes):
             return problem(
                 403, f"this needs the scope {' or '.join(sorted(enough))}, and the key has {', '.join(key.scopes)}"

@@ -21,13 +21,14 @@ from dlmsvdd.service.cli.serve import serve
 from dlmsvdd.service.cli.threshold import threshold
 from dlmsvdd.service.cli.train import train
 from dlmsvdd.service.cli.update import update
+from dlmsvdd.service.cli.watch import watch
 from dlmsvdd.service.cli.worker import migrate, worker
 from dlmsvdd.workers.startup import collect_fully_less_often
 
 REFUSED = 2
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (train, score, evaluate, threshold, update, export, convert, benchmark, demo):
+for command in (train, score, watch, evaluate, threshold, update, export, convert, benchmark, demo):
     app.command()(command)
 for part in (serve, worker, migrate):
     app.command(rich_help_panel="Run a service")(part)

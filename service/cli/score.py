@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from itertools import count
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -38,8 +38,11 @@ def score(
         int, typer.Option(metavar="N", min=0, max=MAX_NEIGHBOURS, help="Name the N nearest good training images.")
     ] = 0,
     device: Device = "auto",
+    fail_on: Annotated[
+        Literal["anomalous", "review"] | None, typer.Option(help="Exit with 3 if any image has this verdict or worse.")
+    ] = None,
 ) -> None:
-    """Score images. Exits with 1 if any could not be read."""
+    """Score images. Exits with 1 if any could not be read, unless --fail-on makes it 3."""
     from dlmsvdd.data.dataset import find_images
 
     if as_json and as_csv:
@@ -56,7 +59,7 @@ def score(
     if misses_most_defects(detector.record.metrics["recall"]):
         remark(f"Warning: {detector.record.warnings[0]}")
     pictures = _picture_paths(files, heatmaps) if heatmaps else []
-    write, failed = _write_json if as_json else _csv_writer() if as_csv else _write_text, False
+    write, verdicts = _write_json if as_json else _csv_writer() if as_csv else _write_text, set()
     # On a terminal the results show the progress themselves.
     with nullcontext(silent) if sys.stdout.isatty() else progress_bars() as progress:
         for start in range(0, len(files), PER_CALL):
@@ -67,10 +70,12 @@ def score(
                     pictures[position].parent.mkdir(parents=True, exist_ok=True)
                     detector.overlay(files[position], result).save(pictures[position], compress_level=3)
                 write(result)
-                failed |= result.error is not None
+                verdicts.add(result.verdict)
             sys.stdout.flush()
         progress("scoring", len(files), len(files))
-    raise typer.Exit(SOME_NOT_SCORED if failed else 0)
+    if fail_on and verdicts & {fail_on, "anomalous"}:
+        raise typer.Exit(CHECK_FAILED)
+    raise typer.Exit(SOME_NOT_SCORED if None in verdicts else 0)
 
 
 def _picture_paths(files: Sequence[Path], folder: Path) -> list[Path]:

@@ -8,6 +8,7 @@ import { historyPage } from "./pages/history.js";
 import { inspectPage } from "./pages/inspect.js";
 import { jobPage } from "./pages/job.js";
 import { reviewPage } from "./pages/review.js";
+import { stationsPage } from "./pages/stations.js";
 import { trainPage } from "./pages/train.js";
 import { watchPage } from "./pages/watch.js";
 import { card, empty, failure, field, loading, notice, select } from "./widgets.js";
@@ -19,6 +20,7 @@ const PAGES = {
   review: { title: "Review", show: reviewPage, scope: "train", ofModel: true },
   history: { title: "History", show: historyPage, scope: "train", ofModel: true },
   watch: { title: "Watch", show: watchPage, ofModel: true },
+  stations: { title: "Stations", show: stationsPage },
   dataset: { title: "Dataset", show: datasetPage, scope: "train", under: "train" },
   job: { title: "Job", show: jobPage, scope: "train", under: "train" },
 };

@@ -1,18 +1,17 @@
 """Writing results to the history on a background thread, so that scoring neither waits for it nor fails with it."""
 
-import io
 import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
-from PIL import Image
 
 from dlmsvdd.client.replies import PartResult
+from dlmsvdd.images.encode import encode
 from dlmsvdd.service.serving.metrics import Metrics
 from dlmsvdd.workers.store.errors import StoreError
 from dlmsvdd.workers.store.history import History, NewScore
@@ -39,11 +38,7 @@ class Recorder:
 
     def offer(self, version: Version, result: PartResult, image: Content) -> None:
         """Queue a result without waiting. A result or image that does not fit in the queue is dropped and counted."""
-        shared = ("part_id", "metadata", "score", "threshold", "p_value", "verdict", "kind", "error")
-        known = result.model_dump(include={"conditions"}) | {name: getattr(result, name) for name in shared}
-        scored = NewScore(
-            version.model, version.version, result.file[-MAX_FILE_NAME:], **known, image=None, created_at=time.time()
-        )
+        scored = new_score(version.model, version.version, result)
         with self._queue_lock:
             if len(self._waiting) >= MAX_RESULTS:
                 self._lost.labels("result").inc()
@@ -51,6 +46,10 @@ class Recorder:
             content = image if result.error is None and self._bytes + _size(image) <= MAX_IMAGE_BYTES else None
             self._waiting.append((scored, content))
             self._bytes += _size(content)
+
+    def prune_soon(self, models: Iterable[str]) -> None:
+        with self._queue_lock:
+            self._unpruned.update(models)
 
     def flush(self) -> None:
         """Write the queued results now. After a StoreError they stay queued."""
@@ -88,7 +87,7 @@ class Recorder:
             try:
                 self.flush()
                 if not stopping and (now := time.monotonic()) >= prune_due:
-                    with self._write_lock:
+                    with self._queue_lock:
                         names, self._unpruned = self._unpruned, set()
                     prune_due = now + PRUNE_SECONDS
                     self._history.prune(None if now >= sweep_due else names)
@@ -108,7 +107,8 @@ class Recorder:
             if kept[scored.model].keep_images and scored.error is None:
                 try:
                     if storing and content is not None:
-                        scored = replace(scored, image=self._history.kept.put(_encoded(content)))
+                        file = content if isinstance(content, bytes) else encode(content)[0]
+                        scored = replace(scored, image=self._history.kept.put(file))
                 except StoreError as error:  # the results are worth having without
                     log.warning("scored images cannot be kept for now: %s", error)
                     storing = False
@@ -117,17 +117,16 @@ class Recorder:
         if rows:
             self._history.add(rows)
         self._lost.labels("image").inc(lost)
-        self._unpruned.update(kept)
+        self.prune_soon(kept)
+
+
+def new_score(model: str, version: int, result: PartResult) -> NewScore:
+    shared = ("part_id", "metadata", "score", "threshold", "p_value", "verdict", "kind", "error")
+    known = result.model_dump(include={"conditions"}) | {name: getattr(result, name) for name in shared}
+    return NewScore(
+        model, version, result.file[-MAX_FILE_NAME:], **known, image=None, created_at=time.time(), frame=None
+    )
 
 
 def _size(content: Content | None) -> int:
     return 0 if content is None else len(content) if isinstance(content, bytes) else content.nbytes
-
-
-def _encoded(content: Content) -> bytes:
-    """Return an image file's bytes. An array, the 8-bit pixels of a /v2 request, is encoded as a PNG."""
-    if isinstance(content, bytes):
-        return content
-    buffer = io.BytesIO()
-    Image.fromarray(content[..., 0] if content.shape[2:] == (1,) else content).save(buffer, "PNG", compress_level=3)
-    return buffer.getvalue()

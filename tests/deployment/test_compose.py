@@ -12,8 +12,10 @@ import pytest
 
 from dlmsvdd import Client
 from tests.deployment.cluster import FROZEN
-from tests.servers import PASSWORD, free_port
+from tests.parts import run
+from tests.servers import PASSWORD, Mosquitto, free_port
 from tests.service.harness import ADMIN_KEY, PATIENCE_SECONDS, Command, wait_for
+from tests.station.line import subscribed
 
 CHECKOUT = Path(__file__).parents[2]
 SECRETS = {"POSTGRES_PASSWORD": PASSWORD, "REDIS_PASSWORD": PASSWORD, "DLMSVDD_ADMIN_KEY": ADMIN_KEY}
@@ -53,6 +55,21 @@ def test_workers_can_be_scaled_and_given_a_gpu(resolve):
     assert "cpu,gpu" in worker["command"] and worker["deploy"]["resources"]["reservations"]["devices"]
     assert [name for name, service in services.items() if "ports" in service] == ["api"]
     assert [name for name, service in services.items() if "healthcheck" not in service] == ["migrate"]
+
+
+def test_the_line_profiles_station_runs(resolve, saved, root, require, tmp_path):
+    require(Mosquitto.program, "Mosquitto")
+    services = json.loads(resolve("--profile", "line", secrets=SECRETS | {"STATION_MODEL": saved}).stdout)["services"]
+    assert [port["host_ip"] for port in services["broker"]["ports"]] == ["127.0.0.1"]
+    assert not set(SECRETS.values()) & set(services["station"]["environment"].values())
+    with Mosquitto() as broker, subscribed(broker, "dlmsvdd/line") as messages:
+        local = {"/frames": root / "test/spot", "/data": tmp_path}
+        command = [str(local.get(each, each)) for each in services["station"]["command"]]
+        assert (
+            run(*(each.replace("broker:1883", f"127.0.0.1:{broker.port}") for each in command), "--once").returncode
+            == 0
+        )
+        wait_for(lambda: len(messages) == len(list((root / "test/spot").iterdir())))
 
 
 def test_the_services_commands_train_and_score(resolve, postgres, redis, root, tmp_path):

@@ -47,6 +47,7 @@ def test_it_is_small_and_has_no_torch(edge):
 def test_it_asks_for_the_whole_products_versions():
     whole, own = (tomllib.loads((CHECKOUT / at / "pyproject.toml").read_text()) for at in (".", "packaging/edge"))
     assert set(own["project"]["dependencies"]) <= set(whole["project"]["dependencies"])
+    assert own["project"]["optional-dependencies"].items() <= whole["project"]["optional-dependencies"].items()
     assert own["project"]["version"] == whole["project"]["version"]
 
 
@@ -73,6 +74,14 @@ def test_a_released_model_is_converted_by_one_command(edge, call, release, root,
     assert refused.returncode == 2 and "`dlmsvdd convert`" in refused.stderr
     assert call("convert", old, "--out", tmp_path / "model")[0] == 0
     check_results(edge, tmp_path / "model", root / "test", tmp_path)
+
+
+def test_it_watches_a_folder_and_names_a_missing_extra(edge, saved, root, tmp_path):
+    done = edge("dlmsvdd", "watch", saved, root / "test", "--once", "--to", tmp_path.as_uri())
+    verdicts = {each["file"]: each["verdict"] for each in map(json.loads, done.stdout.splitlines())}
+    assert verdicts == {each.file: each.verdict for each in Detector.load(saved).score(root / "test")}
+    assert len(list(tmp_path.glob("*/*.png"))) == len(verdicts)
+    assert "install dlmsvdd-edge[modbus]" in edge("dlmsvdd", "watch", saved, root, "--to", "modbus://").stderr
 
 
 def test_all_else_names_the_whole_product(edge, saved, root, tmp_path):

@@ -23,8 +23,8 @@ def test_the_lock_holds_only_exact_versions():
 
 def test_the_lock_satisfies_all_that_the_images_install():
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
-    extras = {extra for group in re.findall(r'"\.\[(.+)\]"', DOCKERFILE) for extra in group.split(",")}
-    assert extras == {"transformers", "faiss-gpu"}
+    extras = {extra for group in re.findall(r'"\.[a-z/]*\[(.+)\]"', DOCKERFILE) for extra in group.split(",")}
+    assert extras == {"transformers", "faiss-gpu", "modbus", "mqtt", "opcua", "video"}
     wanted = project["dependencies"] + entries((CHECKOUT / "docker/torch.in").read_text())
     wanted += [each for extra in extras for each in project["optional-dependencies"][extra]]
     locked = dict(line.split("==") for line in entries(LOCK))

@@ -14,6 +14,7 @@ from dlmsvdd.workers.store.leases import Leases
 from dlmsvdd.workers.store.location import Location
 from dlmsvdd.workers.store.migrations import upgrade
 from dlmsvdd.workers.store.registry import Registry
+from dlmsvdd.workers.store.stations import Stations
 
 
 class Store:
@@ -41,6 +42,7 @@ class Store:
         self.leases = Leases(database)
         self.registry = Registry(database)
         self.aliases = Aliases(database)
+        self.stations = Stations(database)
         self.keys = Keys(database)
 
     def close(self) -> None:

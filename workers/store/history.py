@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Row, Select, case, delete, func, insert, select, update
+from sqlalchemy import Connection, Row, Select, case, delete, func, select, update
 
 from dlmsvdd.client.replies import LabelSource, PageReply, RetentionReply, ScoreOrder
 from dlmsvdd.evaluation.review_queue import certainty
@@ -41,6 +41,7 @@ class NewScore:
     image: str | None  # the digest of a kept image
     created_at: float
     conditions: dict[str, float] | None
+    frame: str | None  # the id that a station gave it
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,8 @@ class History:
 
     def add(self, results: Sequence[NewScore]) -> None:
         with self._database.write() as connection:
-            connection.execute(insert(scores), [_row(result) for result in results])
+            new = upsert(connection, scores).on_conflict_do_nothing(index_elements=["model", "frame"])
+            connection.execute(new, [_row(result) for result in results])
 
     def prune(self, names: Collection[str] | None = None) -> None:
         """Delete the results that are past retention, for the named models or else for all."""

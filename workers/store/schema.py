@@ -10,6 +10,7 @@ from sqlalchemy import (
     ForeignKeyConstraint,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
     Table,
     Text,
@@ -211,9 +212,20 @@ scores = Table(
     Column("label", Text),  # from a review
     Column("created_at", Double, nullable=False),
     Column("conditions", JSON(none_as_null=True)),  # {exposure, sharpness, ...}
+    Column("frame", Text),  # the id that a station gave it
+    Index("ix_scores_frame", "model", "frame", unique=True),
     Index("ix_scores_model", "model", "id"),
     Index("ix_scores_time", "model", "created_at"),
     Index("ix_scores_part", "model", "part_id"),
     Index("ix_scores_image", "image"),
     sqlite_autoincrement=True,  # or an id could be given again
+)
+
+stations = Table(
+    "stations",
+    metadata,
+    Column("id", Text, primary_key=True),  # from its name
+    Column("status", JSON, nullable=False),
+    Column("picture", LargeBinary),  # a small JPEG of the last frame
+    Column("seen_at", Double, nullable=False),
 )

@@ -16,9 +16,9 @@ from dlmsvdd.client.replies import (
     ScoreOrder,
     TrendReply,
 )
-from dlmsvdd.results import Verdict
+from dlmsvdd.results import MAX_PART_ID, Verdict
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, KeyName, Limit, Offset, Service
-from dlmsvdd.service.api.limits import MAX_INTEGER, MAX_JSON_BODY, MAX_PAGE, MAX_PART_ID
+from dlmsvdd.service.api.limits import MAX_INTEGER, MAX_JSON_BODY, MAX_PAGE
 from dlmsvdd.service.api.pictures import PICTURE, Size, as_jpeg, stored_picture
 from dlmsvdd.service.api.schemas import RetentionRequest, ReviewRequest
 from dlmsvdd.service.serving.drift import measure_drift

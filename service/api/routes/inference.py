@@ -7,9 +7,10 @@ from fastapi.concurrency import run_in_threadpool
 
 from dlmsvdd import package
 from dlmsvdd.errors import DataError
+from dlmsvdd.results import MAX_PART_ID
 from dlmsvdd.service.api.bodies import BINARY, RAW_BODY, spooled
 from dlmsvdd.service.api.deps import Service
-from dlmsvdd.service.api.limits import MAX_INFER_BODY, MAX_PAGE, MAX_PART_ID
+from dlmsvdd.service.api.limits import MAX_INFER_BODY, MAX_PAGE
 from dlmsvdd.service.api.routes.health import readiness
 from dlmsvdd.service.api.tensors import JSON_LENGTH, OUTPUTS, read_request, write_reply
 from dlmsvdd.service.serving.scoring import ScoreInput, ScoreOptions

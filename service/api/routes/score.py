@@ -10,9 +10,10 @@ from starlette.datastructures import FormData, UploadFile
 
 from dlmsvdd.client.replies import PartResult, ScoreReply
 from dlmsvdd.errors import DataError
+from dlmsvdd.results import MAX_PART_ID
 from dlmsvdd.service.api.bodies import BINARY, RAW_BODY, is_form, spooled
 from dlmsvdd.service.api.deps import Service
-from dlmsvdd.service.api.limits import MAX_FILES, MAX_METADATA, MAX_PART_ID, MAX_SCORE_BODY
+from dlmsvdd.service.api.limits import MAX_FILES, MAX_METADATA, MAX_SCORE_BODY
 from dlmsvdd.service.api.schemas import ScoreQuery
 from dlmsvdd.service.serving.scoring import Rates, ScoreInput, Upload
 

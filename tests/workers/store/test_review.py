@@ -40,7 +40,9 @@ def dataset(store):
 
 
 def scored(store, seed, score=1.0, **changes):
-    plain = NewScore("m", 1, f"{seed}.png", None, None, score, 2.0, 0.5, "normal", None, None, None, time.time(), None)
+    plain = NewScore(
+        "m", 1, f"{seed}.png", None, None, score, 2.0, 0.5, "normal", None, None, None, time.time(), None, None
+    )
     return replace(plain, **{"image": store.history.kept.put(png(seed))} | changes)
 
 

@@ -1,0 +1,33 @@
+"""The bodies that a station sends to the service."""
+
+import json
+from typing import Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from dlmsvdd.results import MAX_STATION_NAME, FrameResult, StationStatus
+
+MAX_SENT_RESULTS, MAX_SENT_IMAGE = 100, 2**25
+
+
+class _Storable(BaseModel):
+    @model_validator(mode="after")
+    def _is_plain_json(self) -> Self:
+        """Python's parser lets through NaN and half a surrogate pair, which could not be stored or sent back."""
+        json.dumps(self.model_dump(), ensure_ascii=False, allow_nan=False, default=str).encode()
+        return self
+
+
+class StationReport(StationStatus, _Storable):
+    picture: str | None = Field(default=None, description="A JPEG of the last frame, in base64, if that is new.")
+
+
+class SentResult(FrameResult):
+    id: str = Field(pattern="^[0-9A-Za-z_-]{1,64}$")
+    version: int = Field(ge=1, lt=2**31)
+    image: str | None = Field(default=None, description="The frame's file, in base64.")
+
+
+class SentResults(_Storable):
+    station: str = Field(max_length=MAX_STATION_NAME)
+    results: list[SentResult] = Field(max_length=MAX_SENT_RESULTS)

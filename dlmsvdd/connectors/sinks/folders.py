@@ -1,0 +1,42 @@
+"""A copy of each image, in a folder that is named after its verdict."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.request import url2pathname
+
+from dlmsvdd.connectors.addresses import Address
+from dlmsvdd.connectors.protocol import Parcel, Sink
+from dlmsvdd.data.files import atomic_write
+from dlmsvdd.data.listing import native, printable
+from dlmsvdd.errors import ConfigError
+from dlmsvdd.results import FrameResult
+
+MAX_STEM = 180  # bytes, which leaves room for an id
+
+
+class SortedFolders(Sink):
+    def __init__(self, address: Address) -> None:
+        parts = address.parts
+        if parts.netloc not in ("", "localhost") or not parts.path.startswith("/") or parts.query or parts.fragment:
+            raise ConfigError("a folder's URL has three slashes and a whole path, such as file:///data/sorted")
+        self.folder = Path(url2pathname(parts.path))
+        self.name = self.key = printable(self.folder)
+
+    def wants_image(self, result: FrameResult) -> bool:
+        return True
+
+    def send(self, parcels: Sequence[Parcel]) -> None:
+        for result, image, suffix in parcels:
+            doubtful = result.verdict is None or (result.verdict == "normal" and not result.passed)
+            folder = self.folder / ("error" if doubtful else str(result.verdict))
+            folder.mkdir(exist_ok=True)  # and no parent: a share that is away must not be replaced by a local folder
+            content, suffix = (result.model_dump_json().encode(), ".json") if image is None else (image, suffix)
+            stem = re.sub(r'[\x00-\x1f<>:"\\|?*]', "_", Path(result.file).name.removesuffix(suffix)).lstrip(".")
+            stem = native(stem.encode()[:MAX_STEM].decode(errors="ignore") or "frame")
+            target = folder / f"{stem}{suffix}"
+            if os.path.lexists(target) and target.read_bytes() != content:
+                target = folder / f"{stem}_{result.id}{suffix}"
+            with atomic_write(target) as file:
+                file.write(content)

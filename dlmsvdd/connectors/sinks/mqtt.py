@@ -1,0 +1,100 @@
+"""Each result as an MQTT message at QoS 1, and the station's status as a retained one."""
+
+import json
+import os
+import socket
+import ssl
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from urllib.parse import unquote
+
+import numpy as np
+from paho.mqtt.client import Client, MQTTMessageInfo
+from paho.mqtt.enums import CallbackAPIVersion
+
+from dlmsvdd.connectors.addresses import Address
+from dlmsvdd.connectors.protocol import Parcel, Sink
+from dlmsvdd.errors import ConfigError
+from dlmsvdd.results import StationStatus
+
+TIMEOUT_SECONDS, KEEPALIVE_SECONDS = 5, 5
+OFFLINE = json.dumps({"online": False})
+
+
+class Mqtt(Sink):
+    """After a failure the connection is made anew, so that results wait in the station's store and not in paho's."""
+
+    batch = 20
+
+    def __init__(self, address: Address) -> None:
+        self._topic, secure = unquote(address.parts.path[1:]).rstrip("/"), address.parts.scheme == "mqtts"
+        if not self._topic or set(self._topic + address.url) & set("+#?\0"):
+            raise ConfigError(f"{address} needs a topic with no + # or ?, such as {address}/line1/results")
+        self.name = self.key = f"{address}/{self._topic}"
+        self._place = address.host, address.parts.port or (8883 if secure else 1883)
+        self._tls = ssl.create_default_context() if secure else None
+        self._client: Client | None = None
+
+    def send(self, parcels: Sequence[Parcel]) -> None:
+        client = self._connected()
+        self._confirm([client.publish(self._topic, each.result.model_dump_json(), qos=1) for each in parcels])
+
+    def report(self, status: StationStatus, pixels: np.ndarray | None) -> None:
+        text = json.dumps({"online": True} | status.model_dump(mode="json", exclude={"last"}))
+        self._connected().publish(f"{self._topic}/status", text, retain=True)  # QoS 0: the next is a second away
+
+    def close(self) -> None:
+        if self._client:
+            with suppress(ConnectionError):
+                self._confirm([self._client.publish(f"{self._topic}/status", OFFLINE, qos=1, retain=True)])
+                self._client.disconnect()
+            self._drop()
+
+    def _connected(self) -> Client:
+        if self._client and self._client.is_connected():
+            return self._client
+        self._drop()
+        client, answered, replies = (
+            Client(CallbackAPIVersion.VERSION2, reconnect_on_failure=False),
+            threading.Event(),
+            [],
+        )
+
+        def on_connect(_client: Client, _data: object, _flags: object, reason: object, _properties: object) -> None:
+            replies.append(reason)
+            answered.set()
+
+        client.on_connect = on_connect
+        client.will_set(f"{self._topic}/status", OFFLINE, qos=1, retain=True)
+        if user := os.environ.get("DLMSVDD_MQTT_USERNAME"):
+            client.username_pw_set(user, os.environ.get("DLMSVDD_MQTT_PASSWORD"))
+        if self._tls:
+            client.tls_set_context(self._tls)
+        client.connect(*self._place, keepalive=KEEPALIVE_SECONDS)
+        if isinstance(connection := client.socket(), socket.socket):
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a message may wait for 40 ms
+        client.loop_start()
+        self._client = client
+        if not answered.wait(TIMEOUT_SECONDS) or not client.is_connected():
+            self._drop()
+            raise ConnectionError(f"the broker answered '{replies[0]}'" if replies else "no broker answered")
+        return client
+
+    def _confirm(self, messages: Sequence[MQTTMessageInfo]) -> None:
+        for message in messages:
+            with suppress(RuntimeError):  # which is how paho says that there is no connection
+                message.wait_for_publish(TIMEOUT_SECONDS)
+                if message.is_published():
+                    continue
+            self._drop()
+            raise ConnectionError("the broker did not confirm a message")
+
+    def _drop(self) -> None:
+        """Without a goodbye, so that the broker sends the last will."""
+        client, self._client = self._client, None
+        if client:
+            if isinstance(connection := client.socket(), socket.socket):
+                with suppress(OSError):
+                    connection.shutdown(socket.SHUT_RDWR)
+            client.loop_stop()

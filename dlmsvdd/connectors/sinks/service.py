@@ -1,0 +1,67 @@
+"""The service's history, and its page of stations."""
+
+import base64
+import io
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from PIL import ImageDraw
+
+from dlmsvdd.client import Client
+from dlmsvdd.client.reports import MAX_SENT_IMAGE, MAX_SENT_RESULTS, SentResult, SentResults, StationReport
+from dlmsvdd.client.transport import route
+from dlmsvdd.connectors.protocol import Parcel, Sink
+from dlmsvdd.images.intensity import IntensityScale, value_range
+from dlmsvdd.model.overlay import to_picture
+from dlmsvdd.results import FrameResult, StationStatus
+
+SAMPLED = 20  # one in this many of the images that pass is sent, for spot checks
+PICTURE_SIDE = 480
+
+
+class Service(Sink):
+    batch = MAX_SENT_RESULTS
+
+    def __init__(self, client: Client, station: str, keeps_images: Callable[[str], bool]) -> None:
+        self._api, self._station, self._keeps_images = client._api, station, keeps_images
+        self.name, self.key = "the service", "service"
+        self._shown: str | None = None  # the id of the frame whose picture the service has
+
+    def wants(self, result: FrameResult) -> bool:
+        return result.version is not None
+
+    def wants_image(self, result: FrameResult) -> bool:
+        chosen = not result.passed or int(result.id, 16) % SAMPLED == 0
+        return chosen and result.error is None and self._keeps_images(result.model)
+
+    def send(self, parcels: Sequence[Parcel]) -> None:
+        results = [
+            SentResult(**dict(result), image=_text(image) if image and len(image) <= MAX_SENT_IMAGE else None)
+            for result, image, _ in parcels
+        ]
+        body = SentResults(station=self._station, results=results)
+        self._api.send("POST", route("stations", "results"), json=body.model_dump(mode="json"))
+
+    def report(self, status: StationStatus, pixels: np.ndarray | None) -> None:
+        last = status.last
+        fresh = last is not None and pixels is not None and last.id != self._shown
+        picture = _text(_thumbnail(pixels, last)) if fresh else None  # type: ignore[arg-type]
+        body = StationReport(**dict(status), picture=picture)
+        self._api.send("PUT", route("stations"), json=body.model_dump(mode="json"))
+        self._shown = last.id if last else None
+
+
+def _text(content: bytes) -> str:
+    return base64.b64encode(content).decode()
+
+
+def _thumbnail(pixels: np.ndarray, result: FrameResult) -> bytes:
+    """A JPEG, with the regions boxed."""
+    step = max(1, max(pixels.shape[:2]) // (2 * PICTURE_SIDE))
+    picture = to_picture(pixels[::step, ::step], IntensityScale.fit([value_range(pixels[::step, ::step])]))
+    picture.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
+    picture, scale = picture.convert("RGB"), picture.width / pixels.shape[1]
+    for region in result.regions or ():
+        ImageDraw.Draw(picture).rectangle([scale * each for each in region.box], outline="#ff5a1f", width=2)
+    picture.save(buffer := io.BytesIO(), "JPEG", quality=85)
+    return buffer.getvalue()

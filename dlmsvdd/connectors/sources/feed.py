@@ -1,0 +1,93 @@
+"""Frames from an iterator, which is read on a thread so that the station lives while it waits."""
+
+import os
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from dlmsvdd.connectors.protocol import Frame, Source
+from dlmsvdd.data.listing import printable
+from dlmsvdd.errors import ImageError
+from dlmsvdd.images.decode import ImageSource, decode
+
+Supplied = ImageSource | tuple[str, ImageSource]
+CLOSE_SECONDS = 1
+
+
+class Feed(Source):
+    """A `live` one is read without pause, and only its newest frame is kept. Any other is read when a frame is due.
+
+    With `triggered`, a frame is due after each trigger.
+    """
+
+    def __init__(self, name: str, frames: Iterator[Frame], *, live: bool, triggered: bool) -> None:
+        self.name, self._frames, self._live, self._triggered = name, frames, live, triggered
+        self._changed, self._closed = threading.Condition(), threading.Event()
+        self._frame: Frame | None = None
+        self._failure: Exception | None = None
+        self._due = self._asked = self._ended = False
+        self._reader = threading.Thread(target=self._read, name="source", daemon=True)
+
+    def take(self, timeout: float) -> Frame | None:
+        if self._reader.ident is None:
+            self._reader.start()
+        with self._changed:
+            if not (self._triggered or self._asked):
+                self._due = self._asked = True
+                self._changed.notify_all()
+            self._changed.wait_for(lambda: self._frame or self._ended, timeout)
+            frame, self._frame = self._frame, None
+            if frame is None and self._failure:
+                raise self._failure
+            self._asked &= frame is None
+            self.finished = frame is None and self._ended
+            return frame
+
+    def trigger(self) -> float:
+        with self._changed:
+            self._due = True
+            self._changed.notify_all()
+            return time.monotonic()
+
+    def close(self) -> None:
+        self._closed.set()
+        self.trigger()
+        if self._reader.ident is not None:
+            self._reader.join(CLOSE_SECONDS)
+
+    def _read(self) -> None:
+        try:
+            while not self._closed.is_set() and self._read_one():
+                pass
+        except Exception as error:  # the caller's iterator may raise anything, and `take` passes it on
+            self._failure = error
+        with self._changed:
+            self._ended = True
+            self._changed.notify_all()
+
+    def _read_one(self) -> bool:
+        with self._changed:
+            self._changed.wait_for(lambda: self._live or self._due or self._closed.is_set())
+            wanted, self._due, began = self._due or not self._triggered, False, time.monotonic()
+        if self._closed.is_set() or (frame := next(self._frames, None)) is None:
+            return False
+        if wanted:
+            with self._changed:
+                self.dropped += self._frame is not None
+                warnings = [*(self._frame.warnings if self._frame else ()), *frame.warnings]
+                self._frame = replace(frame, began=began, warnings=warnings)
+                self._changed.notify_all()
+        return True
+
+
+def supplied_frames(images: Iterable[Supplied]) -> Iterator[Frame]:
+    """Each image is decoded, and so copied, before the next is asked for: a camera may reuse its buffer."""
+    for number, each in enumerate(images):
+        arrived, usual = time.monotonic(), printable(each) if isinstance(each, str | os.PathLike) else f"frame {number}"
+        name, image = each if isinstance(each, tuple) else (usual, each)
+        content = image if isinstance(image, bytes) else None
+        try:
+            yield Frame(printable(str(name)), decode(image), content=content, arrived=arrived)
+        except ImageError as error:
+            yield Frame(printable(str(name)), error=str(error), content=content, arrived=arrived)

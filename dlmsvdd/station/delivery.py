@@ -1,0 +1,63 @@
+"""A thread for each sink, which sends its waiting results in order. So no sink holds up another, or scoring."""
+
+import threading
+import time
+from collections.abc import Callable
+from textwrap import shorten
+
+import numpy as np
+
+from dlmsvdd.connectors.protocol import Sink
+from dlmsvdd.results import StationStatus
+from dlmsvdd.station.state import State
+
+REPORT_SECONDS, RETRY_SECONDS = 1.0, 0.5
+
+
+class Delivery:
+    def __init__(self, sink: Sink, state: State, status: Callable[[], tuple[StationStatus, np.ndarray | None]]) -> None:
+        self.sink, self._state, self._status = sink, state, status
+        self.problem: str | None = None
+        self._failing_since = 0.0
+        self._woken, self._stopped = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._run, name="sink", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def has_hope(self, patience: float) -> bool:
+        """Whether results wait, and the sink has not been failing for `patience` seconds."""
+        failed = self.problem and time.monotonic() - self._failing_since > patience
+        return bool(self._state.waiting(self.sink)) and not failed
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self.wake()
+
+    def join(self, timeout: float) -> None:
+        self._thread.join(timeout)
+
+    def _run(self) -> None:
+        due, stopping = 0.0, False
+        while not stopping:
+            self._woken.clear()
+            stopping = self._stopped.is_set()
+            try:
+                if batch := self._state.next_batch(self.sink):
+                    self.sink.send(batch.parcels)
+                    self._state.delivered(self.sink, batch)
+                    self.problem = None
+                if stopping or time.monotonic() >= due:
+                    self.sink.report(*self._status())
+                    self.problem, due = None, time.monotonic() + REPORT_SECONDS
+                if not (batch or stopping):
+                    self._woken.wait(due - time.monotonic())
+            except Exception as error:  # each library has kinds of its own, and this thread must outlive them all
+                self._failing_since = self._failing_since if self.problem else time.monotonic()
+                cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+                self.problem = f"Results for {self.sink.name} wait on disk: {shorten(cause, 300)}"
+                self._stopped.wait(RETRY_SECONDS)
+        self.sink.close()

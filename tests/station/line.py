@@ -1,0 +1,98 @@
+"""A running `dlmsvdd watch`, and what listens to it."""
+
+import json
+import os
+import signal
+import subprocess
+import threading
+import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from paho.mqtt.client import Client
+from paho.mqtt.enums import CallbackAPIVersion
+
+from tests.parts import COMMAND, defect, encoded, plate
+from tests.service.harness import PATIENCE_SECONDS
+
+GOOD, BAD = plate(900), defect(901, side=30)[0]
+
+
+def until(condition):
+    end = time.monotonic() + PATIENCE_SECONDS
+    while not (value := condition()):
+        assert time.monotonic() < end, "the awaited condition never came true"
+        time.sleep(0.002)
+    return value
+
+
+def drop(path, content):
+    """Rename a whole file into place."""
+    path.with_suffix(".part").write_bytes(content if isinstance(content, bytes) else encoded(content))
+    path.with_suffix(".part").replace(path)
+
+
+class Watch:
+    """Its output goes to files in `folder`, and is added to that of earlier runs there."""
+
+    def __init__(self, folder, *arguments, environment=()):
+        self._out, self._log = folder / "stdout", folder / "stderr"
+        with self._out.open("ab") as out, self._log.open("wb") as log:
+            command = [*COMMAND, "watch", *map(str, arguments)]
+            self.process = subprocess.Popen(command, stdout=out, stderr=log, env=os.environ | dict(environment))
+
+    def __enter__(self):
+        self.logged("Watching")
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        assert "Traceback" not in self.log, self.log
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    @property
+    def results(self):
+        return [json.loads(line) for line in self._out.read_text().split("\n")[:-1]]
+
+    def logged(self, text):
+        until(lambda: text in self.log or self.process.poll() is not None)
+        assert text in self.log, self.log
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        return self.process.wait(PATIENCE_SECONDS)
+
+
+@contextmanager
+def subscribed(broker, topic="line"):
+    """The messages so far. Its session lasts through a restart of the broker."""
+    client, ready, messages = Client(CallbackAPIVersion.VERSION2, topic, clean_session=False), threading.Event(), []
+    client.on_message = lambda _, __, message: messages.append(json.loads(message.payload))
+    client.on_subscribe = lambda *_: ready.set()
+    client.reconnect_delay_set(1, 1)
+    client.connect("127.0.0.1", broker.port)
+    client.subscribe(topic, qos=1)
+    client.loop_start()
+    assert ready.wait(PATIENCE_SECONDS)
+    try:
+        yield messages
+    finally:
+        client.disconnect()
+        client.loop_stop()
+
+
+@contextmanager
+def http_server(handle, tls=None):
+    """Its address. `handle` takes each request's handler."""
+    methods = {"do_GET": handle, "do_POST": handle, "log_message": lambda *_: None}
+    with ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (BaseHTTPRequestHandler,), methods)) as server:
+        server.handle_error = lambda *_: None
+        server.socket = tls.wrap_socket(server.socket, server_side=True) if tls else server.socket
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

@@ -1,0 +1,181 @@
+"""The handshake, as real Modbus and OPC UA clients see it."""
+
+import signal
+import socket
+import threading
+import time
+from contextlib import closing, contextmanager
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from asyncua import ua
+from asyncua.sync import Client as OpcClient
+from pymodbus.client import ModbusTcpClient
+
+from dlmsvdd import Detector, watch
+from dlmsvdd.connectors.plc import handshake
+from dlmsvdd.connectors.plc.handshake import Fault, Handshake, Outcome
+from tests.parts import defect, encoded, plate
+from tests.servers import free_port
+from tests.station.line import BAD, GOOD, Watch, drop, until
+
+# As docs/line.md lists them.
+NAMES = "Trigger Model Ready Busy Heartbeat Counter Answered Pass Fail Error ModelUsed Score Part".split()  # noqa: SIM905
+
+
+@contextmanager
+def modbus(port):
+    with ModbusTcpClient("127.0.0.1", port=port, timeout=60) as client:
+
+        def read():
+            words, kinds = client.read_holding_registers(0, count=15).registers, client.DATATYPE
+            wide = map(client.convert_from_registers, (words[11:13], words[13:]), (kinds.FLOAT32, kinds.UINT32))
+            return dict(zip(NAMES, [*words[:11], *wide], strict=True))
+
+        yield SimpleNamespace(
+            read=read, write=lambda name, n: not client.write_register(NAMES.index(name), n).isError()
+        )
+
+
+@contextmanager
+def opcua(port):
+    with OpcClient(f"opc.tcp://127.0.0.1:{port}", timeout=60) as client:
+        nodes = {name: client.get_node(f"ns=2;s={name}") for name in NAMES}
+
+        def write(name, number):
+            try:
+                value = ua.Variant(True) if name == "Pass" else ua.Variant(number, ua.VariantType.UInt16)
+                return nodes[name].write_value(value) is None
+            except ua.UaStatusCodeError:
+                return False
+
+        yield SimpleNamespace(
+            read=lambda: dict(zip(NAMES, client.read_values(list(nodes.values())), strict=True)), write=write
+        )
+
+
+@pytest.fixture(params=["modbus", "opc.tcp"])
+def protocol(request):
+    port, client = free_port(), {"modbus": modbus, "opc.tcp": opcua}[request.param]
+    return SimpleNamespace(url=f"{request.param}://:{port}", connect=lambda: client(port), port=port)
+
+
+def when(plc, **wanted):
+    return until(lambda: (now := plc.read()) and wanted.items() <= now.items() and now)
+
+
+def test_500_cycles_never_give_another_parts_result_or_a_false_pass(protocol, model, strict, detector, hot, tmp_path):
+    arguments = model, hot, "--to", protocol.url, "--recipe", f"7={strict}", "--part-id", r"\d+", "--deadline-ms", 800
+    odd = {60: "cut short", 130: "late", 131: "late", 270: "missing", 340: "text", 410: "twice"}
+    rng, seen, chosen = np.random.default_rng(0), [], 0
+    with Watch(tmp_path, *arguments) as station, protocol.connect() as plc:
+        for part in range(1, 501):
+            if part in (200, 250):
+                chosen = 7 - chosen
+                assert plc.write("Model", chosen)
+            image = defect(part, side=30)[0] if rng.random() < 0.3 and part not in odd else plate(part)
+            content = {"cut short": encoded(image)[:900], "text": b"no image"}.get(odd.get(part), encoded(image))
+            before = when(plc, Ready=1)
+            assert plc.write("Trigger", part)
+            assert not any(plc.read()[name] for name in ("Pass", "Ready"))
+            if odd.get(part) not in ("late", "missing"):
+                drop(hot / f"{part}.png", content)
+            result = when(plc, Answered=part, Busy=0)
+            if odd.get(part) in ("late", "twice"):
+                drop(hot / f"{part} again.png", content if odd[part] == "late" else BAD)
+                until(lambda: f"{part} again" in station.results[-1]["file"])  # noqa: B023
+                assert {name: plc.read()[name] for name in NAMES[5:]} == {name: result[name] for name in NAMES[5:]}
+            assert result["Counter"] == before["Counter"] + 1 and result["Pass"] != result["Fail"]
+            seen.append((part, image, chosen, result))
+
+    on_time = [each for each in seen if not each[3]["Error"]]
+    assert len(on_time) > 450 and not any(result["Pass"] for *_, result in seen if result["Error"])
+    assert {odd[part] for part, *_ in on_time if part in odd} <= {"twice"}
+    for (part, _, chosen, result), own in zip(on_time, detector.score([each[1] for each in on_time]), strict=True):
+        assert (result["Part"], result["ModelUsed"]) == (part, chosen)
+        assert result["Score"] == pytest.approx(own.score, abs=1e-3)
+        assert result["Pass"] == (own.verdict == "normal" and not chosen)
+    told = {each["trigger"]: each for each in station.results if each["trigger"]}
+    assert [told[part]["passed"] for part, *_ in seen] == [bool(result["Pass"]) for *_, result in seen]
+    assert (told[210]["model"], told[270]["error"]) == ("strict", "no frame was scored for this trigger in time")
+
+
+def test_the_plc_cannot_forge_a_result_and_a_wrong_model_fails_also_after_a_restart(protocol, model, hot, tmp_path):
+    arguments = model, hot, "--to", protocol.url, "--state", tmp_path / "state"
+    with Watch(tmp_path, *arguments) as station, protocol.connect() as plc:
+        when(plc, Ready=1)
+        assert not plc.write("Pass", 1) and not plc.write("Counter", 9)
+        with socket.socket() as other:  # it holds 127.0.0.1 only
+            other.bind(("127.0.0.2", protocol.port))
+        assert plc.write("Model", 5) and plc.write("Trigger", 1)
+        drop(hot / "a.png", GOOD)
+        when(plc, Answered=1, Ready=0, Pass=0, Fail=1, Error=4)
+        assert "no such recipe" in until(lambda: station.results)[0]["error"]
+    with Watch(tmp_path, *arguments), protocol.connect() as plc:
+        when(plc, Model=5, Ready=0, Pass=0, Heartbeat=3)
+
+
+def test_without_triggers_every_frame_is_shown(protocol, model, hot, tmp_path):
+    with Watch(tmp_path, model, hot, "--to", f"{protocol.url}?trigger=off"), protocol.connect() as plc:
+        for count, image in enumerate([GOOD, BAD, GOOD], 1):
+            drop(hot / f"{count}.png", image)
+            assert when(plc, Counter=count)["Pass"] == (image is GOOD)
+
+
+def test_a_crash_leaves_no_server_to_read_a_pass_from(model, hot, tmp_path):
+    with Watch(tmp_path, model, hot, "--to", f"modbus://:{(port := free_port())}") as station:
+        station.stop(signal.SIGKILL)
+    with socket.socket() as probe:
+        assert probe.connect_ex(("127.0.0.1", port))
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_a_camera_is_read_after_the_trigger_and_the_heartbeat_stops_with_scoring(detector, monkeypatch, live):
+    port, scene, stop, going, score = free_port(), [GOOD], threading.Event(), threading.Event(), Detector.score
+    monkeypatch.setattr(Detector, "score", lambda *given, **more: going.wait() and score(*given, **more))
+    monkeypatch.setattr(handshake, "STALLED_SECONDS", 0.3)
+
+    def camera():
+        while not stop.is_set():
+            exposed = scene[0]
+            time.sleep(0.02)
+            yield exposed
+
+    results, to = [], f"modbus://:{port}"
+    frames = watch(detector, camera(), to=to, live=live, deadline_ms=60_000)
+    (thread := threading.Thread(target=results.extend, args=[frames], daemon=True)).start()
+    with closing(socket.socket()) as probe:
+        until(lambda: probe.connect_ex(("127.0.0.1", port)) == 0)
+    with modbus(port) as plc:
+        going.set()
+        for part in range(1, 11):
+            when(plc, Ready=1)
+            scene[0] = BAD if part % 2 else GOOD
+            plc.write("Trigger", part)
+            assert when(plc, Answered=part)["Pass"] == (scene[0] is GOOD)
+        going.clear(), plc.write("Trigger", 11)
+        until(lambda: plc.read()["Heartbeat"] == (time.sleep(0.5) or plc.read()["Heartbeat"]))
+        assert not any(plc.read()[name] for name in ("Ready", "Pass"))
+        going.set(), when(plc, Answered=11, Ready=1), stop.set(), plc.write("Trigger", 12)
+    thread.join()
+    assert [each.trigger for each in results][:11] == list(range(1, 12))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_pass_is_always_the_parts_own_however_the_plc_and_the_camera_are_timed(seed, monkeypatch):
+    """The PLC heeds no signal. Frames come in order, within twice the deadline, or never."""
+    rng, clock, events, last = np.random.default_rng(seed), SimpleNamespace(now=10.0), [], 0.0
+    monkeypatch.setattr(handshake, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    for part, start in enumerate(10 + rng.exponential(2, 200).cumsum(), 1):
+        events.append((start, 0, part))
+        if rng.random() < 0.9:
+            events.append((last := max(last, start + rng.uniform(0, 1.99)), 1, part))
+    shake, passes = Handshake({0}, 0, 1.0, triggered=True), 0
+    for clock.now, is_frame, part in sorted(events):
+        shake.beat(True)
+        shake.answer(clock.now, Outcome(0, True, Fault.NONE, 0, part)) if is_frame else shake.write(trigger=part)
+        if (signals := shake.read()).passed:
+            assert signals.part == signals.answered == signals.trigger
+            passes += 1
+    assert passes > 10
