@@ -43,7 +43,7 @@ class Station:
         self._counts, self._latencies, self._lock = FrameCounts(), deque[float](maxlen=RECENT), threading.Lock()
         self._last: tuple[FrameResult | None, np.ndarray | None] = None, None
         self._turned: float | None = None  # when the loop last came round, while it runs
-        self._chosen, self._logged = handshake.read().model, list[str]()
+        self._chosen, self._logged = handshake.read().model, dict[str, str]()
 
     def results(self) -> Iterator[FrameResult]:
         try:
@@ -85,12 +85,13 @@ class Station:
         return status, pixels
 
     def log_problems(self) -> None:
-        """Each once, and once more when it ends."""
-        now = self._problems()
-        for problem in (each for each in now if each not in self._logged):
-            log.warning("%s", problem)
-        for problem in (each for each in self._logged if each not in now):
-            log.info("This has ended: %s", problem)
+        """Each once, and once more when it ends. A problem's cause follows its colon, and may change."""
+        now = {problem.partition(": ")[0]: problem for problem in self._problems()}
+        for subject, problem in now.items():
+            if self._logged.get(subject) != problem:
+                log.warning("%s", problem)
+        for subject in self._logged.keys() - now.keys():
+            log.info("This has ended: %s", subject)
         self._logged = now
 
     @property

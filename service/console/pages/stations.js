@@ -64,7 +64,7 @@ function stationCard(id, lacks) {
         stat(number(counts.error), "Unreadable"),
         stat(number(counts.late), "Late"),
         stat(number(counts.dropped), "Dropped"),
-        stat(`${decimal(station.latency_ms, 0)} ms`, "Latency", `99% within ${decimal(station.latency_p99_ms, 0)} ms`),
+        station.latency_ms != null && stat(`${decimal(station.latency_ms, 0)} ms`, "Latency", `99% within ${decimal(station.latency_p99_ms, 0)} ms`),
         stat(number(station.waiting), "Waiting to be sent"),
       ),
     );
