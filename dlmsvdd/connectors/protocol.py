@@ -19,6 +19,7 @@ class Receipt(NamedTuple):
     signature: str  # changes whenever the file may have
     digest: str
     modified: int  # ns
+    inode: str
 
 
 @dataclass(frozen=True)

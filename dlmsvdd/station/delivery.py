@@ -41,23 +41,32 @@ class Delivery:
         self._thread.join(timeout)
 
     def _run(self) -> None:
-        due, stopping = 0.0, False
+        due, stopping, reporting = 0.0, False, None
         while not stopping:
             self._woken.clear()
             stopping = self._stopped.is_set()
-            try:
-                if batch := self._state.next_batch(self.sink):
-                    self.sink.send(batch.parcels)
-                    self._state.delivered(self.sink, batch)
-                    self.problem = None
-                if stopping or time.monotonic() >= due:
-                    self.sink.report(*self._status())
-                    self.problem, due = None, time.monotonic() + REPORT_SECONDS
-                if not (batch or stopping):
-                    self._woken.wait(due - time.monotonic())
-            except Exception as error:  # each library has kinds of its own, and this thread must outlive them all
-                self._failing_since = self._failing_since if self.problem else time.monotonic()
-                cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-                self.problem = f"Results for {self.sink.name} wait on disk: {shorten(cause, 300)}"
+            sending = _failure_of(self._send_next)
+            if stopping or time.monotonic() >= due:
+                reporting = _failure_of(lambda: self.sink.report(*self._status()))
+                due = time.monotonic() + REPORT_SECONDS
+            cause = sending or reporting
+            self._failing_since = self._failing_since if self.problem else time.monotonic()
+            self.problem = cause and f"Results for {self.sink.name} wait on disk: {shorten(cause, 300)}"
+            if sending:
                 self._stopped.wait(RETRY_SECONDS)
+            elif not (stopping or self._state.waiting(self.sink)):
+                self._woken.wait(due - time.monotonic())
         self.sink.close()
+
+    def _send_next(self) -> None:
+        if batch := self._state.next_batch(self.sink):
+            self.sink.send(batch.parcels)
+            self._state.delivered(self.sink, batch)
+
+
+def _failure_of(work: Callable[[], None]) -> str | None:
+    try:
+        work()
+    except Exception as error:  # each library has kinds of its own, and the thread must outlive them all
+        return getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return None

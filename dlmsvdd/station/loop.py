@@ -128,7 +128,7 @@ class Station:
             result,
             cycle,
             part_id,
-            passed=outcome.normal and not fault and not refused,
+            passed=outcome.normal and not fault and not refused and bool(cycle or not self._handshake.in_use),
             late=late or refused == Fault.LATE,
         )
 

@@ -6,29 +6,35 @@ A file's receipt and its results are stored in one transaction, so a crash neith
 import hashlib
 import io
 import os
+import shutil
 import sqlite3
 import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from dlmsvdd.connectors.protocol import Frame, Parcel, Receipt, Sink
-from dlmsvdd.errors import ConfigError
+from dlmsvdd.errors import ConfigError, DlmsvddError
 from dlmsvdd.images.encode import encode
 from dlmsvdd.images.formats import signatures
 from dlmsvdd.images.limits import GIB, MIB
 from dlmsvdd.results import FrameResult
 
 MAX_WAITING, MAX_IMAGE_BYTES = 200_000, 2 * GIB  # for each sink
+SPARE_BYTES = 512 * MIB  # of the disk, which images leave to results
 BATCH_BYTES = 8 * MIB  # a batch ends with the image that takes it past this
 REMEMBERED_SECONDS = 7 * 86_400  # a file that is gone
 FORMAT, PIXELS = 1, ".npy"  # pixels are stored as they are, and the sink's thread encodes them
 _TABLES = f"""
-CREATE TABLE IF NOT EXISTS receipts (path BLOB PRIMARY KEY, signature TEXT, digest TEXT, modified INTEGER, taken REAL);
+CREATE TABLE IF NOT EXISTS receipts (
+    path BLOB PRIMARY KEY, signature TEXT, digest TEXT, modified INTEGER, inode TEXT, taken REAL
+);
+CREATE INDEX IF NOT EXISTS receipts_by_content ON receipts (digest, inode, taken);
 CREATE TABLE IF NOT EXISTS waiting (
     number INTEGER PRIMARY KEY AUTOINCREMENT, sink TEXT, size INTEGER, result TEXT, suffix TEXT, image BLOB
 );
@@ -72,17 +78,17 @@ class State:
         text, wanting = result.model_dump_json(), [sink for sink in sinks if sink.wants(result)]
         pictured = [sink for sink in wanting if sink.wants_image(result)]
         image, suffix = _stored_image(frame) if pictured else (None, "")
-        with self._lock, self._db:
+        room = shutil.disk_usage(self.folder).free - SPARE_BYTES if image else 0
+        with self._writing():
             if frame.receipt:
                 self._write_receipt(frame.receipt)
             for sink in wanting:
                 key, own = _key(sink), image if sink in pictured else None
-                if own and self._bytes[key] + len(own) > MAX_IMAGE_BYTES:
+                if own and len(own) > min(MAX_IMAGE_BYTES - self._bytes[key], room):
                     own, self.lost[sink.name] = None, self.lost[sink.name] + 1
                 if self._counts[key] >= MAX_WAITING:
-                    self._remove(
-                        key, self._db.execute("SELECT min(number) FROM waiting WHERE sink = ?", [key]).fetchone()[0]
-                    )
+                    (oldest,) = self._db.execute("SELECT min(number) FROM waiting WHERE sink = ?", [key]).fetchone()
+                    self._remove(key, oldest)
                     self.lost[sink.name] += 1
                 row = key, len(own or b""), text, suffix, own
                 self._db.execute("INSERT INTO waiting VALUES (NULL, ?, ?, ?, ?, ?)", row)
@@ -106,7 +112,7 @@ class State:
         return Batch(rows[-1][0], [_parcel(*row[1:]) for row in rows]) if rows else None
 
     def delivered(self, sink: Sink, batch: Batch) -> None:
-        with self._lock, self._db:
+        with self._writing():
             self._remove(_key(sink), batch.last)
 
     def receipt(self, path: bytes) -> Receipt | None:
@@ -114,12 +120,19 @@ class State:
             row = self._db.execute("SELECT * FROM receipts WHERE path = ?", [path]).fetchone()
         return Receipt(*row[:-1]) if row else None
 
+    def receipt_like(self, other: Receipt) -> Receipt | None:
+        """The latest with the same content and inode."""
+        query = "SELECT * FROM receipts WHERE digest = ? AND inode = ? ORDER BY taken DESC"
+        with self._lock:
+            row = self._db.execute(query, [other.digest, other.inode]).fetchone()
+        return Receipt(*row[:-1]) if row else None
+
     def keep_receipt(self, receipt: Receipt) -> None:
-        with self._lock, self._db:
+        with self._writing():
             self._write_receipt(receipt)
 
     def forget_missing_files(self) -> None:
-        with self._lock, self._db:
+        with self._writing():
             old = self._db.execute("SELECT path FROM receipts WHERE taken < ?", [time.time() - REMEMBERED_SECONDS])
             self._db.executemany(
                 "DELETE FROM receipts WHERE path = ?", [row for row in old if not os.path.lexists(*row)]
@@ -131,11 +144,19 @@ class State:
         return row[0] if row else None
 
     def set(self, name: str, value: str) -> None:
-        with self._lock, self._db:
+        with self._writing():
             self._db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", [name, value])
 
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            with self._lock, self._db:
+                yield
+        except sqlite3.OperationalError as error:
+            raise DlmsvddError(f"the state folder '{self.folder}' cannot be written: {error}") from error
+
     def _write_receipt(self, receipt: Receipt) -> None:
-        self._db.execute("INSERT OR REPLACE INTO receipts VALUES (?, ?, ?, ?, ?)", [*receipt, time.time()])
+        self._db.execute("INSERT OR REPLACE INTO receipts VALUES (?, ?, ?, ?, ?, ?)", [*receipt, time.time()])
 
     def _remove(self, key: str, last: int) -> None:
         rows = "FROM waiting WHERE sink = ? AND number <= ?"

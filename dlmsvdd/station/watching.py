@@ -7,6 +7,7 @@ import re
 import socket
 import tempfile
 import time
+import zlib
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -79,7 +80,7 @@ def watch(
         folder = Path(state or stack.enter_context(tempfile.TemporaryDirectory(prefix="dlmsvdd-")))
         store = stack.enter_context(closing(State(folder)))
         frames = stack.enter_context(closing(_source(source, store, once, live, True in modes)))
-        name = printable(name or f"{socket.gethostname()}: {frames.name}")[-MAX_STATION_NAME:]
+        name = printable(name or _usual_name(source, frames))[-MAX_STATION_NAME:]
         models: dict[int, Fixed | Followed] = {}
         for number, each in ({0: model} | dict(recipes or {})).items():
             if is_ref(each):
@@ -148,6 +149,12 @@ def _source(
     if path.is_char_device() or str(path).startswith(("/dev/video", "/dev/v4l/")):  # which may be plugged in later
         return CAMERA.load("a camera")(path, once=once, triggered=triggered)
     raise DataError(f"there is no folder, video or camera '{printable(path)}'")
+
+
+def _usual_name(source: object, frames: Source) -> str:
+    """One recorder may have several streams, whose paths are not shown."""
+    path = f" {zlib.crc32(os.fsencode(source)):08x}" if isinstance(source, str) and "://" in source else ""
+    return f"{socket.gethostname()}: {frames.name}{path}"
 
 
 def _check_outside(source: object, outputs: Sequence[str | os.PathLike]) -> None:

@@ -35,6 +35,7 @@ def test_once_prints_the_usual_result_and_more(model, hot, call):
         (["--to", "mqtt://me:s3cret@127.0.0.1/a"], "come from the environment"),
         (["--to", "http://[::1/a"], "square brackets"),
         (["--to", "modbus://127.0.0.1:70000"], "from 1 to 65535"),
+        (["--to", "modbus://127.0..1"], "that is no address"),
         (["--to", "modbus://?triger=off"], "the only option"),
         (["--to", "modbus://?trigger=off", "--to", "opc.tcp://"], "share one handshake"),
         (["--to", "file://sorted"], "three slashes"),

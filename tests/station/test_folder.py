@@ -123,6 +123,19 @@ def test_only_a_new_file_is_a_new_part(take, hot):
     assert take().id not in (first.id, second.id)
 
 
+def test_an_old_file_that_is_moved_touched_or_renamed_answers_no_trigger(take, hot):
+    drop(hot / "a.png", GOOD), take()
+    (hot / "done").mkdir()
+    moved = (hot / "a.png").rename(hot / "done/a.png")
+    assert take(wait=False) is None
+    for change in lambda: os.utime(moved, (2e9, 2e9)), lambda: moved.rename(hot / "b.png"):
+        triggered = take.source.trigger()
+        change()
+        assert (frame := take()).began < triggered and "touched or renamed" in frame.warnings[0]
+    drop(hot / "c.png", GOOD)
+    assert take().began > triggered
+
+
 def test_subfolders_are_taken_and_other_files_are_named_once(take, hot, caplog):
     for name in "a.png.part", "b.png.part", ".c.png", "@eaDir/d.png", "Thumbs.db", os.fsdecode(b"2026/caf\xe9.PNG"):
         write(hot / name, GOOD)

@@ -83,7 +83,7 @@ def test_500_cycles_never_give_another_parts_result_or_a_false_pass(protocol, mo
                 drop(hot / f"{part}.png", content)
             result = when(plc, Answered=part, Busy=0)
             if odd.get(part) in ("late", "twice"):
-                drop(hot / f"{part} again.png", content if odd[part] == "late" else BAD)
+                drop(hot / f"{part} again.png", content if odd[part] == "late" else GOOD)
                 until(lambda: f"{part} again" in station.results[-1]["file"])  # noqa: B023
                 assert {name: plc.read()[name] for name in NAMES[5:]} == {name: result[name] for name in NAMES[5:]}
             assert result["Counter"] == before["Counter"] + 1 and result["Pass"] != result["Fail"]
@@ -98,6 +98,7 @@ def test_500_cycles_never_give_another_parts_result_or_a_false_pass(protocol, mo
         assert result["Pass"] == (own.verdict == "normal" and not chosen)
     told = {each["trigger"]: each for each in station.results if each["trigger"]}
     assert [told[part]["passed"] for part, *_ in seen] == [bool(result["Pass"]) for *_, result in seen]
+    assert not any(each["passed"] for each in station.results if not each["trigger"])
     assert (told[210]["model"], told[270]["error"]) == ("strict", "no frame was scored for this trigger in time")
 
 

@@ -79,6 +79,8 @@ def test_results_and_chosen_images_reach_history_review_and_drift(server, statio
     again = {"station": "x", "results": [results[0].model_dump(mode="json")] * 2}
     assert server.http.post("/v1/stations/results", json=again).status_code == 204
     assert len(list(server.client.scores("kept"))) == len(frames)
+    unknown = again | {"results": [again["results"][0] | {"model": "unknown"}]}
+    assert server.http.post("/v1/stations/results", json=unknown).status_code == 204
     again["results"] = [again["results"][0] | {"image": "?"}]
     assert "base64" in detail(server.http.post("/v1/stations/results", json=again), 422)
 

@@ -10,7 +10,7 @@ import pytest
 from dlmsvdd import DlmsvddError, watch
 from dlmsvdd.images.decode import decode
 from dlmsvdd.station import state, watching
-from tests.parts import encoded, write
+from tests.parts import encoded, plate, write
 from tests.station.line import BAD, GOOD, Watch, drop, http_server, subscribed, until
 
 
@@ -142,6 +142,21 @@ def test_a_broker_is_verified_and_takes_its_password_from_the_environment(
             assert cause in caplog.text and "s3cret" not in caplog.text
         monkeypatch.setenv("DLMSVDD_MQTT_PASSWORD", "s3cret")
         assert len(list(watch(detector, [GOOD], to=to))) == 1
+
+
+def test_a_topic_that_the_broker_refuses_loses_nothing(detector, mosquitto, tmp_path, caplog):
+    write(rules := tmp_path / "rules", b"topic readwrite line/status\ntopic readwrite other/#\n")
+    with mosquitto("allow_anonymous true", f"acl_file {rules}") as broker:
+        with pytest.raises(DlmsvddError, match="2 results did not reach"):
+            list(watch(detector, [GOOD] * 2, to=broker.url))
+        assert "Not authorized" in caplog.text
+        assert len(list(watch(detector, [GOOD], to=broker.url.replace("line", "other?version=3")))) == 1
+
+
+def test_a_full_disk_stops_the_station_with_its_cause(detector, tmp_path, monkeypatch):
+    monkeypatch.setattr(state, "_TABLES", f"{state._TABLES} PRAGMA max_page_count = 1;")
+    with pytest.raises(DlmsvddError, match="cannot be written: database or disk is full"):
+        list(watch(detector, [plate(seed, (300, 300)) for seed in range(3)], to=tmp_path.as_uri()))
 
 
 def test_a_webhook_is_verified(detector, certificate, monkeypatch, caplog):

@@ -10,8 +10,10 @@ import numpy as np
 import pytest
 
 from dlmsvdd import DataError, Detector, watch
-from tests.parts import encoded, plate, scores
+from tests.parts import encoded, plate, scores, spotted
+from tests.servers import free_port
 from tests.station.line import BAD, GOOD, Watch, http_server, until
+from tests.station.test_plc import modbus, when
 
 
 def film(path, frames, layout="gray"):
@@ -60,6 +62,48 @@ def test_a_stream_that_is_cut_is_picked_up_again_and_the_gap_is_reported(model, 
     assert len(after) == 1 and after[0]["verdict"] == "anomalous" and "1 gaps" in station.log
     assert f"Basic {base64.b64encode(b'line:s3cr@t/').decode()}" in logins
     assert "s3cr" not in station.log + str(station.results)
+
+
+def test_a_frame_that_is_cut_short_is_not_filled_from_the_one_before(detector, tmp_path):
+    low = encoded(spotted(GOOD, 62, 30, 30), "jpeg")
+    with av.open(path := tmp_path / "cut.avi", "w", metadata_encoding="latin-1") as container:
+        container.metadata["title"] = "Caméra"
+        stream = container.add_stream("mjpeg", width=96, height=96, pix_fmt="yuvj420p")
+        for number, content in enumerate([encoded(GOOD, "jpeg"), low[: len(low) * 6 // 10], low]):
+            packet = av.Packet(content)
+            packet.stream, packet.pts, packet.dts = stream, number, number
+            container.mux(packet)
+    results = list(watch(detector, path))
+    assert [each.error for each in results] == [None, "the frame was damaged on its way", None]
+    assert results[2].verdict == "anomalous"
+
+
+def test_frames_that_a_stall_held_up_answer_no_trigger(model, tmp_path):
+    scene, flowing, port = [GOOD], threading.Event(), free_port()
+
+    def camera(request):
+        request.send_response(200)
+        request.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
+        request.end_headers()
+        while True:
+            exposed = encoded(scene[0], "jpeg", quality=100)
+            flowing.wait()
+            request.wfile.write(b"--frame\r\nContent-Type: image/jpeg\r\n\r\n" + exposed + b"\r\n")
+            time.sleep(0.02)
+
+    flowing.set()
+    options = "--to", f"modbus://:{port}", "--deadline-ms", 60_000
+    with (
+        http_server(camera) as host,
+        Watch(tmp_path, model, f"http://{host}", *options) as station,
+        modbus(port) as plc,
+    ):
+        when(plc, Ready=1)
+        flowing.clear(), time.sleep(0.2)
+        scene[0] = BAD
+        plc.write("Trigger", 1), time.sleep(1), flowing.set()
+        station.logged("so its frames may be old")
+        assert not when(plc, Answered=1)["Pass"]
 
 
 def test_a_live_source_drops_and_counts_what_scoring_misses_and_any_other_waits(detector, caplog):

@@ -69,6 +69,7 @@ class Handshake:
         self._models, self._deadline, self.triggered = models, deadline, triggered
         self._signals, self._lock = Signals(model=model), threading.RLock()
         self._cycles: deque[Cycle] = deque()
+        self.in_use = False  # whether a trigger has ever come
         self._frameless: list[Cycle] = []
         self._healthy, self._alive, self._beaten = False, 0.0, 0.0
         self.on_trigger: Callable[[], float] = time.monotonic
@@ -92,7 +93,7 @@ class Handshake:
             self._signals = replace(self._signals, trigger=trigger)
             if not (trigger and self.triggered):
                 return
-            ready = self.read().ready
+            ready, self.in_use = self.read().ready, True
             self._fail_open_cycle(Fault.NOT_READY)
             cleared = {"answered": 0, "passed": False, "failed": False, "error": Fault.NONE, "score": 0.0, "part": 0}
             self._signals = replace(self._signals, **cleared)  # type: ignore[arg-type]

@@ -26,8 +26,8 @@ def check_free(host: str, port: int) -> None:
     try:
         family = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0][0]
         socket.create_server((host, port), family=family).close()
-    except OSError as error:
-        cause = str(error.strerror).partition(" (while")[0]
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", "that is no address").partition(" (while")[0]
         raise ConfigError(f"cannot listen on {host}, port {port}: {cause}") from None
 
 

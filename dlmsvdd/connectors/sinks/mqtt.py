@@ -10,8 +10,9 @@ from contextlib import suppress
 from urllib.parse import unquote
 
 import numpy as np
-from paho.mqtt.client import Client, MQTTMessageInfo
+from paho.mqtt.client import Client, MQTTMessageInfo, MQTTv5, MQTTv311
 from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.reasoncodes import ReasonCode
 
 from dlmsvdd.connectors.addresses import Address
 from dlmsvdd.connectors.protocol import Parcel, Sink
@@ -19,6 +20,7 @@ from dlmsvdd.errors import ConfigError
 from dlmsvdd.results import StationStatus
 
 TIMEOUT_SECONDS, KEEPALIVE_SECONDS = 5, 5
+PROTOCOLS = {"": MQTTv5, "version=3": MQTTv311}  # only in version 5 can a broker say that it refused a message
 OFFLINE = json.dumps({"online": False})
 
 
@@ -29,8 +31,11 @@ class Mqtt(Sink):
 
     def __init__(self, address: Address) -> None:
         self._topic, secure = unquote(address.parts.path[1:]).rstrip("/"), address.parts.scheme == "mqtts"
-        if not self._topic or set(self._topic + address.url) & set("+#?\0"):
-            raise ConfigError(f"{address} needs a topic with no + # or ?, such as {address}/line1/results")
+        if not self._topic or set(self._topic + address.url) & set("+#\0"):
+            raise ConfigError(f"{address} needs a topic with no + or #, such as {address}/line1/results")
+        if address.parts.query not in PROTOCOLS:
+            raise ConfigError(f"the only option of {address} is ?version=3")
+        self._protocol, self._refusal = PROTOCOLS[address.parts.query], ""
         self.name = self.key = f"{address}/{self._topic}"
         self._place = address.host, address.parts.port or (8883 if secure else 1883)
         self._tls = ssl.create_default_context() if secure else None
@@ -55,17 +60,15 @@ class Mqtt(Sink):
         if self._client and self._client.is_connected():
             return self._client
         self._drop()
-        client, answered, replies = (
-            Client(CallbackAPIVersion.VERSION2, reconnect_on_failure=False),
-            threading.Event(),
-            [],
-        )
+        client = Client(CallbackAPIVersion.VERSION2, protocol=self._protocol, reconnect_on_failure=False)
+        answered, self._refusal = threading.Event(), ""
 
-        def on_connect(_client: Client, _data: object, _flags: object, reason: object, _properties: object) -> None:
-            replies.append(reason)
+        def on_answer(_client: Client, _data: object, _about: object, reason: ReasonCode, _properties: object) -> None:
+            if reason.is_failure:
+                self._refusal = f"the broker answered '{reason}'"
             answered.set()
 
-        client.on_connect = on_connect
+        client.on_connect = client.on_publish = on_answer
         client.will_set(f"{self._topic}/status", OFFLINE, qos=1, retain=True)
         if user := os.environ.get("DLMSVDD_MQTT_USERNAME"):
             client.username_pw_set(user, os.environ.get("DLMSVDD_MQTT_PASSWORD"))
@@ -78,17 +81,17 @@ class Mqtt(Sink):
         self._client = client
         if not answered.wait(TIMEOUT_SECONDS) or not client.is_connected():
             self._drop()
-            raise ConnectionError(f"the broker answered '{replies[0]}'" if replies else "no broker answered")
+            raise ConnectionError(self._refusal or "no broker answered")
         return client
 
     def _confirm(self, messages: Sequence[MQTTMessageInfo]) -> None:
         for message in messages:
             with suppress(RuntimeError):  # which is how paho says that there is no connection
                 message.wait_for_publish(TIMEOUT_SECONDS)
-                if message.is_published():
+                if message.is_published() and not self._refusal:
                     continue
             self._drop()
-            raise ConnectionError("the broker did not confirm a message")
+            raise ConnectionError(self._refusal or "the broker did not confirm a message")
 
     def _drop(self) -> None:
         """Without a goodbye, so that the broker sends the last will."""

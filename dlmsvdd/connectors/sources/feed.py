@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -11,8 +12,8 @@ from dlmsvdd.data.listing import printable
 from dlmsvdd.errors import ImageError
 from dlmsvdd.images.decode import ImageSource, decode
 
-Supplied = ImageSource | tuple[str, ImageSource]
-CLOSE_SECONDS = 1
+Supplied = ImageSource | tuple[str, ImageSource | None] | None
+CLOSE_SECONDS, MAX_WARNINGS = 1, 10
 
 
 class Feed(Source):
@@ -25,6 +26,7 @@ class Feed(Source):
         self.name, self._frames, self._live, self._triggered = name, frames, live, triggered
         self._changed, self._closed = threading.Condition(), threading.Event()
         self._frame: Frame | None = None
+        self._warnings = deque[str](maxlen=MAX_WARNINGS)  # go with the next frame that is taken
         self._failure: Exception | None = None
         self._due = self._asked = self._ended = False
         self._reader = threading.Thread(target=self._read, name="source", daemon=True)
@@ -40,7 +42,9 @@ class Feed(Source):
             frame, self._frame = self._frame, None
             if frame is None and self._failure:
                 raise self._failure
-            self._asked &= frame is None
+            if frame:
+                frame, self._asked = replace(frame, warnings=list(self._warnings)), False
+                self._warnings.clear()
             self.finished = frame is None and self._ended
             return frame
 
@@ -72,11 +76,11 @@ class Feed(Source):
             wanted, self._due, began = self._due or not self._triggered, False, time.monotonic()
         if self._closed.is_set() or (frame := next(self._frames, None)) is None:
             return False
-        if wanted:
-            with self._changed:
+        with self._changed:
+            self._warnings += frame.warnings
+            if wanted:
                 self.dropped += self._frame is not None
-                warnings = [*(self._frame.warnings if self._frame else ()), *frame.warnings]
-                self._frame = replace(frame, began=began, warnings=warnings)
+                self._frame = replace(frame, began=began)
                 self._changed.notify_all()
         return True
 
@@ -88,6 +92,8 @@ def supplied_frames(images: Iterable[Supplied]) -> Iterator[Frame]:
         name, image = each if isinstance(each, tuple) else (usual, each)
         content = image if isinstance(image, bytes) else None
         try:
+            if image is None:
+                raise ImageError("the camera gave no picture")
             yield Frame(printable(str(name)), decode(image), content=content, arrived=arrived)
         except ImageError as error:
             yield Frame(printable(str(name)), error=str(error), content=content, arrived=arrived)

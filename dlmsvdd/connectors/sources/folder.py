@@ -5,6 +5,7 @@ The system's events announce local files at once. A network share gives none, so
 
 import hashlib
 import logging
+import math
 import os
 import stat
 import threading
@@ -35,6 +36,8 @@ MAX_FILE_BYTES, MAX_REMARKS = 512 * MIB, 20
 
 class Receipts(Protocol):
     def receipt(self, path: bytes) -> Receipt | None: ...
+
+    def receipt_like(self, other: Receipt) -> Receipt | None: ...
 
     def keep_receipt(self, receipt: Receipt) -> None: ...
 
@@ -126,16 +129,29 @@ class HotFolder(Source):
             self._in_hand = path, waiting.signature
 
         digest = hashlib.sha256(content or b"").hexdigest()
-        receipt = Receipt(os.fsencode(path), waiting.signature, digest, status.st_mtime_ns)
-        # Only its permissions changed, or a copy ended by setting its time back.
-        if (old := self._receipts.receipt(receipt.path)) and old.digest == digest and receipt.modified <= old.modified:
-            self._receipts.keep_receipt(receipt)
-            return None
+        receipt = Receipt(os.fsencode(path), waiting.signature, digest, status.st_mtime_ns, str(status.st_ino))
+        identity = hashlib.sha256(repr((receipt.path, digest, receipt.modified)).encode()).hexdigest()[:32]
+        frame = Frame(name, pixels, error, content, identity, waiting.began, waiting.changed, receipt=receipt)
+        return self._unless_taken(frame, receipt)
+
+    def _unless_taken(self, frame: Frame, new: Receipt) -> Frame | None:
+        """A file that may or may not be new is scored, so that no part is lost, but it answers no trigger."""
+        for old in filter(None, [self._receipts.receipt(new.path), self._receipts.receipt_like(new)]):
+            if old.digest != new.digest:
+                continue
+            moved = old.modified == new.modified and not os.path.lexists(old.path)
+            same_name = Path(os.fsdecode(old.path)).name == Path(os.fsdecode(new.path)).name
+            # Its permissions changed, a copy ended by setting its time back, or it was put in a subfolder.
+            if (old.path == new.path and new.modified <= old.modified) or (moved and same_name):
+                self._receipts.keep_receipt(new)
+                return None
+            if old.inode == new.inode and (moved or old.path == new.path):
+                doubt = f"This may be '{printable(os.fsdecode(old.path))}' again, touched or renamed."
+                frame = replace(frame, began=-math.inf, warnings=[doubt])
         if time.monotonic() - self._forgot > FORGET_SECONDS:  # now, since a share that is away also looks empty
             self._forgot = time.monotonic()
             self._receipts.forget_missing_files()
-        identity = hashlib.sha256(repr((receipt.path, digest, receipt.modified)).encode()).hexdigest()[:32]
-        return Frame(name, pixels, error, content, identity, waiting.began, waiting.changed, receipt=receipt)
+        return frame
 
     def _lose(self, path: str, name: str) -> None:
         with self._changed:

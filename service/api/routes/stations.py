@@ -1,6 +1,7 @@
 """Stations that score on their own: their status, and their results for the history."""
 
 import base64
+import logging
 import time
 from dataclasses import replace
 
@@ -13,6 +14,9 @@ from dlmsvdd.service.api.deps import DEFAULT_PAGE, Limit, Offset, Service
 from dlmsvdd.service.api.limits import MAX_JSON_BODY, MAX_RESULTS_BODY
 from dlmsvdd.service.api.pictures import PICTURE, Size, stored_picture
 from dlmsvdd.service.serving.recorder import new_score
+from dlmsvdd.workers.store.errors import NotFoundError
+
+log = logging.getLogger(__name__)
 
 router = APIRouter(prefix="/v1/stations", tags=["stations"], max_body_size=MAX_RESULTS_BODY)
 
@@ -31,10 +35,14 @@ def report_station(service: Service, body: StationReport) -> None:
 
 @router.post("/results", status_code=204)
 def add_station_results(service: Service, body: SentResults) -> None:
-    """Store results in their models' histories before answering. One whose `id` is already there is left out."""
-    history, rows = service.store.history, []
-    kept = {model: history.retention(model) for model in {sent.model for sent in body.results}}
-    for sent in (each for each in body.results if kept[each.model].max_results):
+    """Store results in their models' histories. One whose `id` is known, or whose model is not, is left out."""
+    history, rows, kept = service.store.history, [], {}
+    for model in {sent.model for sent in body.results}:
+        try:
+            kept[model] = history.retention(model)
+        except NotFoundError:  # a refusal would hold up all that the station sends later
+            log.warning("The station %r sent results of %r, which is no model here", body.station, model)
+    for sent in (each for each in body.results if each.model in kept and kept[each.model].max_results):
         about = {"station": body.station} | sent.model_dump(include={"id", "passed", "latency_ms", "trigger"})
         scored = new_score(sent.model, sent.version, PartResult.model_validate(dict(sent) | {"metadata": about}))
         image = _decoded(sent.image) if kept[sent.model].keep_images else None
