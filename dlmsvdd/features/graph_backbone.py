@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dlmsvdd.arrays import Array
-from dlmsvdd.features.branches import MAX_BATCH, Branch, pooled, probe_pixels
+from dlmsvdd.features.branches import Branch, pooled, probe_pixels
 from dlmsvdd.features.spec import BackboneSpec, Taps
 from dlmsvdd.runtimes.graph import Graph
 
@@ -22,7 +22,7 @@ class GraphBackbone:
     taps: Taps
     precision: str
     torch_probe: list[float] | None  # what the same weights gave in torch, which is saved with them
-    max_batch: int = MAX_BATCH
+    max_batch: int = 1  # a graph takes one image at a time, so a batch would only hold memory
     gpu: None = None
 
     def features(self, pixels: Array, branches: Collection[Branch]) -> dict[Branch, Array]:
