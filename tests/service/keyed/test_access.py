@@ -17,14 +17,19 @@ from tests.parts import encoded, plate, write
 from tests.service.harness import ADMIN_KEY, Server, detail, wait_for
 
 OPEN = {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"}
+STATIONS_OWN = {("PUT", "/v1/stations"), ("POST", "/v1/stations/results")}
+VERSION = "/v1/models/{name}/versions/{version}"
 
 
 def may_call(scope, method, path):
+    if scope == "station":
+        reads = "/v1/access", "/v1/models/{name}", VERSION, f"{VERSION}/export"
+        return (method, path) in STATIONS_OWN or (method == "GET" and path in reads)
     if path.startswith("/v2") or path.endswith(("/score", "/heatmap")):
         return scope == "score"
     if path.startswith(("/v1/datasets", "/v1/jobs")):
         return scope == "train" and method != "DELETE"
-    if "/scores" in path or path.endswith(("/rates", "/update")):
+    if "/scores" in path or path.endswith(("/rates", "/update", "/picture")):
         return scope == "train"
     return method == "GET" and not path.endswith(("/keys", "/export"))
 
@@ -42,7 +47,7 @@ def test_every_route_but_health_refuses_a_missing_unknown_or_under_scoped_key(se
         ("GET", "/docs"),
         ("GET", "/openapi.json"),
     ]
-    keys = {scope: server.client.create_key(scope, [scope]).secret for scope in ("score", "train")}
+    keys = {scope: server.client.create_key(scope, [scope]).secret for scope in ("score", "train", "station")}
     assert len(routes) > 40
     with httpx2.Client(base_url=server.url, trust_env=False) as anyone:
         for method, path in routes:
