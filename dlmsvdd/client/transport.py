@@ -1,5 +1,6 @@
 """Sending HTTP requests, with retries where they are safe. Every failure becomes a ServiceError."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -28,7 +29,7 @@ class Transport:
             raise ServiceError(f"the service's URL must start with http:// or https://, and is {url!r}")
         if key is not None and not (key.isascii() and key.isprintable()):
             raise ServiceError("the API key holds characters that no key has")
-        self._url = url
+        self._url = re.sub(r"//[^/]*@", "//", url, count=1)  # for messages, so without a password
         self._retrying = Retrying(stop=stop_after_attempt(retries + 1), wait=wait_fixed(PAUSE_SECONDS), reraise=True)
         try:
             self.http = httpx2.Client(
@@ -39,7 +40,7 @@ class Transport:
                 trust_env=httpx2.URL(url).host not in ("127.0.0.1", "localhost", "::1"),
             )
         except httpx2.InvalidURL as error:
-            raise ServiceError(f"{url!r} is not a URL: {error}") from None
+            raise ServiceError(f"{self._url!r} is not a URL: {error}") from None
 
     def send(self, method: str, path: str, *, repeatable: bool = False, **options: Any) -> httpx2.Response:
         """Send a request. Set `repeatable` if it is harmless for the service to act on it twice."""

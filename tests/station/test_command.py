@@ -53,7 +53,7 @@ def test_bad_options_are_refused_by_name(call, model, hot, options, cause):
 
 
 def test_a_bad_source_or_model_is_refused(call, model, hot, monkeypatch):
-    monkeypatch.setenv("DLMSVDD_URL", f"http://127.0.0.1:{(port := free_port())}")
+    monkeypatch.setenv("DLMSVDD_URL", f"http://me:s3cret@127.0.0.1:{(port := free_port())}")
     for given, cause in (
         ([model, hot / "typo"], "there is no folder, video or camera"),
         ([model, "ftp://127.0.0.1"], "ftp:// is not a stream"),
@@ -63,7 +63,7 @@ def test_a_bad_source_or_model_is_refused(call, model, hot, monkeypatch):
         ([hot / "typo", hot], "typo"),
     ):
         code, _, message = call("watch", *given, "--once")
-        assert code == 2 and cause in message
+        assert code == 2 and cause in message and "s3cret" not in message
 
 
 @pytest.mark.parametrize("scheme", ["modbus", "opc.tcp"])
