@@ -84,9 +84,9 @@ def timed(work: Callable[..., T], *arguments: Any) -> tuple[T, float]:
     return work(*arguments), time.process_time() - started
 
 
-def memory(field: str) -> int:
-    """This process's bytes on Linux: "VmRSS" now, or "VmHWM" at their peak."""
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+def memory(field: str, process: int | str = "self") -> int:
+    """A process's bytes on Linux: "VmRSS" now, or "VmHWM" at their peak."""
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[0])
 
 
 def in_a_new_process(work: Callable[..., T], *arguments: Any) -> T:

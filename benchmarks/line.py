@@ -7,7 +7,6 @@ import argparse
 import json
 import os
 import queue
-import re
 import shutil
 import socket
 import subprocess
@@ -23,7 +22,7 @@ from paho.mqtt.client import Client as MqttClient
 from paho.mqtt.enums import CallbackAPIVersion
 from tenacity import retry, stop_after_delay, wait_fixed
 
-from benchmarks.harness import print_table
+from benchmarks.harness import memory, print_table
 from benchmarks.load import server
 from benchmarks.runs import saved_model
 from benchmarks.sets import InspectionSet, files
@@ -85,8 +84,7 @@ def long_run(drop: Callable[[Path], float], messages: Messages, pid: int, images
         if number > AHEAD:
             messages.get(timeout=60)
         if number % (frames // 5) == 0:
-            kilobytes = int(re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
-            rows.append([number, f"{kilobytes * 1024 / 1e6:.0f}"])
+            rows.append([number, f"{memory('VmRSS', pid) / 1e6:.0f}"])
     for _ in range(AHEAD):
         messages.get(timeout=60)
     print_table("The station's memory, with every file left in the folder", ["Frames", "MB"], rows)

@@ -16,6 +16,7 @@ R = TypeVar("R", bound=BaseModel)
 
 PAGE_SIZE = 200
 PAUSE_SECONDS = 1.0
+LOOPBACK_HOSTS = "127.0.0.1", "localhost", "::1"
 
 
 def route(*parts: object) -> str:
@@ -37,7 +38,7 @@ class Transport:
                 headers={"Authorization": f"Bearer {key}"} if key else {},
                 timeout=httpx2.Timeout(timeout, connect=10),
                 # A proxy named in the environment could not reach this machine's loopback.
-                trust_env=httpx2.URL(url).host not in ("127.0.0.1", "localhost", "::1"),
+                trust_env=httpx2.URL(url).host not in LOOPBACK_HOSTS,
             )
         except httpx2.InvalidURL as error:
             raise ServiceError(f"{self._url!r} is not a URL: {error}") from None

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from urllib.parse import SplitResult, urlsplit
 
+from dlmsvdd.client.transport import LOOPBACK_HOSTS
 from dlmsvdd.errors import ConfigError
 
 LOOPBACK = "127.0.0.1"
@@ -47,4 +48,4 @@ class Address:
 
     @property
     def is_loopback(self) -> bool:
-        return self.parts.hostname in (LOOPBACK, "localhost", "::1")
+        return self.parts.hostname in LOOPBACK_HOSTS
