@@ -28,7 +28,7 @@ def calibrate_without_strays(
         "good images. If they are defects, remove them and train again, or defects like them may pass. If they are "
         f"good, false alarms may be {count / len(scores):.0%} higher: add more like them, or set fit_suspects to true."
     ] * bool(count)
-    far = min(np.quantile(calibration.scores, 0.9, method="lower") + SUSPICIOUS, _foot_of_a_gap(scores[kept]))
+    far = min(_suspicious_above(calibration.scores), _foot_of_a_gap(scores[kept]))
     high = [i for i in kept if scores[i] > far]
     if len({parts[i] for i in high}) <= MAX_STRAYS and calibration.threshold(rate) > far:
         warnings.append(
@@ -41,13 +41,18 @@ def calibrate_without_strays(
 def _count_strays(descending: np.ndarray, defects: np.ndarray, rate: float, alike: float) -> int:
     """How many of the highest scores lie past a wide gap, or hide known defects, if the threshold is one of them."""
     most = int(np.clip(MAX_SHARE * len(descending), round(alike), round(MAX_STRAYS * alike)))
+    most = min(most, max(1, len(descending) // FEW))
     gaps = np.flatnonzero(-np.diff(descending[: most + 1]) > SUSPICIOUS)
     count = int(gaps[-1]) + 1 if len(gaps) else 0
-    high = min(most, int((descending > np.quantile(descending, 0.9, method="lower") + SUSPICIOUS).sum()))
+    high = min(most, int((descending > _suspicious_above(descending)).sum()))
     if len(defects) and high > count:
         now, without = (calibrate(descending[first:], alike).threshold(rate) for first in (count, high))
         count = high if np.mean((defects > without) & (defects <= now)) >= COSTLY else count
     return count if calibrate(descending, alike).threshold(rate) > descending[count] else 0
+
+
+def _suspicious_above(scores: np.ndarray) -> float:
+    return float(np.quantile(scores, 0.9, method="lower")) + SUSPICIOUS
 
 
 def _foot_of_a_gap(descending: np.ndarray) -> float:

@@ -263,6 +263,13 @@ def test_a_stray_part_is_left_out_with_all_of_its_pictures():
     assert calibration.threshold(0.05) == pytest.approx(1.5, abs=0.01) and "leaves out '19'" in warning
 
 
+@pytest.mark.parametrize("parts", [np.zeros(40, int), np.arange(2).repeat(20)])
+def test_half_of_the_pictures_are_never_strays_however_few_parts_they_show(parts):
+    scores = np.r_[np.linspace(-2, -1.5, 20), np.linspace(1.5, 2, 20)]
+    calibration, _ = calibrate_without_strays(list(map(str, parts)), parts, scores, np.array([]), Config())
+    assert len(calibration.scores) == 40
+
+
 def test_few_known_defects_leave_the_label_free_scorers_most_of_the_weight(labelled):
     free, known = (sum(b.weight for b in labelled.record.boundaries if b.labelled == side) for side in (False, True))
     assert free / (free + known) == pytest.approx(0.65)
