@@ -17,7 +17,8 @@ class BankDistance:
     """Scores a cell x by -log sum_i weights_i k(points_i, x), over the spacing of the bank's points near x.
 
     That orders cells as their distance from the boundary's centre does, but keeps growing where the kernel underflows.
-    The spacing forgives a distance where good cells are far from each other too.
+    The spacing forgives a distance where good cells are far from each other too, and the allowance forgives
+    it in the places where good images often score high.
     """
 
     projection: Projection
@@ -25,6 +26,7 @@ class BankDistance:
     weights: Array  # (bank,)
     gamma: Array
     spacing: Array  # (bank,)
+    allowance: Array | None = None  # (rows, columns), stretched over the image
 
     def __call__(self, features: Array) -> Array:
         xp, (gamma, bias) = namespace(features), self._gamma_and_bias
@@ -37,7 +39,8 @@ class BankDistance:
             return (gamma * (block * block).sum(1) - top - xp.log(total)) * total / (terms @ self.spacing)
 
         cells = self.projection(cells_of(features), cell_positions(features))
-        return by_blocks(score, cells, len(self.points)).reshape(features.shape[:2])
+        scores = by_blocks(score, cells, len(self.points)).reshape(features.shape[:2])
+        return scores if self.allowance is None else less_allowance(scores, self.allowance)
 
     def with_good(self, features: Array, cells: np.ndarray) -> Self:
         """Add cells to the bank, each with the spacing of its nearest point."""
@@ -56,7 +59,7 @@ class BankDistance:
         return self.points if self.projection.span is None else self.points[:, :-2]
 
     def tensors(self) -> Tensors:
-        bank = {name: getattr(self, name) for name in ("points", "weights", "gamma", "spacing")}
+        bank = {name: getattr(self, name) for name in ("points", "weights", "gamma", "spacing", "allowance")}
         return flatten({"projection": vars(self.projection), "function": bank})
 
     @classmethod
@@ -67,3 +70,7 @@ class BankDistance:
     def _gamma_and_bias(self) -> tuple[float, Array]:
         gamma = float(self.gamma)
         return gamma, namespace(self.weights).log(self.weights) - gamma * (self.points * self.points).sum(1)
+
+
+def less_allowance(scores: Array, allowance: Array) -> Array:
+    return scores - namespace(scores).resize(allowance[None, None], scores.shape, "bilinear")[0, 0]

@@ -24,6 +24,7 @@ from dlmsvdd.progress import Progress
 from dlmsvdd.scorers import SCORERS, all_scorers
 from dlmsvdd.scorers.protocol import SPECIALIST_PORTION, Fit, Scorer
 from dlmsvdd.stats.ranking import auroc
+from dlmsvdd.training.allowance import HeldOutFit, with_allowance
 from dlmsvdd.training.mining import Fault, locate_faults
 from dlmsvdd.training.training_set import ALWAYS_FITTED, TrainingSet, indices
 from dlmsvdd.training.views import ViewPrior, view_scopes
@@ -84,7 +85,8 @@ def quick_scores(data: TrainingSet, config: Config, scope: ViewScope, progress: 
     for scorer in (each for each in data.scorers.values() if each.view.scope == scope and not each.labelled):
         folds = _Folds(data, scorer, (), _bank_size(data, config, scope) // 3, 1 if scorer.specialist else 2)
         if candidates := scorer.candidates(config, data.good_features(Branch(scorer.view)), 0)[:1]:
-            (scores,), _ = folds.hold_out(candidates, partial(progress, "checking labels"))
+            (cells,), _ = folds.hold_out(candidates, partial(progress, "checking labels"))
+            scores = _pooled(data, cells)
             found.append(Scale.of(scores[~data.anomalous])(scores) + np.log(SPECIALIST_PORTION) * scorer.specialist)
     return np.asarray(np.max(found, axis=0))
 
@@ -121,23 +123,33 @@ def _cross_fit(
     if scorer.specialist or scorer.view == SECOND:
         phase = f"fitting the {name} scorer"
     steps, good = len(folds.numbers) + 1, data.good_features(Branch(scorer.view))
-    scores, functions = folds.hold_out(candidates, lambda done, _: progress(phase, done, steps))
+    cells, functions = folds.hold_out(candidates, lambda done, _: progress(phase, done, steps))
+    scores = np.array([_pooled(data, each) for each in cells])
     scored = np.isfinite(scores[0])
     best = choose(list(scores[:, scored]), data.anomalous[scored])
     # The first candidate always comes too, as in the folds: a scorer may choose its bank with it.
     final = folds.fit(data.in_memory, [candidates[0], candidates[best]] if best else candidates[:1])[-1]
+    fit = HeldOutFit(final.function, {fold: each[best] for fold, each in functions.items()}, cells[best])
+    if scope == "patch":
+        fit = with_allowance(fit, data)
+        scores[best] = _pooled(data, fit.cells)
     progress(phase, steps, steps)
     return CrossFit(
-        head=Head(name, Branch(scorer.view), final.function),
-        background=background_of(final.function, good),
+        head=Head(name, Branch(scorer.view), fit.function),
+        background=background_of(fit.function, good),
         boundary=final.boundary,
         note=final.note,
         settings=candidates[best],
         trials=[(tried, held_out_auroc(each, data.anomalous)) for tried, each in zip(candidates, scores, strict=True)],
         faults=faults,
-        without={fold: each[best] for fold, each in functions.items()},
+        without=fit.without,
         scores=scores[best],
     )
+
+
+def _pooled(data: TrainingSet, cells: dict[int, np.ndarray]) -> np.ndarray:
+    """Each image's score, from its cells'; NaN where there are none."""
+    return np.array([float(data.pooling(cells[i])) if i in cells else np.nan for i in range(len(data.folds))])
 
 
 @dataclass(frozen=True)
@@ -162,15 +174,16 @@ class _Folds:
 
     def hold_out(
         self, candidates: Sequence[Any], report: Callable[[int, int], None]
-    ) -> tuple[np.ndarray, dict[int, list[ScoreFunction]]]:
-        """Return held-out scores, (candidates, images), and what was fitted without each fold."""
+    ) -> tuple[list[dict[int, np.ndarray]], dict[int, list[ScoreFunction]]]:
+        """Return each candidate's held-out cell scores by image, and what was fitted without each fold."""
         data, functions = self.data, {}
-        scores = np.full((len(candidates), len(data.folds)), np.nan)
+        cells: list[dict[int, np.ndarray]] = [{} for _ in candidates]
         report(0, len(self.numbers))
         for done, fold in enumerate(self.numbers, 1):
             functions[fold] = [fit.function for fit in self.fit(data.folds != fold, candidates)]
             held = indices(data.in_memory & (data.folds == fold))
             maps = [data.features(index, Branch(self.scorer.view)) for index in held]
-            scores[:, held] = [data.scores(function, maps) for function in functions[fold]]
+            for found, function in zip(cells, functions[fold], strict=True):
+                found.update(zip(held, data.cell_scores(function, maps), strict=True))
             report(done, len(self.numbers))
-        return scores, functions
+        return cells, functions

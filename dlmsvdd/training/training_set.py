@@ -105,9 +105,12 @@ class TrainingSet:
         yield from ((i, each.features) for i, each in self.extract([i for i in images if i not in held], branches))
 
     @torch.no_grad()
+    def cell_scores(self, function: ScoreFunction, maps: Iterable[Tensor]) -> list[np.ndarray]:
+        return fetch([function(each) for each in maps])
+
     def scores(self, function: ScoreFunction, maps: Iterable[Tensor], softness: float | None = None) -> list[float]:
         """Score images with no minimum area: a threshold calibrated on suppressed scores would fall, and undo it."""
-        return [float(self.pooling(cells, softness)) for cells in fetch([function(each) for each in maps])]
+        return [float(self.pooling(cells, softness)) for cells in self.cell_scores(function, maps)]
 
     def score(self, function: ScoreFunction, features: Tensor, softness: float | None = None) -> float:
         return self.scores(function, [features], softness)[0]

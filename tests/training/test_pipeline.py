@@ -77,7 +77,7 @@ def test_no_image_is_scored_by_a_boundary_that_was_fitted_on_its_part(tmp_path, 
     lines = [f"{write(tmp_path / f'{i}.png', picture).name},good,part{i // 2}" for i, picture in enumerate(PLATES)]
     write(tmp_path / "manifest.csv", "\n".join(["path,label,group", *lines]).encode())
     fitted_on, checked = {}, []
-    score = training_set.TrainingSet.scores
+    score = training_set.TrainingSet.cell_scores
 
     def noting(fit_scorer):
         def noted(self, good, *rest):
@@ -98,7 +98,7 @@ def test_no_image_is_scored_by_a_boundary_that_was_fitted_on_its_part(tmp_path, 
 
     for scorer in LabelFreeBoundary, Layout:
         monkeypatch.setattr(scorer, "fit", noting(scorer.fit))
-    monkeypatch.setattr(training_set.TrainingSet, "scores", checking)
+    monkeypatch.setattr(training_set.TrainingSet, "cell_scores", checking)
     fit(tmp_path, **BOTH_VIEWS)
     assert checked == [(16, 2, False)] * 100  # two scorers check the labels, and three are fitted
 

@@ -1,0 +1,54 @@
+"""The allowance: how much higher good cells score in one place than elsewhere, as on a dirty edge or a changing print.
+
+Without it the threshold would rest on such places alone, and a faint defect in a quiet place would pass.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from dlmsvdd.arrays import namespace
+from dlmsvdd.arrays.resampling import resize
+from dlmsvdd.functions.bank_distance import BankDistance, less_allowance
+from dlmsvdd.functions.protocol import ScoreFunction
+from dlmsvdd.training.training_set import TrainingSet
+
+QUANTILE = 0.9  # of the good images' scores at a place. A higher one would let a few hidden defects blind that place
+BLUR = 1.0  # cells
+MIN_IMAGES = 8
+
+
+class HeldOutFit(NamedTuple):
+    function: ScoreFunction  # fitted on all the images
+    without: dict[int, ScoreFunction]  # for each fold, a fit that never saw it
+    cells: dict[int, np.ndarray]  # each image's cell scores, from the fit without its fold
+
+
+def fit_allowance(maps: Sequence[np.ndarray]) -> np.ndarray:
+    """From good images' held-out cell scores, on the commonest of their grids. The quieter half of it is 0."""
+    (((rows, columns), _),) = Counter(each.shape for each in maps).most_common(1)
+    stacked = np.concatenate([resize(each[None, None], (rows, columns), "bilinear")[0] for each in maps])
+    high = ndimage.gaussian_filter(np.quantile(stacked, QUANTILE, axis=0), BLUR, mode="nearest")
+    return np.asarray((high - np.median(high)).clip(min=0), np.float32)
+
+
+def with_allowance(fit: HeldOutFit, data: TrainingSet) -> HeldOutFit:
+    """Give a memory bank of patches its allowance. Each fold's comes from the other folds, so its scores are fair."""
+    good = [index for index in fit.cells if data.good[index]]
+    if not isinstance(fit.function, BankDistance) or len(good) < MIN_IMAGES:
+        return fit
+    by_fold = {fold: fit_allowance([fit.cells[i] for i in good if data.folds[i] != fold]) for fold in fit.without}
+    return HeldOutFit(
+        _allowing(fit.function, fit_allowance([fit.cells[i] for i in good])),
+        {fold: _allowing(each, by_fold[fold]) for fold, each in fit.without.items()},
+        {index: less_allowance(each, by_fold[data.folds[index]]) for index, each in fit.cells.items()},
+    )
+
+
+def _allowing(function: ScoreFunction, allowance: np.ndarray) -> BankDistance:
+    assert isinstance(function, BankDistance)
+    return replace(function, allowance=namespace(function.points).like(allowance, function.points))
