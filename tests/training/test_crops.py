@@ -1,3 +1,6 @@
+import re
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -7,11 +10,13 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.harness import features_shared
 from dlmsvdd import Config, Detector
 from dlmsvdd.data.samples import Dataset, Sample
+from dlmsvdd.model.fusion import Fusion, Scale
 from dlmsvdd.progress import silent
 from dlmsvdd.training import pipeline
 from dlmsvdd.training.crops import tuning
-from dlmsvdd.training.crops.defects import move_defect
-from dlmsvdd.training.crops.pixels import busy_places, window
+from dlmsvdd.training.crops.defects import KnownDefect, move_defect
+from dlmsvdd.training.crops.evidence import Evidence, weigh
+from dlmsvdd.training.crops.pixels import Places, busy_places, window
 from dlmsvdd.training.crops.sampling import CropSampler, GoodImage
 from dlmsvdd.training.crops.synthetic import add_defect
 from dlmsvdd.training.finetune.checkpoint import Checkpoints
@@ -224,6 +229,32 @@ def test_flips_keep_a_mask_on_its_defect_and_thin_images_are_padded():
         change = np.abs(pixels[0] - np.median(pixels[0]))
         assert mask.mean() > 0.4 or change[mask > 0].mean() > 3 * change[mask == 0].mean()
     assert not any(crop.mask.any() or crop.pixels.std() > 1e-6 for crop in crops[20:])
+
+
+def test_blur_does_not_tell_a_defect_without_a_mask_from_a_good_crop():
+    rng = np.random.default_rng(0)
+    noise, fault = rng.uniform(0.3, 0.7, (3, 128, 128)), np.zeros((1, 128, 128))
+    fault[:, 56:72, 56:72] = 1
+    unmasked = KnownDefect(0, np.concatenate([noise, fault]), Places(fault[0]), masked=False)
+    crops = CropSampler([GoodImage(noise)], 32, [unmasked]).batch(200, rng)
+    sharpness = np.array([np.diff(crop.pixels).std() / crop.pixels.std() for crop in crops])
+    cut_from_it = np.array([not crop.rest_is_good for crop in crops])
+    compared = cut_from_it | (np.arange(400) >= 200)
+    assert roc_auc_score(cut_from_it[compared], -sharpness[compared]) < 0.75
+
+
+@pytest.mark.parametrize("known", [False, True])
+def test_a_slight_loss_on_synthetic_defects_drops_only_a_scorer_that_saw_no_others(known):
+    rng, anomalous = np.random.default_rng(1), np.arange(100) >= 80
+    frozen = rng.normal(size=100) + 1.5 * anomalous
+    trained = frozen - 0.1 * anomalous
+    fits = [
+        SimpleNamespace(scores=each, scale=lambda _: Scale(middle=0, spread=1)) for each in (frozen, frozen, trained)
+    ]
+    fusion = Fusion(scales=[fits[0].scale(0)] * 2, weights=[0.5, 0.5], labelled=[False, known], specialist=[False] * 2)
+    portion, figures = weigh(Evidence(fits, anomalous, synthetic=True), fusion, [0, 1])
+    _, after, before = map(float, re.findall(r"0\.\d+", figures))
+    assert after < before and bool(portion) == known, figures
 
 
 def test_training_leaves_the_images_that_benchmarks_share_as_they_were(tmp_path):

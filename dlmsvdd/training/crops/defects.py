@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from scipy import ndimage
 
-from dlmsvdd.training.crops.pixels import Places, blur, denormalised, log_uniform, window
+from dlmsvdd.training.crops.pixels import Places, blur, denormalised, zoomed
 from dlmsvdd.training.mining import Fault
 from dlmsvdd.training.training_set import TrainingSet
 
@@ -38,11 +38,8 @@ class KnownDefect:
 
     def cut(self, side: int, zoom: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """A crop that holds some of the fault, enlarged or shrunk up to `zoom`-fold, and its mask."""
-        span = round(side * log_uniform(rng, 1 / zoom, zoom))
-        row, column = self.places.draw(rng) + rng.integers(-(span // 3), span // 3 + 1, 2)
-        layers = torch.from_numpy(window(self.layers, (row, column), span)[0])
-        resized = F.interpolate(layers[None], (side, side), mode="bilinear", antialias=True)[0].numpy()
-        return resized[:3], resized[3]
+        layers = zoomed(self.layers, self.places.draw(rng), side, zoom, rng)
+        return layers[:3], layers[3]
 
 
 def move_defect(

@@ -50,11 +50,12 @@ def synthetic_evidence(
 def weigh(evidence: Evidence, frozen: Fusion, donors: Sequence[int]) -> tuple[float, str]:
     """The portion of the weight of the `donors` that the trained scorer takes, and the figures behind it.
 
-    It was trained on synthetic defects, so they flatter it: any loss on them rules it out, and no gain raises its
-    weight.
+    Synthetic defects flatter a scorer that was trained on them, so no gain on them raises its weight. If it learned
+    from nothing else, any loss on them rules it out. They say little of what it learned from known defects.
     """
     fits, anomalous = evidence.fits, evidence.anomalous
-    portion = KNOWN_PORTION if any(frozen.labelled) else SYNTHETIC_PORTION
+    known = any(frozen.labelled)
+    portion = KNOWN_PORTION if known else SYNTHETIC_PORTION
     joined = fused_scores(fits, with_portion(frozen, fits[-1].scale(anomalous), donors, portion))
     scored = np.isfinite(joined)
     without = np.where(scored, fused_scores(fits[:-1], frozen), np.nan)
@@ -64,7 +65,7 @@ def weigh(evidence: Evidence, frozen: Fusion, donors: Sequence[int]) -> tuple[fl
         f"{alone:.3f}, and the model's is {after:.3f} with it and {before:.3f} without"
     )
     clear_loss = clear_gain(without[scored], joined[scored], anomalous[scored]) > MAX_LOSS
-    if alone < MIN_AUROC or clear_loss or (evidence.synthetic and after < before):
+    if alone < MIN_AUROC or clear_loss or (not known and after < before):
         return 0.0, figures
     return portion if evidence.synthetic else fit_portion(fits, anomalous, frozen, donors, portion), figures
 

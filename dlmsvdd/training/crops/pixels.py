@@ -3,6 +3,8 @@
 import math
 
 import numpy as np
+import torch
+import torch.nn.functional as F
 from scipy import ndimage
 
 from dlmsvdd.features.preprocess import Preprocessing
@@ -37,6 +39,14 @@ def window(pixels: np.ndarray, middle: Place, side: int) -> tuple[np.ndarray, Pl
     top, left = (max(0, min(at - side // 2, size - side)) for at, size in zip(middle, pixels.shape[1:], strict=True))
     cut = pixels[:, top : top + side, left : left + side].astype(np.float32)
     return np.pad(cut, ((0, 0), (0, side - cut.shape[1]), (0, side - cut.shape[2])), "edge"), (top, left)
+
+
+def zoomed(layers: np.ndarray, place: Place, side: int, zoom: float, rng: np.random.Generator) -> np.ndarray:
+    """A crop that holds a place off centre, enlarged or shrunk up to `zoom`-fold."""
+    span = round(side * log_uniform(rng, 1 / zoom, zoom))
+    row, column = place + rng.integers(-(span // 3), span // 3 + 1, 2)
+    cut = torch.from_numpy(window(layers, (row, column), span)[0])
+    return F.interpolate(cut[None], (side, side), mode="bilinear", antialias=True)[0].numpy()
 
 
 class Places:

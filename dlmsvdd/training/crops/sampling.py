@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dlmsvdd.training.crops.defects import KnownDefect, move_defect
-from dlmsvdd.training.crops.pixels import Place, busy_places, window
+from dlmsvdd.training.crops.pixels import Place, busy_places, window, zoomed
 from dlmsvdd.training.crops.synthetic import add_defect
 
 HARD_SHARE = 0.5  # of the good crops, once hard places are known
@@ -43,10 +43,16 @@ class CropSampler:
 
     def _good(self, rng: np.random.Generator) -> Crop:
         if self.hard and rng.random() < HARD_SHARE:
-            image, row, column = self.hard[rng.integers(len(self.hard))]
-            pixels, _ = self._around(self.good[image], (row, column), rng)
+            number, row, column = self.hard[rng.integers(len(self.hard))]
+            image, place = self.good[number], (row, column)
         else:
-            pixels, _ = self._anywhere(rng)
+            image, place = self._any_place(rng)
+        # Resizing blurs, and a defect without a mask brings no good cells that are blurred as it is. Unless some good
+        # crops are resized too, the network learns to look for the blur.
+        if not all(each.masked for each in self.defects) and rng.random() < KNOWN_SHARE:
+            pixels = zoomed(image.pixels, place, self.side, ZOOM, rng)
+        else:
+            pixels, _ = self._around(image, place, rng)
         return Crop(pixels, np.zeros_like(pixels[0]))
 
     def _faulty(self, rng: np.random.Generator) -> Crop:
@@ -70,8 +76,11 @@ class CropSampler:
         return Crop(pixels, np.zeros_like(pixels[0]))
 
     def _anywhere(self, rng: np.random.Generator) -> tuple[np.ndarray, Place]:
+        return self._around(*self._any_place(rng), rng)
+
+    def _any_place(self, rng: np.random.Generator) -> tuple[GoodImage, Place]:
         image = self.good[int(rng.integers(len(self.good)))]
-        return self._around(image, image.places.draw(rng), rng)
+        return image, image.places.draw(rng)
 
     def _around(self, image: GoodImage, place: Place, rng: np.random.Generator) -> tuple[np.ndarray, Place]:
         """A crop that holds a place off centre, and where that place is in it."""
