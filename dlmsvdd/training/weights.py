@@ -24,7 +24,6 @@ PRIOR_DEVIATIONS = 0.15, 0.05, 0.2  # of the three shares
 PORTION_DEVIATION = 0.15
 EVIDENCE = 0.4  # the log-likelihood that one defect gives for an e-fold fall in ranking errors
 NEW_KINDS, MOST_RESERVED = 18, 0.65  # after n known defects, the label-free share is at least 18 / (18 + n)
-KNOWN_SHARPNESS = 1.0  # of the fusion, with known defects. A softer one lets them talk down other kinds
 STEPS = np.linspace(0, 1, 11)
 
 
@@ -37,8 +36,6 @@ def fit_fusion(fits: Sequence[CrossFit], anomalous: np.ndarray, config: Config, 
         labelled=[fit.scorer.labelled for fit in fits],
         specialist=[fit.scorer.specialist for fit in fits],
     )
-    if any(fusion.labelled):
-        fusion = fusion.model_copy(update={"sharpness": KNOWN_SHARPNESS})
     shares, belief = _shares(config, prior, any(fusion.labelled))
     peers = [role for role, fit in zip(roles, fits, strict=True) if not fit.scorer.specialist]
     portions = [
