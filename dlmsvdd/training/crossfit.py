@@ -129,7 +129,7 @@ def _cross_fit(
     best = choose(list(scores[:, scored]), data.anomalous[scored])
     # The first candidate always comes too, as in the folds: a scorer may choose its bank with it.
     final = folds.fit(data.in_memory, [candidates[0], candidates[best]] if best else candidates[:1])[-1]
-    fit = HeldOutFit(final.function, {fold: each[best] for fold, each in functions.items()}, cells[best])
+    fit = HeldOutFit(final.function, {fold: each[best] for fold, each in functions.items()}, cells[best], final.note)
     if scope == "patch":
         fit = with_allowance(fit, data)
         scores[best] = _pooled(data, fit.cells)
@@ -138,7 +138,7 @@ def _cross_fit(
         head=Head(name, Branch(scorer.view), fit.function),
         background=background_of(fit.function, good),
         boundary=final.boundary,
-        note=final.note,
+        note=fit.note,
         settings=candidates[best],
         trials=[(tried, held_out_auroc(each, data.anomalous)) for tried, each in zip(candidates, scores, strict=True)],
         faults=faults,

@@ -6,6 +6,7 @@ from sklearn.metrics import roc_auc_score
 
 from dlmsvdd import Detector
 from dlmsvdd.functions.bank_distance import BankDistance
+from dlmsvdd.model.pooling import Pooling
 from dlmsvdd.training import allowance
 from dlmsvdd.training.allowance import HeldOutFit, fit_allowance, with_allowance
 from tests.parts import fit, plate, scores, spotted
@@ -59,13 +60,28 @@ def test_it_follows_the_place_on_grids_of_any_size_and_ignores_one_hidden_defect
     assert found.shape == (24, 24) and found[:4] == pytest.approx(2, abs=1e-3) and not found[13:].any()
 
 
-def test_no_image_gets_an_allowance_from_its_own_fold():
-    folds = np.arange(20) % 5
-    cells = {index: np.zeros((12, 12)) for index in range(20)}
-    for index in np.flatnonzero(folds == 0):
-        cells[index][:3, :3] = 1
+def allowed(maps):
+    """What `with_allowance` makes of good images' held-out cell scores, in five folds."""
     bank = BankDistance(None, np.zeros((1, 2)), None, None, None)
-    data = SimpleNamespace(good=np.ones(20, bool), folds=folds)
-    found = with_allowance(HeldOutFit(bank, dict.fromkeys(range(5), bank), cells), data)
+    count, pooling = len(maps), Pooling(tiles=1, min_area=0)
+    data = SimpleNamespace(good=np.ones(count, bool), folds=np.arange(count) % 5, pooling=pooling)
+    return with_allowance(HeldOutFit(bank, dict.fromkeys(range(5), bank), dict(enumerate(maps)), "Fitted."), data)
+
+
+@pytest.mark.parametrize("wander", [0, 4])
+def test_a_part_that_wanders_over_a_plain_background_gets_none(wander):
+    rng = np.random.default_rng(0)
+    maps = rng.normal(0, 0.5, (40, 32, 32)) + rng.normal(0, 0.3, (40, 1, 1))
+    for each, (top, left) in zip(maps, 10 + rng.integers(-wander, wander + 1, (40, 2)), strict=True):
+        each[top : top + 12, left : left + 12] += 6
+    found = allowed(maps)
+    assert (found.function.allowance is None) == ("No place gets an allowance" in found.note) == bool(wander)
+    assert np.array_equal(found.cells[0], maps[0]) == bool(wander)
+
+
+def test_no_image_gets_an_allowance_from_its_own_fold():
+    maps = np.zeros((20, 12, 12))
+    maps[::5, :3, :3] = 1
+    found = allowed(maps)
     assert found.cells[0].max() == 1 and not found.without[0].allowance.any()
     assert found.without[1].allowance[0, 0] > 0.9 and found.function.allowance[0, 0] > 0.9
