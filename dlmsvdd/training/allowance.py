@@ -21,7 +21,7 @@ from dlmsvdd.training.training_set import TrainingSet
 QUANTILE = 0.9  # of the good images' scores at a place. A higher one would let a few hidden defects blind that place
 BLUR = 1.0  # cells
 MIN_IMAGES = 8
-MAX_WIDENING = 0.15  # of the spread of the good images' scores. Where the part stays put, it is seldom over 0.06
+MAX_WIDENING = 0.15  # of the spread of the good images' scores. Where the part stays put, it is mostly under 0.1
 
 
 class HeldOutFit(NamedTuple):
