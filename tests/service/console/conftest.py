@@ -53,7 +53,12 @@ def new_page(browser, server):
         context.set_default_timeout(1000 * PATIENCE)
         pages.append(page := context.new_page())
         page.errors, page.requests_made, page.provoked = [], [], ()
-        page.on("console", lambda message: message.type in ("error", "warning") and page.errors.append(message.text))
+
+        def hear(message):
+            if message.type in ("error", "warning"):
+                page.errors.append(f"{message.text} at {message.location['url']}")
+
+        page.on("console", hear)
         page.on("pageerror", lambda error: page.errors.append(str(error)))
         page.on("request", lambda request: page.requests_made.append(request.url))
         return page

@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from tests.parts import defect, encoded, plate, write
 from tests.service.api.test_labels import exported
 from tests.service.console.driving import drop, figure, open_signed_in, press, shows, visit
-from tests.service.harness import QUICK
+from tests.service.harness import QUICK, wait_for
 
 FAILED = "Failed to load resource"
 NUMBERS = count()
@@ -108,8 +108,25 @@ def test_an_older_retention_form_sends_only_what_was_changed_and_asks_before_del
     ana.keyboard.press("Enter")
     shows(ana, "Delete 4 results?")
     assert len(list(server.client.scores(model))) == 5
+    for page in ana, bo:  # or a page may ask for a thumbnail that has just been deleted
+        expect(page.locator("tbody img")).to_have_count(5)
     press(ana, "Delete them")
     expect(ana.locator("tbody tr")).to_have_count(1)
+
+
+def test_the_history_drops_results_that_are_deleted_while_their_thumbnails_load(page, server, model):
+    page.provoked, held = f"{FAILED}: the server responded with a status of 404", []
+    server.client.score(model, [plate(seed) for seed in range(3)])
+    page.route("**/picture?*", lambda route: held.append(route))
+    open_signed_in(page, "history", model)
+    wait_for(lambda: page.evaluate("true") and len(held) == 3)  # routes are handled only during a call to the page
+    server.client.set_retention(model, max_results=1)
+    for route in held:
+        route.continue_()
+    assert sorted(route.request.response().status for route in held) == [200, 404, 404]
+    expect(page.locator("tbody tr")).to_have_count(1)
+    expect(page.locator("tbody img")).to_have_count(1)
+    expect(page.locator(".alerts")).to_be_empty()
 
 
 def test_each_image_of_overlapping_drops_has_a_card_and_is_tried_again_under_its_own_id(page, server, model, tmp_path):
