@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -241,6 +242,25 @@ def test_blur_does_not_tell_a_defect_without_a_mask_from_a_good_crop():
     cut_from_it = np.array([not crop.rest_is_good for crop in crops])
     compared = cut_from_it | (np.arange(400) >= 200)
     assert roc_auc_score(cut_from_it[compared], -sharpness[compared]) < 0.75
+
+
+def test_a_wide_defect_trains_by_its_oddest_cells_and_gives_most_turns_to_synthetic_ones(runs):
+    (stained, spot), (other, mask) = defect(50), defect(51)
+    samples = [Sample(plate(seed), f"good {seed}") for seed in range(20)]
+    samples += [Sample(stained, "stain", "stain", np.ones_like(spot)), Sample(other, "spot", "spot", mask)]
+    fit(Dataset(samples), **QUICK | {"image_size": 96})
+    (run,) = runs
+    narrow, wide = sorted(run.defects, key=lambda each: each.wide)
+    assert (narrow.wide, narrow.masked, wide.wide, wide.masked) == (False, True, True, False)
+    assert np.array_equal(narrow.layers[3] > 0, mask > 0)
+    assert wide.layers[3][spot > 0].all() and wide.layers[3].mean() == pytest.approx(16 / 36, abs=0.01)
+
+    def share_in_place(defect):
+        crops = CropSampler(run.sampler.good, 32, [defect]).batch(300, np.random.default_rng(0))[:300]
+        return np.mean([not crop.rest_is_good for crop in crops])
+
+    assert share_in_place(replace(wide, wide=False)) == pytest.approx(0.42, abs=0.08)
+    assert share_in_place(wide) == pytest.approx(0.3 * 0.42, abs=0.05)
 
 
 @pytest.mark.parametrize("known", [False, True])

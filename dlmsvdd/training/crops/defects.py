@@ -14,6 +14,7 @@ from dlmsvdd.training.training_set import TrainingSet
 
 FAINTEST = 0.6  # the lowest opacity of a moved defect
 MIN_CHANGE, MIN_AREA = 6 / 255, 3
+WIDE = 0.5  # a mask that fills more than this of a crop marks a wide defect
 
 
 @dataclass(frozen=True)
@@ -22,19 +23,24 @@ class KnownDefect:
     layers: np.ndarray  # the three channels, then how much of each pixel is faulty
     places: Places  # the faulty ones
     masked: bool  # whether the rest of the image is known to be good
+    wide: bool = False
 
     @classmethod
-    def read(cls, data: TrainingSet, fault: Fault) -> "KnownDefect":
-        """Without a mask, the fault is the cells that the label-free scorer found."""
+    def read(cls, data: TrainingSet, fault: Fault, side: int) -> "KnownDefect":
+        """Without a mask, the fault is the cells that the label-free scorer found.
+
+        So it is with a wide one. Most of a stain or an uneven area looks good through a crop of this `side`.
+        """
         steps, mask = data.extractor.preprocessing, data.mask(fault.image)
         pixels = denormalised(data.network_input(fault.image).detail, steps)
-        masked = mask is not None and bool(mask.any())  # an empty mask says nothing
-        if mask is None or not masked:
-            mask = np.zeros(np.floor_divide(pixels.shape[1:], steps.stride), bool)
-            mask.flat[fault.cells.tolist()] = True
-        share = F.adaptive_avg_pool2d(torch.from_numpy(mask)[None].float(), (pixels.shape[1], pixels.shape[2])).numpy()
-        share /= share.max()
-        return cls(fault.image, np.concatenate([pixels, share], dtype=np.float16), Places(share[0]), masked)
+        share = _share(mask, pixels) if mask is not None and mask.any() else None  # an empty mask says nothing
+        wide = share is not None and bool(ndimage.uniform_filter(share[0], side, mode="constant").max() > WIDE)
+        masked = share is not None and not wide
+        if share is None or wide:
+            cells = np.zeros(np.floor_divide(pixels.shape[1:], steps.stride), bool)
+            cells.flat[fault.cells.tolist()] = True
+            share = _share(cells, pixels)
+        return cls(fault.image, np.concatenate([pixels, share], dtype=np.float16), Places(share[0]), masked, wide)
 
     def cut(self, side: int, zoom: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """A crop that holds some of the fault, enlarged or shrunk up to `zoom`-fold, and its mask."""
@@ -58,3 +64,9 @@ def move_defect(
     change = opacity * rng.uniform(FAINTEST, 1) * (crop - host)
     mask = mask * (ndimage.maximum_filter(np.abs(change).max(0), 5) > MIN_CHANGE)
     return (host + change, mask) if mask.sum() > MIN_AREA else None
+
+
+def _share(mask: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """How much of each pixel is faulty, from 0 to 1: (1, rows, columns)."""
+    share = F.adaptive_avg_pool2d(torch.from_numpy(mask)[None].float(), (pixels.shape[1], pixels.shape[2]))
+    return (share / share.max()).numpy()

@@ -13,6 +13,7 @@ from dlmsvdd.training.crops.synthetic import add_defect
 
 HARD_SHARE = 0.5  # of the good crops, once hard places are known
 KNOWN_SHARE = 0.7  # of the faulty crops, where there are known defects
+WIDE_SHARE = 0.3  # of a wide defect's turns. The rest go to synthetic ones, or the network stops seeing small faults
 MOVED_SHARE, HOSTS = 0.4, 4  # of the known defects; and the good crops to choose a host from
 ZOOM, MOVED_ZOOM = 1.3, 1.65
 ATTEMPTS = 10  # at a synthetic defect that shows
@@ -58,6 +59,8 @@ class CropSampler:
     def _faulty(self, rng: np.random.Generator) -> Crop:
         if self.defects and rng.random() < KNOWN_SHARE:
             defect = self.defects[rng.integers(len(self.defects))]
+            if defect.wide and rng.random() > WIDE_SHARE:
+                return self._synthetic(rng)
             if rng.random() >= MOVED_SHARE:
                 return Crop(*defect.cut(self.side, ZOOM, rng), defect.masked)
             turns, hosts = int(rng.integers(4)), [self._anywhere(rng)[0] for _ in range(HOSTS)]

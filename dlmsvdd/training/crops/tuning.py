@@ -93,18 +93,19 @@ class _Run:
         calibrates, rng = ~data.anomalous & np.isin(data.folds, held), np.random.default_rng(config.seed)
         self.unseen: list[int] = rng.permutation(indices(data.in_memory & calibrates)).tolist()
 
-        faults = [fault for fault in peer.faults if not fault.flip]
-        tried = [fault.image for fault in faults if data.folds[fault.image] in held[:2]]
-        self.tried = tried if len(tried) >= MIN_TO_COMPARE else []
-        # A defect that shares a group with a calibration image shows the network that image's part.
-        apart = ~np.isin(data.survey.groups, data.survey.groups[calibrates])
-        self.defects = list(parallel_map(partial(KnownDefect.read, data), [f for f in faults if apart[f.image]]))
-
         steps, good = data.extractor.preprocessing, self._read(indices(data.good & ~calibrates))
         side = min(round(SIDE / steps.stride) * steps.stride, int(np.median([min(g.pixels.shape[1:]) for g in good])))
         self.sampler = CropSampler(good, side // steps.stride * steps.stride)
         validation = CropSampler(self._read(self.unseen[:VALIDATION_IMAGES]), self.sampler.side)
         self.validation = validation.batch(VALIDATION_PAIRS, rng)
+
+        faults = [fault for fault in peer.faults if not fault.flip]
+        tried = [fault.image for fault in faults if data.folds[fault.image] in held[:2]]
+        self.tried = tried if len(tried) >= MIN_TO_COMPARE else []
+        # A defect that shares a group with a calibration image shows the network that image's part.
+        apart = ~np.isin(data.survey.groups, data.survey.groups[calibrates])
+        read = partial(KnownDefect.read, data, side=self.sampler.side)
+        self.defects = list(parallel_map(read, [f for f in faults if apart[f.image]]))
 
         first, last = FINE.levels(data.extractor.backbone.taps)[0], FINE.levels(data.extractor.backbone.taps)[-1]
         branch = trainable_branch(data, config, FINE, usual_stages=last - first + 1)
