@@ -263,18 +263,31 @@ def test_a_wide_defect_trains_by_its_oddest_cells_and_gives_most_turns_to_synthe
     assert share_in_place(wide) == pytest.approx(0.3 * 0.42, abs=0.05)
 
 
-@pytest.mark.parametrize("known", [False, True])
-def test_a_slight_loss_on_synthetic_defects_drops_only_a_scorer_that_saw_no_others(known):
-    rng, anomalous = np.random.default_rng(1), np.arange(100) >= 80
-    frozen = rng.normal(size=100) + 1.5 * anomalous
-    trained = frozen - 0.1 * anomalous
+def weighed(frozen, trained, anomalous, known):
+    """The trained scorer's portion on synthetic defects, and the AUROC that the record says the model gains by it."""
     fits = [
         SimpleNamespace(scores=each, scale=lambda _: Scale(middle=0, spread=1)) for each in (frozen, frozen, trained)
     ]
     fusion = Fusion(scales=[fits[0].scale(0)] * 2, weights=[0.5, 0.5], labelled=[False, known], specialist=[False] * 2)
     portion, figures = weigh(Evidence(fits, anomalous, synthetic=True), fusion, [0, 1])
-    _, after, before = map(float, re.findall(r"0\.\d+", figures))
-    assert after < before and bool(portion) == known, figures
+    _, after, before = map(float, re.findall(r"\d\.\d+", figures))
+    return portion, after - before
+
+
+@pytest.mark.parametrize(("frozen_lead", "expected"), [(0, 0.35), (2, 0.2), (5, 0.1)])
+def test_a_scorer_of_synthetic_defects_weighs_little_where_the_frozen_ones_find_them_too(frozen_lead, expected):
+    rng, anomalous = np.random.default_rng(1), np.arange(2000) >= 1000
+    frozen, trained = (rng.normal(size=2000) + lead * anomalous for lead in (frozen_lead, 5))
+    assert weighed(frozen, trained, anomalous, known=False)[0] == pytest.approx(expected, abs=0.04)
+    assert weighed(frozen, trained, anomalous, known=True)[0] == 0.5
+
+
+@pytest.mark.parametrize("known", [False, True])
+def test_a_slight_loss_on_synthetic_defects_drops_only_a_scorer_that_saw_no_others(known):
+    rng, anomalous = np.random.default_rng(1), np.arange(100) >= 80
+    frozen = rng.normal(size=100) + 1.5 * anomalous
+    portion, gain = weighed(frozen, frozen - 0.1 * anomalous, anomalous, known)
+    assert gain < 0 and bool(portion) == known
 
 
 def test_training_leaves_the_images_that_benchmarks_share_as_they_were(tmp_path):

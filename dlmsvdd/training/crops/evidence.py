@@ -18,7 +18,8 @@ from dlmsvdd.training.training_set import TrainingSet
 from dlmsvdd.training.weights import fit_portion, with_portion
 
 SPOILED = 20  # held-out good images that get a synthetic defect
-KNOWN_PORTION, SYNTHETIC_PORTION = 0.5, 0.35  # of the donors' weight, with known defects and without
+KNOWN_PORTION, SYNTHETIC_PORTIONS = 0.5, (0.1, 0.35)  # of the donors' weight, with known defects and without
+PORTION_PER_GAIN = 3.0  # between those two, for each unit of AUROC that the model gains on synthetic defects
 MIN_AUROC, MAX_LOSS = 0.6, 0.01
 
 
@@ -50,12 +51,13 @@ def synthetic_evidence(
 def weigh(evidence: Evidence, frozen: Fusion, donors: Sequence[int]) -> tuple[float, str]:
     """The portion of the weight of the `donors` that the trained scorer takes, and the figures behind it.
 
-    Synthetic defects flatter a scorer that was trained on them, so no gain on them raises its weight. If it learned
-    from nothing else, any loss on them rules it out. They say little of what it learned from known defects.
+    Synthetic defects flatter a scorer that was trained on them. If it learned from nothing else, any loss on them
+    rules it out, and its portion follows the gain: where the frozen scorers find them too, it adds mostly noise.
+    They say little of what it learned from known defects.
     """
     fits, anomalous = evidence.fits, evidence.anomalous
     known = any(frozen.labelled)
-    portion = KNOWN_PORTION if known else SYNTHETIC_PORTION
+    portion = KNOWN_PORTION if known else SYNTHETIC_PORTIONS[1]
     joined = fused_scores(fits, with_portion(frozen, fits[-1].scale(anomalous), donors, portion))
     scored = np.isfinite(joined)
     without = np.where(scored, fused_scores(fits[:-1], frozen), np.nan)
@@ -67,7 +69,9 @@ def weigh(evidence: Evidence, frozen: Fusion, donors: Sequence[int]) -> tuple[fl
     clear_loss = clear_gain(without[scored], joined[scored], anomalous[scored]) > MAX_LOSS
     if alone < MIN_AUROC or clear_loss or (not known and after < before):
         return 0.0, figures
-    return portion if evidence.synthetic else fit_portion(fits, anomalous, frozen, donors, portion), figures
+    if not evidence.synthetic:
+        return fit_portion(fits, anomalous, frozen, donors, portion), figures
+    return portion if known else float(np.clip(PORTION_PER_GAIN * (after - before), *SYNTHETIC_PORTIONS)), figures
 
 
 def _spoiled(data: TrainingSet, index: int, side: int, rng: np.random.Generator) -> NetworkInput:
