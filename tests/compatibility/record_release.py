@@ -2,6 +2,7 @@
 
 Run it once for each release, with that release first on the path. docs/development.md has the commands.
 The backbones are tiny and random, so the archive is small and nothing is downloaded.
+Each model is checked for the features that it is recorded for.
 """
 
 import argparse
@@ -10,35 +11,52 @@ import json
 import os
 import pickle
 import shutil
+import sqlite3
 import subprocess
 import sys
 import tarfile
 import tempfile
 import warnings
+from contextlib import closing
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import safetensors.numpy
 import safetensors.torch
 import timm
 import torch
 import transformers
 from PIL import Image
+from pymodbus.client import ModbusTcpClient
 from scipy import ndimage
 from surface import surface
 
-from dlmsvdd import Detector, LpSVDD, LpSVDDClassifier
-from tests.parts import defect, plate, spotted, write
+from dlmsvdd import Client, Detector, LpSVDD, LpSVDDClassifier, watch
+from dlmsvdd.data.samples import Dataset, Sample
+from dlmsvdd.stats.calibration import design_effect
+from tests.model.test_alignment import MOVES, ROI, bracket
+from tests.parts import defect, frames, plate, spotted, write
+from tests.scorers.test_layout import DARK, LIGHT, tray
+from tests.servers import free_port
 from tests.service.harness import ADMIN_KEY, Server, wait_for
+from tests.training.test_allowance import faint, stamped
+from tests.training.test_update import stickered
 
 SIZE = 96, 96
-TINY = {"backbone": "test_resnet", "weights": "weights.safetensors", "image_size": 96, "views.patch.bank_size": 40}
+NETWORK = {"backbone": "test_resnet", "weights": "weights.safetensors", "image_size": 96, "precision": "float32"}
+TINY = NETWORK | {"views.patch.bank_size": 40}
+PATCHES = TINY | {"views.image.weight": 0, "turns": "none", "epochs": 0}
+# Masked models need biases, as trained networks have. Otherwise the mask's grey would give only rounding noise.
+BIASED = {"weights": "biased.safetensors"}
 TUNED = {"epochs": 1, "training.learning_rate": 1e-3}
 TRANSFORMER = {"hidden_size": 16, "num_hidden_layers": 4, "num_attention_heads": 2, "initializer_range": 0.2}
+FILE_TIME = 1_700_000_000  # of the files that the station takes. An archive keeps whole seconds exactly
+MODEL_REGISTER = 1  # where a PLC chooses a recipe
 
 
 def write_inputs():
-    """Training sets in the working folder, and images to score in `release/images`."""
+    """Training sets in the working folder, and plates to score in `release/images`."""
     rows = ["path,label,mask,variant"]
     for seed in range(30):
         write(Path(f"good/{seed}.png"), plate(seed).T if seed % 2 else plate(seed))
@@ -85,67 +103,211 @@ def coarse(module):
     return module
 
 
-def record_model(name, data, **settings):
-    rising = itertools.count(0.5, 0.01)  # so that the trained epoch is always the one that is kept
-    with patch("dlmsvdd.training.finetune.problems.auroc", lambda *_: next(rising)):
-        Detector(settings).fit(data).save(f"release/models/{name}")
+class Recorded:
+    """A saved model, as its files and its answers show it."""
+
+    def __init__(self, name, detector, results):
+        folder = Path("release/models", name)
+        self.detector, self.record = detector, detector.record
+        self.results = {Path(result.file).stem.removeprefix(f"{name}_"): result for result in results}
+        self.manifest = json.loads((folder / "manifest.json").read_text())
+        self.tensors = safetensors.numpy.load_file(next(folder.glob("*.safetensors")))
+        self.path, self.has_graphs = self.manifest["scoring_path"], self.manifest["graph_probe"] is not None
+        heads = zip(self.manifest["heads"], self.manifest["fusion"]["weights"], strict=True)
+        used = [head for head, weight in heads if weight > 0]
+        self.scorers = {head["scorer"] for head in used}
+        self.trained = {head["scorer"] for head in used if head["tail_start"] is not None}
+        self.alarms = {result.scorer for result in results}
+
+
+def fit(data, **settings):
+    """Train a model whose projections keep few axes, since those would fill most of the archive.
+
+    A trained network is always kept, though a tiny random one gains nothing from training.
+    """
+    rising = itertools.count(0.5, 0.01)
+    with (
+        patch("dlmsvdd.scorers.label_free.DIMENSIONS", 32),
+        patch("dlmsvdd.scorers.labelled.DIMENSIONS", 32),
+        patch("dlmsvdd.scorers.layout.ZONE_DIMENSIONS", 6),
+        patch("dlmsvdd.training.finetune.problems.auroc", lambda *_: next(rising)),
+        patch("dlmsvdd.training.crops.tuning.weigh", lambda *_: (0.5, "it is kept")),
+    ):
+        return Detector(settings).fit(data)
+
+
+def record(name, detector, images=None):
+    """Save a model with its answers to the plates, or to `images` of its own, which are pixels by name."""
+    detector.save(f"release/models/{name}")
     detector = Detector.load(f"release/models/{name}")
-    files = sorted(Path("release/images").iterdir())
+    if images:
+        files = [write(Path(f"release/more_images/{name}_{key}.png"), pixels) for key, pixels in images.items()]
+    else:
+        files = sorted(Path("release/images").iterdir())
     maps = any(each.view == "patch" for each in detector.record.boundaries)
     results = detector.score(files, names=[file.name for file in files], heatmaps=maps, why=2)
+    model = Recorded(name, detector, results)
     expected = {
+        "images": files[0].parent.name,
+        "scoring_path": model.path,
         "config": detector.config.model_dump(mode="json"),
         "record": detector.record.model_dump(mode="json"),
         "results": [result.model_dump(mode="json") for result in results],
         "threshold_at_20_percent": detector.with_rates(false_alarm_rate=0.2, review_rate=None).threshold,
     }
     Path(f"release/models/{name}.json").write_text(json.dumps(expected))
+    print(name, model.path, *sorted(model.scorers), flush=True)
+    return model
 
 
-def record_timm_models():
+def write_backbones():
     torch.manual_seed(0)
+    weights = coarse(timm.create_model("test_resnet", zero_init_last=False)).state_dict()
     safetensors.torch.save_file(
-        coarse(timm.create_model("test_resnet", zero_init_last=False)).state_dict(), TINY["weights"]
+        {k: v + 0.1 if k.endswith("bias") else v for k, v in weights.items()}, BIASED["weights"]
     )
-    record_model("good_only", "good", **TINY, review_rate=0.3)
-    record_model("defects_and_kinds", "kinds.csv", **TINY, epochs=0, **{"views.image.kernel.backend": "fastfood"})
-    record_model(
-        "fine_tuned",
-        "kinds.csv",
-        **TINY,
-        **TUNED,
-        **{"views.image.weight": 0, "kernel.backend": "rff"} | {"kernel.rank": 64},
-    )
-    record_masked_model()
-    record_model("min_defect_area", "good", **TINY, min_defect_area=900)
-    narrow = {"label_free_weight": 0, "gamma": 30}  # its scores level off early, so the label-free floor decides
-    record_model("labelled_only", "kinds.csv", **TINY, epochs=0, boundary=narrow)
-
-
-def record_masked_model():
-    """Its backbone has biases, as trained ones do. Otherwise the mask's grey would give it only rounding noise."""
-    weights = safetensors.torch.load_file(TINY["weights"])
-    safetensors.torch.save_file(
-        {k: v + 0.1 if k.endswith("bias") else v for k, v in weights.items()}, "biased.safetensors"
-    )
-    settings = TINY | {"weights": "biased.safetensors", "image_size": [192, 192]}
-    record_model("tiles_and_mask", "deep", **settings, tiles=2, ignore_mask="ignore.png")
-
-
-def record_transformers_models():
-    version = ".".join(transformers.__version__.split(".")[:2])
+    safetensors.torch.save_file(weights, TINY["weights"])
     families = {
-        "accurate": transformers.Dinov2Config(**TRANSFORMER, image_size=70),
+        "dinov2": transformers.Dinov2Config(**TRANSFORMER, image_size=70),
         "registers": transformers.Dinov2WithRegistersConfig(**TRANSFORMER, image_size=64, use_swiglu_ffn=True),
         "vit": transformers.ViTConfig(**TRANSFORMER, intermediate_size=32, image_size=64),
     }
     for name, config in families.items():
         torch.manual_seed(0)
         coarse(transformers.AutoModel.from_config(config)).save_pretrained(name)
-        settings = {"preset": "accurate", "backbone": name, "image_size": 96, "views.patch.bank_size": 40, **TUNED}
-        settings["training.stages"] = 2 if name == "accurate" else "all"
-        data = "variants.csv" if name == "registers" else "kinds.csv"
-        record_model(f"{name}_transformers_{version}", data, **settings)
+
+
+def record_presets():
+    model = record("fast", fit("good", **TINY, preset="fast", review_rate=0.3))
+    assert model.has_graphs and model.path == "torch-float32" and model.record.baseline
+
+    model = record("edge", fit("good", **TINY | {"precision": "int8"}, preset="edge"))
+    assert model.path == "onnxruntime-int8" and not model.trained
+
+    model = record("paper", fit("kinds.csv", **NETWORK, **TUNED, preset="paper", **{"training.stages": 1}))
+    assert model.scorers == model.trained == {"image_labelled"}
+
+    for name, second, data in ("accurate", "dinov2", "kinds.csv"), ("accurate_registers", "registers", "variants.csv"):
+        model = record(name, fit(data, **TINY, preset="accurate", second_backbone=second, epochs=0))
+        assert model.has_graphs and {"surface", "second"} <= model.scorers
+        assert ("registers" in model.manifest["backbone"]["second"]["spec"]["architecture"]) == (second == "registers")
+    assert {"usual", "turned"} <= {result.variant for result in model.results.values()}
+
+
+def record_settings():
+    with patch.dict(os.environ, DLMSVDD_RUNTIME="torch"):  # other tests convert this model, by its name
+        model = record("good_only", fit("good", **TINY, review_rate=0.3))
+    assert not model.has_graphs
+
+    model = record("bfloat16", fit("good", **PATCHES | {"precision": "bfloat16"}))
+    assert model.path == "torch-bfloat16"
+
+    views = {"views.image.weight": 0.3, "views.image.kernel.backend": "fastfood"}
+    model = record("defects_and_kinds", fit("kinds.csv", **TINY, epochs=0, **views))
+    assert {"surface_labelled", "image_labelled", "image_label_free"} <= model.scorers
+    assert {"spot", "hole"} <= {result.kind for result in model.results.values()}
+
+    settings = TINY | BIASED | {"image_size": [192, 192]}
+    model = record("tiles_and_mask", fit("deep", **settings, tiles=2, ignore_mask="ignore.png"))
+    assert model.manifest["pooling"]["tiles"] == 2 and "masks.ignored" in model.tensors
+
+    model = record("min_defect_area", fit("good", **TINY, min_defect_area=900))
+    assert model.manifest["pooling"]["min_area"] == 900
+
+    narrow = {"label_free_weight": 0, "gamma": 30}  # its scores level off early, so the label-free floor decides
+    model = record("labelled_only", fit("kinds.csv", **TINY, epochs=0, boundary=narrow))
+    assert all(scorer.endswith("_labelled") for scorer in model.scorers)
+
+
+def record_crops():
+    kernel = {"kernel.backend": "rff", "kernel.rank": 64}
+    for name, data, settings, path in (
+        ("crops", "kinds.csv", kernel, "torch-float32"),
+        ("crops_int8", "good", {"precision": "int8"}, "onnxruntime-int8"),
+    ):
+        model = record(name, fit(data, **PATCHES | TUNED | {"training.batch_size": 2} | settings))
+        assert model.trained == {"surface_trained"} and model.path == path and model.has_graphs
+
+
+def record_alignment():
+    def cut(*arguments, **options):
+        """The picture's edge cuts through the part, so a move leaves cells to fill in."""
+        return bracket(*arguments, **options)[:, :136]
+
+    images = {f"moved_{number}": cut(100 + number, *move) for number, move in enumerate([(10, 0, 0), *MOVES[:3]])}
+    images |= {"still": cut(110), "spot": cut(111, *MOVES[1], spot=True), "absent": cut(112, present=False)}
+    model = record("aligned", fit([cut(seed) for seed in range(24)], **PATCHES | {"image_size": 128}), images)
+    assert model.manifest["search"] and model.results["absent"].scorer == "pose"
+    assert all(result.scorer != "pose" for name, result in model.results.items() if name != "absent")
+
+    poses = np.random.default_rng(0).uniform(-1, 1, (28, 3)) * (12, 8, 180)
+    good = [bracket(0), *(bracket(seed + 1, *pose) for seed, pose in enumerate(poses[:24]))]
+    images = {f"turned_{i}": bracket(120 + i, *pose, spot=bool(i % 2)) for i, pose in enumerate(poses[24:])}
+    settings = {"align": "rigid", "roi": ROI, "pose_image": "image 0", "ignore_boxes": [[89, 53, 107, 65]]}
+    model = record("rigid", fit(good, **PATCHES | BIASED, **settings), images | {"absent": bracket(130, present=False)})
+    assert min(model.manifest["search"]["angles"]) == -180 and model.manifest["preprocessing"]["roi"] == ROI
+    assert [name for name, result in model.results.items() if result.scorer == "pose"] == ["absent"]
+
+
+def record_places():
+    images = {"good": stamped(100), "faint": faint(101), "no_code": spotted(stamped(102), 0, 0, side=48)}
+    settings = PATCHES | {"image_size": 160, "align": "off"}
+    model = record("allowance", fit([stamped(seed) for seed in range(30)], **settings), images)
+    assert model.tensors["heads.0.function.allowance"].max() > 0
+
+    good = [tray(seed, *[(LIGHT, DARK)[seed % 2]] * 2) for seed in range(24)]
+    images = {"good": tray(100, DARK, DARK), "mismatched": tray(101, LIGHT, DARK)}
+    images["misplaced"] = spotted(tray(102, LIGHT, LIGHT), 148, 14, 30, LIGHT)
+    model = record("layout", fit(good, **PATCHES | {"image_size": 192}), images)
+    assert "layout" in model.scorers & model.alarms
+    assert model.tensors["heads.0.projection.span"].max() > 0  # the weight of a cell's position
+
+
+def record_updates():
+    bank_size = 200  # a smaller bank lacks so many good cells that an alarm would act on good plates
+    before = fit("kinds.csv", **PATCHES | {"views.patch.bank_size": bank_size})  # its labelled scorer needs pardons
+    missed, mask = spotted(plate(230), 66, 18), spotted(np.zeros(SIZE, np.uint8), 66, 18)
+    taught = before.updated([stickered(seed) for seed in range(200, 203)])
+    taught = taught.with_threshold(value=2 * taught.score(missed)[0].score)
+    taught = taught.updated(Dataset([Sample(missed, "missed.png", "spot", mask)]))
+    images = {"pardoned": stickered(200), "like_pardoned": stickered(210), "good": plate(900), "taught": missed}
+    images |= {"like_taught": spotted(plate(231), 18, 66), "both": spotted(stickered(200), 66, 18)}
+    model = record("updated", taught, images)
+    assert {"lessons.0.pardons.levels", "lessons.0.alarms.level"} <= model.tensors.keys()
+    assert len(model.tensors["heads.0.function.points"]) > bank_size
+    assert (model.results["taught"].scorer, model.results["good"].scorer) == ("update", None)
+    assert (before.score(stickered(200))[0].verdict, model.results["pardoned"].verdict) == ("anomalous", "normal")
+
+
+def record_thresholds():
+    model = record("fixed_threshold", Detector.load("release/models/defects_and_kinds").with_threshold(recall=0.8))
+    assert model.manifest["fixed_threshold"] is not None and model.record.expected_false_alarms is not None
+
+    before = Detector.load("release/models/fast")
+    model = record("recalibrated", before.recalibrated([plate(seed) for seed in range(300, 340)]))
+    assert model.detector.threshold != before.threshold and model.record.counts["calibration"] > 30
+
+    bursts = [frame for seed in range(20) for frame in frames(plate(seed, (128, 128)), 3, seed)]
+    effects = []
+
+    def noted(*arguments):
+        effects.append(design_effect(*arguments))
+        return effects[-1]
+
+    with patch("dlmsvdd.model.strays.design_effect", noted):
+        model = record("repeated_parts", fit(bursts, **PATCHES | {"image_size": 128}))
+    assert model.record.parts.good < len(bursts) / 2 and effects[-1] > 1.5
+
+
+def record_transformers_models():
+    version = ".".join(transformers.__version__.split(".")[:2])
+    for name, data, settings in (
+        ("dinov2", "kinds.csv", {"training.stages": 2}),
+        ("registers", "variants.csv", {"training.stages": "all"}),
+        ("vit", "kinds.csv", {"training.stages": "all", "views.image.weight": 0.3, "objective.name": "latent_boost"}),
+    ):
+        settings |= {"backbone": name, "image_size": 96, "views.patch.bank_size": 40, "training.batch_size": 4}
+        assert record(f"{name}_transformers_{version}", fit(data, **settings, **TUNED)).trained
 
 
 def record_estimators():
@@ -165,12 +327,13 @@ def record_estimators():
 
 
 def record_home():
-    """A home with snapshots of labels, versions, alias moves, a reviewed history, a key and a batch job."""
+    """A home with snapshots of labels, versions, alias moves, a reviewed history, a key, a batch job and a station."""
     settings = {"admin_key": ADMIN_KEY, "backbones": "test_resnet", "file_root": Path.cwd(), "feature_cache_mb": 0}
     with Server(Path("home").absolute(), **settings) as server:
         client, images = server.client, sorted(Path("release/images").glob("*.png"))[:4]
         dataset = client.upload("kinds.csv", name="plates").id
-        job = client.wait(client.train("plates", dataset, TINY | {"epochs": 0}, holdout=0.2).id)
+        config = PATCHES | {"min_defect_area": 1}  # which rules out the layout scorer, and its large tensors
+        job = client.wait(client.train("plates", dataset, config, holdout=0.2).id)
         assert job.state == "succeeded", job.error
         client.import_model("plates", "release/models/good_only")
         client.promote("plates", 2), client.promote("plates", 1)
@@ -181,12 +344,15 @@ def record_home():
         client.relabel(dataset, [next(client.images(dataset)).number], "good")
         batch = client.wait(client.score_dataset("plates", dataset).id)
         key = client.create_key("station", ["score"]).secret
+        station_key = record_line(server)
         paths = [
             *(f"/v1/datasets{rest}" for rest in ("", f"/{dataset}", f"/{dataset}/images")),
             f"/v1/datasets/{dataset}/images?snapshot=1",
             *(f"/v1/jobs{rest}" for rest in ("", f"/{job.id}", f"/{job.id}/logs")),
             *(f"/v1/models/plates{rest}" for rest in ("", "/history", "/scores", "/versions/1", "/versions/2")),
             "/v1/models/plates/versions/1/calibration",
+            *(f"/v1/models/line{rest}" for rest in ("", "/history", "/scores", "/versions/1", "/versions/2")),
+            "/v1/stations",
         ]
         expected = {
             "answers": {path: server.http.get(path).raise_for_status().json() for path in paths},
@@ -194,9 +360,67 @@ def record_home():
             "batch": {"id": batch.id, "csv": client.results(batch.id)},
             "key": key,
         }
+        (station,) = expected["answers"]["/v1/stations"]["items"]
+        del station["online"]  # it depends on the time
         Path("release/surface.txt").write_text("\n".join(sorted(surface(server.http.get("/openapi.json").json()))))
-    shutil.copytree("home", "release/home")
+    shutil.copytree("home", "release/home", ignore=shutil.ignore_patterns("reserve"))  # it only holds disk space
     Path("release/home.json").write_text(json.dumps(expected))
+    record_station(server.url, station_key)
+
+
+def put_in_hot_folder(*names):
+    for name in names:
+        file = write(Path("hot", name), Path("release/images", name).read_bytes())
+        os.utime(file, (FILE_TIME, FILE_TIME))
+
+
+def record_line(server):
+    """A taught version, and a station that follows it and reports. Returns the station's key."""
+    client = server.client
+    client.import_model("line", "release/models/fast")
+    client.set_retention("line", keep_images=True, max_days=3650)
+    client.score("line", write(Path("label.png"), stickered(200)))
+    (rejected,) = wait_for(lambda: list(client.scores("line")))
+    client.review("line", rejected.id, "good", dataset=client.upload("good", name="line").id)
+    taught = client.update("line", 1)
+    assert taught.version == 2
+    client.promote("line", taught.version)
+
+    key = client.create_key("press", ["station"]).secret
+    put_in_hot_folder("good.png", "spot.png")
+    with Client(server.url, key) as own:
+        list(watch("line", "hot", state="station", once=True, name="press", client=own))
+    wait_for(lambda: len(list(client.scores("line"))) == 3)
+    return key
+
+
+def record_station(url, key):
+    """The state folder, after the station has worked on with the service stopped and its sorted folder blocked."""
+    put_in_hot_folder("hole.png", "turned.png", "two_spots.png")
+    for verdict in "normal", "review", "anomalous":
+        write(Path("sorted", verdict), b"")  # a file is in the way of each folder
+    port, hot, sorted_folder = free_port(), Path("hot").resolve(), Path("sorted").resolve()
+    sinks = [sorted_folder.as_uri(), f"modbus://127.0.0.1:{port}?trigger=off"]
+    with Client(url, key, retries=0) as client:
+        options = {"state": "station", "name": "press", "part_id": r"[a-z_]+(?=\.png)", "client": client}
+        with closing(watch("line", "hot", to=sinks, recipes={7: "line"}, **options)) as results:
+            waiting = list(itertools.islice(results, 3))
+            with ModbusTcpClient("127.0.0.1", port=port) as plc:
+                assert not plc.write_register(MODEL_REGISTER, 7).isError()
+            put_in_hot_folder("dim.png")
+            waiting.append(next(results))
+    with closing(sqlite3.connect("station/station.db")) as database:
+        assert database.execute("SELECT count(*) FROM receipts").fetchone() == (6,)
+        assert database.execute("SELECT count(*) FROM waiting").fetchone() == (2 * len(waiting),)
+        assert dict(database.execute("SELECT * FROM settings")).keys() == {"model line", "chosen model"}
+    shutil.copytree("station", "release/station"), shutil.copytree("hot", "release/hot")
+    expected = {
+        "key": key,
+        "hot": str(hot),
+        "sorted": str(sorted_folder),
+        "waiting": [result.model_dump(mode="json") for result in waiting],
+    }
+    Path("release/station.json").write_text(json.dumps(expected))
 
 
 def main():
@@ -209,12 +433,20 @@ def main():
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)  # transformers 5.0 mixes up the hidden states of passes that run side by side
     if given.archive is None:  # the second process, which has the oldest transformers
+        write_backbones()
         return record_transformers_models()
     archive, oldest = given.archive.absolute(), given.oldest_transformers.absolute()
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         write_inputs()
-        record_timm_models()
+        write_backbones()
+        record_presets()
+        record_settings()
+        record_crops()
+        record_alignment()
+        record_places()
+        record_updates()
+        record_thresholds()
         record_transformers_models()
         path = os.pathsep.join([str(oldest), os.environ["PYTHONPATH"]])
         subprocess.run([sys.executable, __file__], env=os.environ | {"PYTHONPATH": path}, check=True)

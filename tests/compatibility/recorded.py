@@ -11,6 +11,12 @@ from dlmsvdd import Detector, TrainingWarning
 
 TOLERANCE = 2e-3  # of a score: another CPU rounds otherwise
 PIXELS = {"box": {"abs": 1}, "area": {"rel": 0.02, "abs": 2}}  # and may move a region's edge
+# In int8, one value that another CPU rounds the other way changes many after it. docs/performance.md (Agreement)
+# allows a score 0.25 plus 3% for that. bfloat16 also keeps 8 bits of each value, so it gets the same.
+ROUNDED_PATHS = "onnxruntime-int8", "torch-bfloat16"
+ROUNDED_ABSOLUTE = 0.25
+ROUNDED_RELATIVE = 0.03
+UNROUNDED_FIELDS = "file", "threshold", "warnings", "conditions", "error"  # the network has no part in these
 
 
 def differences(recorded, found, path=""):
@@ -28,11 +34,24 @@ def differences(recorded, found, path=""):
         yield f"{path}: {found!r:.200} for {recorded!r:.200}"
 
 
+def rounded_differences(recorded, found, path):
+    """Compare one result of a model that rounds. Ranks, regions and names can jump with a score, and are left out."""
+    yield from differences({field: recorded[field] for field in UNROUNDED_FIELDS}, found, path)
+    if recorded["score"] is None:
+        return
+    slack = ROUNDED_ABSOLUTE + ROUNDED_RELATIVE * abs(recorded["score"])
+    if found["score"] != pytest.approx(recorded["score"], abs=slack):
+        yield f"{path}.score: {found['score']} for {recorded['score']}"
+    if abs(recorded["score"] - recorded["threshold"]) > slack:
+        yield from differences(recorded["verdict"], found["verdict"], f"{path}.verdict")
+
+
 def model_differences(release, name, detector=None):
     recorded = json.loads((release / "models" / f"{name}.json").read_text())
     detector = detector or Detector.load(release / "models" / name)
     names, maps = [result["file"] for result in recorded["results"]], recorded["results"][0]["heatmap"] is not None
-    results = detector.score([release / "images" / name for name in names], names=names, heatmaps=maps, why=2)
+    images = release / recorded.pop("images", "images")
+    results = detector.score([images / name for name in names], names=names, heatmaps=maps, why=2)
     with warnings.catch_warnings(action="ignore", category=TrainingWarning):
         threshold = detector.with_rates(false_alarm_rate=0.2, review_rate=None).threshold
     found = {
@@ -43,8 +62,16 @@ def model_differences(release, name, detector=None):
     }
     # Release 1 had no such warning. One of its tiny models earns it.
     if recorded["record"]["metrics"]["recall"] == 0 and "misses most" not in str(recorded["record"]["warnings"]):
-        recorded["record"]["warnings"].insert(0, detector._trained.decision.miss_warnings()[0])
-    return list(differences(recorded, found, name))
+        found["record"]["warnings"] = [each for each in found["record"]["warnings"] if "misses most" not in each]
+    lines = []
+    if recorded.pop("scoring_path", None) in ROUNDED_PATHS:
+        for old, new in zip(recorded.pop("results"), found["results"], strict=True):
+            lines += rounded_differences(old, new, f"{name}.{old['file']}")
+    return [*lines, *differences(recorded, found, name)]
+
+
+def model_format(release):
+    return json.loads((release / "models" / "good_only" / "manifest.json").read_text())["format_version"]
 
 
 def model_names(release):
