@@ -9,15 +9,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from pydantic import BaseModel
 
 import dlmsvdd
 from dlmsvdd.config import stored_config
 from dlmsvdd.model.io import manifest
-from tests.compatibility.recorded import model_differences, model_names
+from dlmsvdd.model.io.folder import read_folder, write_folder
+from tests.compatibility.recorded import model_differences, model_format, model_names
 
 # These name a format or are facts of one. They are not choices.
-FIXED = "FORMAT_VERSION", "FEATURES_VERSION", "OPSET", "images/formats"
+FIXED = "FORMAT_VERSION", "FEATURES_VERSION", "OPSET", "PROBE_VALUES", "images/formats"
 
 
 def change_constants(file):
@@ -68,6 +70,11 @@ def test_reading_an_old_manifest_leaves_no_field_to_a_default(release):
         assert list(left_to_defaults([read, stored_config(read.config)])) == []
 
 
+def needs_format(release, number):
+    if model_format(release) != number:
+        pytest.skip(f"this is about models of format {number}")
+
+
 WRONG = {
     "pooling": {"peak_share": 0.006, "mean_weight": 0.2, "area_weight": 0.4},
     "fusion": {"sharpness": 0.5},
@@ -78,6 +85,7 @@ WRONG = {
 
 @pytest.mark.parametrize("number", [f"{section}.{key}" for section in WRONG for key in WRONG[section]])
 def test_a_score_that_is_broken_on_purpose_is_noticed(release, number, monkeypatch):
+    needs_format(release, 1)
     (section, key), read = number.split("."), manifest._from_format_1
 
     def misread(old):
@@ -91,7 +99,63 @@ def test_a_score_that_is_broken_on_purpose_is_noticed(release, number, monkeypat
 
 def test_format_1_keeps_its_label_free_floor(release):
     """Release 1's floor starts 4 standard deviations out. No recorded image lies near enough to show that number."""
+    needs_format(release, 1)
     fusion = dlmsvdd.Detector.load(release / "models" / "labelled_only")._model.scoring.fusion
     deviations = [-9 if labelled else 5 for labelled in fusion.labelled]
     scores = [np.float64(scale.middle + n * scale.spread) for scale, n in zip(fusion.scales, deviations, strict=True)]
     assert float(fusion(scores)) == pytest.approx(1, abs=1e-3)
+
+
+def score_differences(release, name, fields, tensors, folder):
+    """Where the results of a model with these fields and tensors depart from the recorded model's."""
+    write_folder(folder, fields, safetensors.numpy.save(tensors))
+    return [line for line in model_differences(release, name, dlmsvdd.Detector.load(folder)) if ".results." in line]
+
+
+def stored(release, name):
+    fields, weights = read_folder(release / "models" / name)
+    return fields, safetensors.numpy.load(weights)
+
+
+@pytest.mark.parametrize(
+    ("name", "section", "key", "wrong"),
+    [
+        ("fast", "pooling", "mean_weight", 0.2),
+        ("fast", "pooling", "area_weight", 0.4),
+        ("fast", "regions", "core", 0.15),
+        ("defects_and_kinds", "fusion", "sharpness", 0.5),
+        ("labelled_only", "fusion", "guard", 1000),
+        ("tiles_and_mask", "pooling", "peak_share", 0.006),
+        ("tiles_and_mask", "preprocessing", "tile_margin", 2),
+        ("tiles_and_mask", "preprocessing", "ignored_grey", 0.25),
+        ("min_defect_area", "pooling", "min_area", 0),
+        ("aligned", "pooling", "filled_share", 0.25),
+        ("aligned", "pooling", "filled_zone_share", 1),
+        ("aligned", "search", "least_match", -1),
+        ("rigid", "search", "angles", [0]),
+        ("rigid", "preprocessing", "ignore_boxes", []),
+    ],
+)
+def test_the_recorded_results_rest_on_each_stored_number(release, name, section, key, wrong, tmp_path):
+    needs_format(release, 2)
+    fields, tensors = stored(release, name)
+    assert score_differences(release, name, fields, tensors, tmp_path) == []
+    fields[section][key] = wrong
+    assert score_differences(release, name, fields, tensors, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor"),
+    [
+        ("allowance", "heads.0.function.allowance"),
+        ("layout", "heads.1.basis"),
+        ("layout", "heads.0.projection.span"),
+        ("updated", "lessons.0.pardons.levels"),
+        ("updated", "lessons.0.alarms.level"),
+    ],
+)
+def test_the_recorded_results_rest_on_each_learned_tensor(release, name, tensor, tmp_path):
+    needs_format(release, 2)
+    fields, tensors = stored(release, name)
+    tensors[tensor] = np.asarray(tensors[tensor] / 2)
+    assert score_differences(release, name, fields, tensors, tmp_path)
