@@ -295,7 +295,7 @@ class Client(DatasetCalls):
     ) -> Iterator[replies.PastScoreReply]:
         """List a model's past results, newest first. `search` is text within a part id or a file name."""
         query = given(part_id=part_id, search=search, version=version, verdict=verdict, review=review)
-        return self._api.paginate(replies.PastScoreReply, route("models", name, "scores"), exact_total=False, **query)
+        return self._api.paginate(replies.PastScoreReply, route("models", name, "scores"), **query)
 
     def review_queue(self, name: str, count: int = 20, *, random: bool = False) -> list[replies.PastScoreReply]:
         """List up to 200 kept images that have no label: those nearest the threshold, or a `random` sample."""

@@ -30,7 +30,7 @@ class Search:
     verdict: Verdict | None = None
     review_state: Literal["waiting", "done"] | None = None
     order: ScoreOrder = "newest"
-    exact_total: bool = True  # otherwise a search for text may stop counting once it knows that there is a next page
+    exact_total: bool = False  # otherwise a search for text may stop counting once it has a next page
 
 
 def find(

@@ -55,7 +55,7 @@ def list_scores(
     order: ScoreOrder = "newest",
     limit: Limit = DEFAULT_PAGE,
     offset: Offset = 0,
-    exact_total: Annotated[bool, Query(description="False spares counting all that a `search` matches.")] = True,
+    exact_total: Annotated[bool, Query(description="Count all that a `search` matches, which is slower.")] = False,
 ) -> ScorePageReply:
     """List past results. `review=waiting&order=doubt` gives the review queue: nearest the threshold first."""
     wanted = Search(part_id, search, version, verdict, review, order, exact_total)

@@ -59,7 +59,7 @@ export function historyPage(context) {
     String(entry.version),
     entry.label != null && labelBadge(entry.label),
   ];
-  const read = () => get(scores, { search: search.value.trim(), verdict: verdict.value, limit: 15, offset, exact_total: false });
+  const read = () => get(scores, { search: search.value.trim(), verdict: verdict.value, limit: 15, offset });
   const list = live(signal, read, (page) => {
     const thumbnail = (id) => thumbnails.get(id) ?? picture("", () => stored([...scores, id], { size: 96 }));
     thumbnails = new Map(page.items.filter((each) => each.has_image).map(({ id }) => [id, thumbnail(id)]));

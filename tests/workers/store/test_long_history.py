@@ -70,17 +70,17 @@ def test_totals_and_pages(store, rows):
             and search.review_state in (None, state)
             and (search.text or "") in f"{row.file} {row.part_id or ''}".lower()
         ]
-        page = store.history.page("m", search, 5, 2)
+        page = store.history.page("m", replace(search, exact_total=True), 5, 2)
         assert ([each.file for each in page.items], page.total, page.total_is_exact) == (
             expected[2:7],
             len(expected),
             True,
         )
-        rough = store.history.page("m", replace(search, exact_total=False), 5, 2)
+        rough = store.history.page("m", search, 5, 2)
         assert rough.items == page.items and (
             rough.total == page.total if rough.total_is_exact else 7 < rough.total <= page.total
         )
-    assert not store.history.page("m", Search(text="line", exact_total=False), 5, 0).total_is_exact
+    assert not store.history.page("m", Search(text="line"), 5, 0).total_is_exact
 
 
 def test_the_trend_and_where_retention_cuts_it(store, rows):
