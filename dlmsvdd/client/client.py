@@ -214,7 +214,7 @@ class Client(DatasetCalls):
         version: int,
         *,
         false_alarm_rate: float | None = None,
-        review_rate: float | None = None,
+        review_rate: float | Literal["keep"] | None = "keep",
         value: float | None = None,
         recall: float | None = None,
         dataset: str | None = None,
@@ -222,11 +222,11 @@ class Client(DatasetCalls):
         """Add a version that scores as this one does, with another threshold and review band.
 
         Give the threshold as a `false_alarm_rate`, a `value` or a `recall`. `dataset` has fresh images to calibrate on.
-        Without a `review_rate`, a `false_alarm_rate` removes the band, and the others keep it.
+        A `review_rate` of None removes the band.
         """
-        body = given(
-            false_alarm_rate=false_alarm_rate, value=value, recall=recall, dataset=dataset, review_rate=review_rate
-        )
+        body = given(false_alarm_rate=false_alarm_rate, value=value, recall=recall, dataset=dataset)
+        if review_rate != "keep":
+            body["review_rate"] = review_rate
         return self._api.call(VersionReply, "POST", route("models", name, "versions", version, "rates"), json=body)
 
     def update(

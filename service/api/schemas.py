@@ -163,10 +163,7 @@ class RatesRequest(Body):
     value: float | None = Field(default=None, allow_inf_nan=False, description="The threshold itself.")
     recall: float | None = Field(default=None, gt=0, le=1, description="The share of defects to catch.")
     review_rate: float | None = Field(
-        default=None,
-        gt=0,
-        lt=1,
-        description="Null gives no review band. Left out, the band is kept, except beside a false_alarm_rate.",
+        default=None, gt=0, lt=1, description="Null removes the band; left out, it stays."
     )
     dataset: DatasetId | None = Field(default=None, description="Fresh images, to calibrate on first.")
 

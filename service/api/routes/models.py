@@ -139,9 +139,7 @@ def get_calibration(service: Service, name: str, version: int) -> CalibrationRep
 async def change_rates(service: Service, name: str, version: int, body: RatesRequest) -> VersionReply:
     """Add a version that gives the same scores, with another threshold and review band. It waits to be promoted."""
     base, detector = await service.models.load(await run_in_threadpool(service.store.registry.version, name, version))
-    # With a false-alarm rate, a band that is not given is removed. Otherwise it is kept.
-    keeps = body.false_alarm_rate is None and "review_rate" not in body.model_fields_set
-    band: ReviewRate = "keep" if keeps else body.review_rate
+    band: ReviewRate = body.review_rate if "review_rate" in body.model_fields_set else "keep"
     fixing = body.value is not None or body.recall is not None
     changed = detector if fixing else detector.with_rates(false_alarm_rate=body.false_alarm_rate, review_rate=band)
     if body.dataset is not None:

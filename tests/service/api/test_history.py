@@ -107,6 +107,16 @@ def test_a_threshold_is_given_in_one_way(server, client):
             client.change_rates("line", 1, **asked)
 
 
+def test_a_new_rate_keeps_the_review_band_unless_it_is_removed(server, client):
+    banded = client.change_rates("line", 1, false_alarm_rate=0.2, review_rate=0.4).version
+    made = server.http.post(f"/v1/models/line/versions/{banded}/rates", json={"false_alarm_rate": 0.1}).json()
+    assert (made["config"]["false_alarm_rate"], made["config"]["review_rate"]) == (0.1, 0.4)
+    assert client.change_rates("line", banded, false_alarm_rate=0.1).config["review_rate"] == 0.4
+    assert client.change_rates("line", banded, false_alarm_rate=0.1, review_rate=None).config["review_rate"] is None
+    with pytest.raises(ServiceError, match="review_rate must be above"):
+        client.change_rates("line", banded, false_alarm_rate=0.5)
+
+
 def test_a_first_version_that_misses_most_of_its_defects_waits_to_be_promoted(
     client, dataset, labelled, saved, tmp_path
 ):
