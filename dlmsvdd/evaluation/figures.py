@@ -21,18 +21,18 @@ class Evaluation(BaseModel):
     auroc_interval: tuple[float, float] | None
     average_precision: float | None
     pixel_auroc: float | None
-    aupro: float | None = None  # the defaults let the JSON of earlier releases be read
-    pixel_average_precision: float | None = None
+    aupro: float | None
+    pixel_average_precision: float | None
     false_alarm_rate: float | None
-    false_alarm_interval: tuple[float, float] | None = None  # 95%, counting parts and not pictures
+    false_alarm_interval: tuple[float, float] | None  # 95%, counting parts and not pictures
     recall: float | None
-    recall_interval: tuple[float, float] | None = None
-    checks: list[Check] = []  # one for each limit that was given
+    recall_interval: tuple[float, float] | None
+    checks: list[Check]  # one for each limit that was given
     kind_accuracy: float | None
     variant_accuracy: float | None
     threshold: float
     counts: dict[str, int]
-    parts: dict[str, int] = {}  # the separate physical parts that the images of `counts` show
+    parts: dict[str, int]  # the separate physical parts that the images of `counts` show
     kinds: dict[str, KindResult]
     readings: list[str]
     skipped: list[Skipped]
@@ -64,6 +64,6 @@ class Evaluation(BaseModel):
 
     def _basis(self, side: str, noun: str, interval: tuple[float, float] | None) -> str:
         """What a rate was measured on, and its interval."""
-        count, parts = self.counts[side], self.parts.get(side, self.counts[side])
+        count, parts = self.counts[side], self.parts[side]
         text = f"{count} {noun}" + f", which show {parts} part{'s' * (parts > 1)}" * (parts < count)
         return text + ("; 95% interval {:.1%} to {:.1%}".format(*interval) if interval else "")
