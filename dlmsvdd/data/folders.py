@@ -121,8 +121,10 @@ def _loose_role(own_name: str, labelling: Labelling) -> tuple[Role, str]:
             "; if they are good, add ",
             ALL_NORMAL,
         )
-    if not labelling.names_normal(own_name):
-        labelling.assume(LOOSE)
+    # A folder of good images is the usual way to start, so only a preview has that confirmed.
+    must_say = labelling.adding or labelling.questions is not None
+    if must_say and not labelling.all_normal and not labelling.names_normal(own_name):
+        labelling.doubt(LOOSE, "the images have no label, and no name says whether they are good", *ways(LOOSE))
     return "normal", LOOSE
 
 

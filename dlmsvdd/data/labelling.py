@@ -5,9 +5,17 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Self
 
-from dlmsvdd.data import labels
 from dlmsvdd.data.encodings import UTF8_HINT
-from dlmsvdd.data.labels import ANOMALOUS, NORMAL_NAMES, check_kind, fold, listed
+from dlmsvdd.data.labels import (
+    ANOMALOUS,
+    NORMAL_NAMES,
+    check_kind,
+    fold,
+    listed,
+    looks_normal,
+    may_name_defects,
+    names_no_class,
+)
 from dlmsvdd.data.samples import Role
 from dlmsvdd.errors import DataError, Option
 
@@ -26,7 +34,7 @@ class Labelling:
     needs_normal: bool = True
     anomalous: tuple[str, ...] = ()
     skip: tuple[str, ...] = ()
-    adding: bool = False  # to a dataset, so masks may come without their images
+    adding: bool = False  # to a dataset: masks may come without their images, and no label is assumed
     kinds: tuple[str, ...] = ()  # that are known already
     elsewhere: tuple[str, ...] = ()  # classes that another reader has found
     questions: set[str] | None = None  # a preview gathers the classes to ask about here, and refuses none
@@ -61,11 +69,6 @@ class Labelling:
             raise DataError(*message)
         self.questions.add(name)
 
-    def assume(self, name: str) -> None:
-        """Note a class that is read by a default. A program gets that default, and a person is asked."""
-        if self.questions is not None:
-            self.questions.add(name)
-
     def check_names_exist(self, names: Collection[str], noun: str, aliases: Collection[str] = ()) -> None:
         """Refuse a name in an option that matches none of `names`."""
         known = _folded([*names, *aliases, *self.elsewhere])
@@ -89,12 +92,12 @@ class Labelling:
                     ", or take every image as normal with ",
                     ALL_NORMAL,
                 )
-            elif labels.looks_normal(name) or labels.names_no_class(name):
+            elif looks_normal(name) or names_no_class(name):
                 self.doubt(
                     name, f"the {noun} '{name}' is ambiguous: it would be read as a kind of anomaly", *ways(name)
                 )
-            elif lacks_normal and not labels.may_name_defects(name, self.kinds):
-                self.assume(name)
+            elif lacks_normal and self.adding and not may_name_defects(name, self.kinds):
+                self.doubt(name, f"the {noun} '{name}' does not say whether its images are good", *ways(name))
 
 
 def kind_of(name: str, role: Role) -> str | None:

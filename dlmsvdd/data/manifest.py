@@ -116,7 +116,7 @@ def _roles(first_lines: Mapping[str, int], labelling: Labelling) -> Callable[[st
     labelling.check_names_exist(first_lines, "label")
     if "0" in unsaid and not any(map(_NUMBER.fullmatch, named)):
         labelling = replace(labelling, normal=(*named, "0"))
-    labelling.check_classes(first_lines, "label")
+    replace(labelling, kinds=(*labelling.kinds, "1")).check_classes(first_lines, "label")
     return labelling.role
 
 

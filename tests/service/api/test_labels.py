@@ -149,6 +149,20 @@ def test_a_preview_stores_nothing_and_asks_where_a_name_does_not_say(server, sma
     assert server.http.get("/v1/datasets").json()["total"] == before
 
 
+@pytest.mark.parametrize(
+    ("files", "name"), [(["tuesday/a.png"], "."), (["tuesday/a.png", "dent/b.png"], "tuesday")], ids=["loose", "folder"]
+)
+def test_an_addition_is_refused_where_a_preview_would_ask(server, small, files, name):
+    images = {file: image(700 + number) for number, file in enumerate(files)}
+    assert f"the field `normal` '{name}'" in detail(add(server, small, images), 422)
+    assert add(server, small, images, data={"normal": name}).json()["snapshot"] == 2
+
+
+def test_an_added_label_of_1_is_a_defect(server, small):
+    reply = add(server, small, {"a.png": image(700), "labels.csv": b"path,label\na.png,1\n"})
+    assert reply.json()["readings"][-1] == "labels.csv, label '1': 1 anomalous"
+
+
 def test_masks_that_are_added_go_to_the_images_of_their_names(server, small, tmp_path):
     for turn, name in enumerate(["c_mask.png", "masks/c.png", "ground_truth/Crack/c_mask.png"]):
         reply = add(server, small, {name: encoded(np.roll(SQUARE, turn)), "z_mask.png": encoded(SQUARE)})
