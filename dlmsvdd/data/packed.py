@@ -89,7 +89,7 @@ def read_packed(entries: Sequence[Entry], labelling: Labelling) -> Dataset | Non
     if f'"{MARK}"' not in (text := decode_text(files[INDEX].path.read_bytes())[0]):
         return None
     try:
-        index = _Index.model_validate_json(text.lstrip("\ufeff"))
+        index = _Index.model_validate_json(text)
     except ValidationError as error:
         fault = error.errors()[0]
         raise DataError(f"{INDEX} cannot be read: {'.'.join(map(str, fault['loc']))} {fault['msg']}") from None

@@ -44,8 +44,6 @@ class Table:
 
 def parse_table(text: str) -> Table:
     """Parse CSV or JSON Lines. The content decides which, since uploads and exports are often misnamed."""
-    # A file in mixed encodings keeps its byte-order mark, as Western letters.
-    text = re.sub("^(ï»¿|ÿþ|þÿ)|[\ufeff\0]", "", text).rstrip("\x1a")
     if re.match(r"\s*\[\s*\{", text):
         raise NoHeaderError("it is one JSON array; a manifest has one JSON object on each line")
     if re.search(r'(?m)^[ \t]*\{\s*"[^"]', text[:10_000]):
@@ -57,7 +55,7 @@ def parse_table(text: str) -> Table:
 
 
 def _clean(cell: str) -> str:
-    cell = cell.replace("\u200b", "").strip()
+    cell = cell.strip()
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell  # how exports keep leading zeros
 
 
@@ -87,19 +85,16 @@ def _header_rank(cells: list[str]) -> int:
 
 def _delimiter(head: str) -> str:
     """Sniff the header line alone. Titles, decimal commas and lists in cells would mislead the sniffer."""
-    declared = re.match(r'\s*"?sep=([^"\r\n])', head, re.IGNORECASE)
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(dict.fromkeys((declared[1] if declared else "") + _DELIMITERS))
-    allowed = "".join(sniffer.preferred)
-    lines = islice((line for line in head.splitlines() if line.strip(f'{allowed} "')), _HEADER_WITHIN)
-    ranks = {line: _header_rank(re.split(f"[{re.escape(allowed)}]", line)) for line in lines}
-    if not any(ranks.values()):
-        first = head.strip().partition("\n")[0].strip()[:80]
-        found = f"its first line is {first!r}" if first else "it is empty"
+    lines = list(islice((line for line in head.splitlines() if line.strip(f'{_DELIMITERS} "')), _HEADER_WITHIN))
+    ranks = [_header_rank(re.split(f"[{_DELIMITERS}]", line)) for line in lines]
+    if not any(ranks):
+        found = f"its first line is {lines[0].strip()[:80]!r}" if lines else "it is empty"
         raise NoHeaderError(f"it has no header row with the columns 'path' and 'label'; {found}")
-    header = re.sub(r"\s*([|;,])\s*", r"\1", max(ranks, key=ranks.__getitem__)[:1000])  # without padding
+    header = re.sub(r"\s*([|;,])\s*", r"\1", lines[ranks.index(max(ranks))][:1000])  # without padding
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_DELIMITERS)
     try:
-        return sniffer.sniff(header, allowed).delimiter
+        return sniffer.sniff(header, _DELIMITERS).delimiter
     except csv.Error:  # a single column
         return ","
 

@@ -53,7 +53,7 @@ def _read_file(file: Path) -> dict[str, Any]:
         raise ConfigError(f"the config file '{file}' cannot be read: {error.strerror}") from error
     if len(data) > MAX_BYTES:
         raise ConfigError(f"the config file '{file}' is over the limit of 1 MiB")
-    text = decode_text(data)[0].lstrip("\ufeff").replace("\0", "").replace("\xa0", " ").rstrip("\x1a")
+    text = decode_text(data)[0].replace("\xa0", " ")
     try:
         if file.suffix.lower() == ".toml":
             settings = tomllib.loads("\n".join(text.splitlines()))

@@ -170,7 +170,7 @@ def test_a_quoted_cell_may_hold_a_line_break(line_end, root):
         "Line 4, shift 2, Monday\npath\tlabel\nimg/a.png\t0\nimg/c.png\t1\n",
         "path,label,outline\nimg/a.png,0,1;2;3;4;5;6\nimg/c.png,1,1;2;3;4;5;6\n",
         "path,\tlabel\nimg/a.png,\t0\nimg/c.png,\t1\n",
-        "sep=:\npath:label\nimg/a.png:0\nimg/c.png:1\n",
+        'label,"size\n(mm)",path\n0,1,img/a.png\n1,2,img/c.png\n',
     ],
 )
 def test_the_header_line_decides_the_delimiter(content, root):

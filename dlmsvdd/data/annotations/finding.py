@@ -86,8 +86,7 @@ def _stem(entry: Entry) -> str:
 def _text(entry: Entry) -> str:
     if (size := entry.path.stat().st_size) > limits.MAX_ANNOTATION_BYTES:
         raise ValueError(f"it is too large: {over_limit(size, limits.MAX_ANNOTATION_BYTES)}")
-    text = decode_text(entry.path.read_bytes())[0]
-    return re.sub("^(ï»¿|ÿþ|þÿ)|[\ufeff\0\u200b]", "", text).replace("\xa0", " ").strip().rstrip("\x1a")
+    return decode_text(entry.path.read_bytes())[0].replace("\xa0", " ").strip()
 
 
 def _in_label_folder(entry: Entry) -> bool:
