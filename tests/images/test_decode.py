@@ -141,21 +141,6 @@ def test_a_pnm_header_with_windows_line_ends():
     assert decode(b"P5\r\n2 1\r\n255\r\n\x07\x0a").ravel().tolist() == [7, 10]
 
 
-def test_an_avif_with_a_property_map_for_each_item():
-    rgba = np.dstack([SCENE, SCENE[..., 0]])
-    data = saved(rgba, "AVIF", speed=10)
-    start = data.index(b"ipma") - 4
-    (size,) = struct.unpack_from(">I", data, start)
-    entries = data[start + 16 : start + size]  # each is an item's id, a count, and that many properties
-    first, second = entries[: 3 + entries[2]], entries[3 + entries[2] :]
-    maps = b"".join(struct.pack(">I4sII", 16 + len(entry), b"ipma", 0, 1) + entry for entry in (first, second))
-    early = bytearray(data[:start] + maps + data[start + size :])
-    locations = data.index(b"iloc")
-    for at in (data.index(b"meta") - 4, data.index(b"iprp") - 4, locations + 18, locations + 32):  # sizes and offsets
-        struct.pack_into(">I", early, at, struct.unpack_from(">I", data, at)[0] + 16)
-    assert_array_equal(decode(bytes(early)), decode(data))
-
-
 @pytest.mark.parametrize("long_size", [False, True])
 def test_a_jp2_box_may_have_no_size_or_a_long_one(long_size):
     head, _, stream = saved(SCENE, "JPEG2000").partition(b"jp2c")

@@ -8,10 +8,12 @@ import pytest
 from PIL import Image
 
 from dlmsvdd.data.dataset import find_images
+from dlmsvdd.errors import ImageError
 from dlmsvdd.images.decode import decode
 from tests.images.pictures import distance
 
 FORMATS = Path(os.environ.get("DLMSVDD_TEST_DATA", "")) / "formats"
+EARLY_AVIF = FORMATS / "avif/plum-blossom-small.profile0.8bpc.yuv420.alpha-full.avif"
 
 pytestmark = pytest.mark.skipif(not os.environ.get("DLMSVDD_TEST_DATA"), reason="DLMSVDD_TEST_DATA is not set")
 
@@ -19,6 +21,7 @@ pytestmark = pytest.mark.skipif(not os.environ.get("DLMSVDD_TEST_DATA"), reason=
 def test_every_file_decodes():
     images, skipped = find_images([FORMATS])
     assert images and all("LICENSE" in item.file for item in skipped)
+    images.remove(EARLY_AVIF)
     assert [path.name for path in images if decode(path).shape[2] not in (1, 3)] == []
 
 
@@ -51,12 +54,9 @@ def test_interlacing_changes_nothing():
     assert {np.array_equal(decode(interlaced), decode(plain)) for interlaced, plain in pairs} == {True}
 
 
-def test_an_early_avif_with_alpha():
-    (path,) = FORMATS.glob("avif/plum-blossom*")
-    pixels = decode(path)
-    red, green, blue = pixels[25, 64]
-    assert (pixels.shape, pixels[0, 0].tolist()) == ((128, 128, 3), [0, 0, 0])
-    assert red > 240 > max(green, blue) > 180  # a pink petal
+def test_an_early_avif_with_repeated_property_maps_is_refused():
+    with pytest.raises(ImageError, match="AVIF file is damaged, truncated or of an unsupported kind"):
+        decode(EARLY_AVIF)
 
 
 def test_a_fax_tiff_matches_libtiff():

@@ -1,7 +1,6 @@
 """Read HEIC and AVIF, which share a container."""
 
 import io
-import struct
 
 import imagecodecs
 import numpy as np
@@ -24,7 +23,6 @@ def read_heic(data: bytes) -> Raster:
 
 
 def read_avif(data: bytes) -> Raster:
-    data = merge_property_maps(data)
     with AvifImageFile(io.BytesIO(data)) as image:
         check_size(*image.size)
         # Pillow gives only 8 bits. imagecodecs gives all, but overruns its buffer when asked for one frame of many.
@@ -34,21 +32,3 @@ def read_avif(data: bytes) -> Raster:
         samples = imagecodecs.avif_decode(data, numthreads=1)
         white = 255 if samples.itemsize == 1 else 2**bits - 1
         return Raster(fill_range(samples, white), orientation=exif_orientation(image), white=white)
-
-
-def merge_property_maps(data: bytes) -> bytes:
-    """Join the `ipma` boxes that early encoders wrote, one for each item.
-
-    Pillow and imagecodecs refuse such a file, and pillow-heif has no AV1 decoder. The joined box is padded to the old
-    length, so that every offset in the file stays true.
-    """
-    start = end = max(data.find(b"ipma") - 4, 0)
-    maps = []  # each is a size, "ipma", version and flags, a count of entries (4 bytes each), and the entries
-    while data.startswith(b"ipma", end + 4) and 16 <= (size := int.from_bytes(data[end : end + 4])) <= len(data) - end:
-        maps.append(data[end : end + size])
-        end += size
-    if len(maps) < 2 or len({box[8:12] for box in maps}) > 1:
-        return data
-    count = sum(int.from_bytes(box[12:16]) for box in maps)
-    merged = struct.pack(">I8sI", end - start, maps[0][4:12], count) + b"".join(box[16:] for box in maps)
-    return data[:start] + merged.ljust(end - start, b"\0") + data[end:]

@@ -19,8 +19,11 @@ _HEADER = re.compile(rb"P(.)" + _GAP + rb"(\d{1,10})" + _GAP + rb"(\d{1,10})" + 
 def read_pnm(data: bytes) -> Raster:
     if data[:2] in (b"P1", b"P4"):
         return read_with(PpmImageFile, data)
-    header, shape = read_header(data)
+    header = _HEADER.match(data)
+    if header is None:
+        raise ValueError("the header is incomplete")
     magic = header[1]
+    shape = int(header[3]), int(header[2]), 3 if magic in b"36F" else 1
     check_size(shape[1], shape[0])
     body = memoryview(data)[header.end() :]
     if b"\r\n" in header[0] and data.startswith(b"\r\n", header.end() - 1):  # a header written as Windows text
@@ -36,14 +39,6 @@ def read_pnm(data: bytes) -> Raster:
         raise ValueError(f"it holds values outside its declared range, 0 to {white}")
     more_frames = magic in b"56" and _HEADER.match(bytes(body[samples.nbytes :][:256]).lstrip()) is not None
     return Raster(fill_range(samples, white), white=white, more_frames=more_frames)
-
-
-def read_header(data: bytes) -> tuple[re.Match[bytes], tuple[int, int, int]]:
-    """The header of any but a PBM, and the image's height, width and channels."""
-    header = _HEADER.match(data)
-    if header is None:
-        raise ValueError("the header is incomplete")
-    return header, (int(header[3]), int(header[2]), 3 if header[1] in b"36F" else 1)
 
 
 def _binary(body: memoryview, dtype: str, shape: tuple[int, int, int]) -> np.ndarray:

@@ -48,3 +48,9 @@ def test_a_header_gives_the_pixels_and_at_least_their_bytes(format):
     found = footprint(io.BytesIO(content))
     assert found.pixels == 64 * 200 and found.bytes > len(content) + decode(content).nbytes
     assert footprint(io.BytesIO(b"text")) == (4, 0)
+
+
+@pytest.mark.parametrize(("side", "pixels"), [(15_000, 15_000**2), (60_000, 0)])
+def test_only_a_size_within_the_limit_asks_for_memory(side, pixels):
+    found = footprint(io.BytesIO(content := f"P5 {side} {side} 255 ".encode()))
+    assert found.pixels == pixels and (found.bytes == len(content)) == (pixels == 0)
