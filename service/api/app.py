@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import anyio
-from fastapi import Depends, FastAPI
-from fastapi.security import HTTPBearer
+from fastapi import FastAPI
+from fastapi.routing import iter_route_contexts
 
 from dlmsvdd.package import version
 from dlmsvdd.service.api.auth import Authenticate
@@ -49,23 +49,19 @@ def create_app(settings: Settings, store: Store, stopping: threading.Event) -> F
         summary="Upload images, train a model on them through a job, and score new images against it.",
         version=version(),
         lifespan=lifespan,
-        docs_url=None,  # FastAPI's own page loads from a CDN
-        redoc_url=None,
+        openapi_url=None,  # `pages` has it, and a reference that loads nothing from a CDN
         redirect_slashes=False,
         responses=OPENAPI_RESPONSES,
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.components = service
-    for module in (datasets, images, jobs, models, aliases, score, history, stations, inference, admin):
-        # Declared for the schema only: the middleware checks keys.
-        app.include_router(module.router, dependencies=[Depends(HTTPBearer(auto_error=False))])
-    app.include_router(health.router)
-    app.include_router(pages.router)
+    for module in (datasets, images, jobs, models, aliases, score, history, stations, inference, admin, health, pages):
+        app.include_router(module.router)
     answer_errors_with_problems(app)
     # The last one added is the first to see a request.
     app.add_middleware(StateBodyLimit)
     app.add_middleware(BudgetResults, bodies=service.memory.bodies, idle_seconds=settings.upload_idle_seconds)
     app.add_middleware(LimitPending, settings=settings, metrics=service.metrics)
-    app.add_middleware(Authenticate, key_cache=service.key_cache)
+    app.add_middleware(Authenticate, key_cache=service.key_cache, routes=list(iter_route_contexts(app.routes)))
     app.add_middleware(ObserveRequests, metrics=service.metrics)
     return app

@@ -2,48 +2,49 @@
 
 import base64
 import math
-import re
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cachetools import TLRUCache
+from fastapi import Depends
+from fastapi.routing import RouteContext
+from fastapi.security import HTTPBearer
 from starlette.datastructures import Headers
 from starlette.responses import Response
+from starlette.routing import Match
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from dlmsvdd.client.replies import KeyReply
 from dlmsvdd.service.api.guards import foreign_host, foreign_origin
-from dlmsvdd.service.api.problems import problem
+from dlmsvdd.service.api.problems import no_route, problem
 from dlmsvdd.service.serving.circuit_breaker import CircuitBreaker
 from dlmsvdd.workers.store.errors import StoreError
 from dlmsvdd.workers.store.keys import Keys, digest_of
 
 RECHECK_SECONDS = 5.0  # while the database answers
 _Verified = tuple[KeyReply, float]  # a key, and when the database last confirmed it
+_PAGES = "/docs", "/openapi.json"
 
-SCORING = re.compile(r"POST (/v1/models/[^/]+/(score|heatmap)|/v2/models/.+/infer)")
-_OPEN = re.compile(r"GET (/|/console/.*|/healthz|/readyz|/v2/health/(live|ready))")
-_PAGES = re.compile(r"GET (/docs|/openapi\.json)")
-# Those that match name the scopes that may call a route, besides admin. With no match, only admin may.
-_RULES: list[tuple[re.Pattern[str], set[str]]] = [
-    (SCORING, {"score"}),
-    (re.compile(r"GET /v2(/.*)?"), {"score"}),
-    (re.compile(r"(GET|POST) /v1/(datasets|jobs)(/.*)?"), {"train"}),
-    (re.compile(r"(PUT|PATCH) /v1/datasets/.*|DELETE /v1/datasets/[^/]+/images/[^/]+/mask"), {"train"}),
-    (re.compile(r"GET /v1/models/[^/]+/versions/[^/]+/comparable"), {"train"}),
-    (re.compile(r"POST /v1/pictures"), {"score", "train"}),
-    (re.compile(r"(GET|PUT) /v1/models/[^/]+/scores(/.*)?"), {"train"}),
-    (re.compile(r"POST /v1/models/[^/]+/versions/[^/]+/(rates|update)"), {"train"}),
-    (
-        re.compile(r"GET /v1/models(/[^/]+(/history|/trend|/drift|/versions(/[^/]+(/calibration)?)?)?)?"),
-        {"score", "train"},
-    ),
-    (re.compile(r"GET (/metrics|/v1/access|/v1/stations)"), {"score", "train"}),
-    (re.compile(r"GET /v1/stations/[^/]+/picture"), {"train"}),
-    (re.compile(r"GET /v1/(access|models/[^/]+(/versions/[^/]+(/export)?)?)"), {"station"}),
-    (re.compile(r"PUT /v1/stations|POST /v1/stations/results"), {"station"}),
-    (_PAGES, {"score", "train"}),
-]
+
+class _Allows(HTTPBearer):
+    """Names a scope that may call a route, and shows the key in the schema. `Authenticate` does the checking."""
+
+    def __init__(self, scope: str) -> None:
+        super().__init__(scheme_name="HTTPBearer", auto_error=False)
+        self.scope = scope
+
+
+async def _no_key() -> None:
+    """Marks a route that anyone may call."""
+
+
+# Each route has one or more of these in its `dependencies`. An admin key may call every route.
+SCORE = Depends(_Allows("score"))
+TRAIN = Depends(_Allows("train"))
+STATION = Depends(_Allows("station"))
+ADMIN = Depends(_Allows("admin"))
+OPEN = Depends(_no_key)
 
 
 class KeyCache:
@@ -97,6 +98,7 @@ class KeyCache:
 class Authenticate:
     app: ASGIApp
     key_cache: KeyCache
+    routes: Sequence[RouteContext]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -106,24 +108,28 @@ class Authenticate:
         await (refusal or self.app)(scope, receive, send)
 
     async def _refusal(self, scope: Scope) -> Response | None:
-        headers, route = Headers(scope=scope), f"{scope['method']} {scope['path']}"
+        headers = Headers(scope=scope)
+        route = next((each for each in self.routes if each.matches(scope)[0] is Match.FULL), None)
+        marks = route.dependencies if route else []
         if cause := foreign_origin(headers):
             return problem(403, cause)
-        if _OPEN.fullmatch(route) and not foreign_host(headers):
+        if OPEN in marks and not foreign_host(headers):
             return None
         if not await self.key_cache.required():
             return problem(403, cause) if (cause := foreign_host(headers)) else None
-        if _OPEN.fullmatch(route):
+        if OPEN in marks:
             return None
 
         # A browser sends a remembered password with any request, so that is taken for the two pages alone.
-        scheme = "Basic" if _PAGES.fullmatch(route) else "Bearer"
+        scheme = "Basic" if scope["path"] in _PAGES else "Bearer"
         secret = _secret(headers.get("authorization", ""), scheme == "Basic") or headers.get("x-api-key")
         if not secret or not (key := await self.key_cache.verify(secret)):
             cause = "the API key is unknown or revoked" if secret else "send an API key as 'Authorization: Bearer KEY'"
             return problem(401, cause, {"WWW-Authenticate": f'{scheme} realm="dlmsvdd"'})
         scope.setdefault("state", {})["key"] = key
-        enough = {"admin"}.union(*(scopes for rule, scopes in _RULES if rule.fullmatch(route)))
+        if route is None and "admin" not in key.scopes:
+            return problem(404, no_route(scope))
+        enough = {"admin", *(each.dependency.scope for each in marks if isinstance(each.dependency, _Allows))}
         if enough.isdisjoint(key.scopes):
             return problem(
                 403, f"this needs the scope {' or '.join(sorted(enough))}, and the key has {', '.join(key.scopes)}"

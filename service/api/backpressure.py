@@ -1,5 +1,6 @@
 """Limits on the requests in progress. One over a limit gets 429 before its body is read."""
 
+import re
 from dataclasses import dataclass
 
 import anyio
@@ -7,13 +8,13 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from dlmsvdd.service.api.auth import SCORING
 from dlmsvdd.service.api.limits import MAX_RESULTS_BODY
 from dlmsvdd.service.api.problems import problem
 from dlmsvdd.service.serving.budget import BusyError, Pool
 from dlmsvdd.service.serving.metrics import Metrics
 from dlmsvdd.service.settings import Settings
 
+SCORING = re.compile(r"POST (/v1/models/[^/]+/(score|heatmap)|/v2/models/.+/infer)")
 PARSED = 4  # bytes of memory for each of a station's: the body, its text, and the images in it
 
 

@@ -51,6 +51,10 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) 
     return Response(json.dumps(dict(body)), status, headers, MEDIA_TYPE)
 
 
+def no_route(scope: Mapping[str, Any]) -> str:
+    return f"there is no route {scope['method']} {scope['path']}; /docs lists the routes"
+
+
 def answer_errors_with_problems(app: FastAPI) -> None:
     @app.exception_handler(DlmsvddError)
     async def refused(request: Request, error: DlmsvddError) -> Response:
@@ -67,7 +71,7 @@ def answer_errors_with_problems(app: FastAPI) -> None:
     async def unroutable(request: Request, error: HTTPException) -> Response:
         detail = str(error.detail)
         if error.status_code in (404, 405):
-            detail = f"there is no route {request.method} {request.scope['path']}; /docs lists the routes"
+            detail = no_route(request.scope)
         return problem(error.status_code, detail, error.headers)
 
     @app.exception_handler(ClientDisconnect)

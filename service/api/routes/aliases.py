@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query
 from fastapi.concurrency import run_in_threadpool
 
 from dlmsvdd.client.replies import AliasReply, GateReply, MoveReply, PageReply
+from dlmsvdd.service.api.auth import ADMIN, SCORE, TRAIN
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, Caller, Limit, Offset, Service
 from dlmsvdd.service.api.limits import MAX_JSON_BODY
 from dlmsvdd.service.api.promotion import check_promotion
@@ -15,7 +16,7 @@ from dlmsvdd.workers.store.errors import ConflictError
 router = APIRouter(prefix="/v1/models/{name}", tags=["aliases"], max_body_size=MAX_JSON_BODY)
 
 
-@router.put("/aliases/{alias}")
+@router.put("/aliases/{alias}", dependencies=[ADMIN])
 async def set_alias(service: Service, key: Caller, name: str, alias: AliasName, body: AliasRequest) -> AliasReply:
     """Point an alias at a version, if that loads and passes any gate. A bare name means the alias `production`."""
     model = await run_in_threadpool(service.store.registry.get, name)
@@ -28,7 +29,7 @@ async def set_alias(service: Service, key: Caller, name: str, alias: AliasName, 
     return AliasReply(model=name, alias=alias, version=body.version)
 
 
-@router.post("/aliases/{alias}/rollback")
+@router.post("/aliases/{alias}/rollback", dependencies=[ADMIN])
 async def roll_back(
     service: Service,
     key: Caller,
@@ -47,23 +48,23 @@ async def roll_back(
     return AliasReply(model=name, alias=alias, version=number)
 
 
-@router.delete("/aliases/{alias}", status_code=204)
+@router.delete("/aliases/{alias}", dependencies=[ADMIN], status_code=204)
 def delete_alias(service: Service, key: Caller, name: str, alias: str) -> None:
     service.store.aliases.delete(name, alias, key)
 
 
-@router.get("/history")
+@router.get("/history", dependencies=[SCORE, TRAIN])
 def alias_history(service: Service, name: str, limit: Limit = DEFAULT_PAGE, offset: Offset = 0) -> PageReply[MoveReply]:
     """List each move of an alias and the key that made it, newest first."""
     return service.store.aliases.history(name, limit, offset)
 
 
-@router.put("/gate")
+@router.put("/gate", dependencies=[ADMIN])
 def set_gate(service: Service, name: str, body: GateRequest) -> GateReply:
     """From now on, refuse to move `production` to a version whose AUROC on this snapshot is lower."""
     return service.store.aliases.set_gate(name, body.dataset, body.snapshot, body.tolerance)
 
 
-@router.delete("/gate", status_code=204)
+@router.delete("/gate", dependencies=[ADMIN], status_code=204)
 def delete_gate(service: Service, name: str) -> None:
     service.store.aliases.delete_gate(name)

@@ -9,6 +9,7 @@ from fastapi import APIRouter, File, Query, Response
 from dlmsvdd.client.replies import ClassReply, DatasetReply, DatasetSummaryReply, PageReply, ReadingReply, SkippedReply
 from dlmsvdd.data.packed import write_packed
 from dlmsvdd.data.samples import Dataset
+from dlmsvdd.service.api.auth import ADMIN, TRAIN
 from dlmsvdd.service.api.bodies import DOWNLOAD, download
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, IdempotencyKey, KeyName, Limit, Offset, Service
 from dlmsvdd.service.api.limits import MAX_DATASET_BODY, MAX_FILES, MAX_INTEGER, MAX_JSON_BODY, MAX_PAGE
@@ -27,7 +28,7 @@ Form = Annotated[DatasetForm, File()]
 Snapshot = Annotated[int | None, Query(ge=1, le=MAX_INTEGER, description="Default: the latest.")]
 
 
-@router.post("", status_code=201)
+@router.post("", dependencies=[TRAIN], status_code=201)
 def upload_dataset(
     service: Service, key_name: KeyName, form: Form, response: Response, idempotency_key: IdempotencyKey = None
 ) -> DatasetReply:
@@ -37,7 +38,7 @@ def upload_dataset(
     return stored
 
 
-@router.post("/preview")
+@router.post("/preview", dependencies=[TRAIN])
 def preview_upload(
     service: Service, form: Form, to: Annotated[str | None, Query(description="The dataset to add to.")] = None
 ) -> ReadingReply:
@@ -58,23 +59,23 @@ def preview_upload(
         return ReadingReply(classes=classes, splits=dataset.splits, masks=len(dataset.masks), skipped=skipped)
 
 
-@router.get("")
+@router.get("", dependencies=[TRAIN])
 def list_datasets(service: Service, limit: Limit = DEFAULT_PAGE, offset: Offset = 0) -> PageReply[DatasetSummaryReply]:
     """List the datasets, newest first."""
     return service.store.datasets.page(limit, offset)
 
 
-@router.get("/{id}")
+@router.get("/{id}", dependencies=[TRAIN])
 def get_dataset(service: Service, id: str) -> DatasetReply:
     return service.store.datasets.get(id)
 
 
-@router.patch("/{id}", max_body_size=MAX_JSON_BODY)
+@router.patch("/{id}", dependencies=[TRAIN], max_body_size=MAX_JSON_BODY)
 def rename_dataset(service: Service, id: str, body: RenameRequest) -> DatasetReply:
     return service.store.datasets.rename(id, body.name)
 
 
-@router.post("/{id}/images")
+@router.post("/{id}/images", dependencies=[TRAIN])
 def add_images(
     service: Service, key_name: KeyName, id: str, form: Form, response: Response, idempotency_key: IdempotencyKey = None
 ) -> DatasetReply:
@@ -82,7 +83,7 @@ def add_images(
     return _store(service, id, form, key_name, idempotency_key, response)
 
 
-@router.get("/{id}/export", **DOWNLOAD)
+@router.get("/{id}/export", dependencies=[TRAIN], **DOWNLOAD)
 def export_dataset(service: Service, id: str, snapshot: Snapshot = None) -> Response:
     """Download the images, labels and masks as a ZIP that `dlmsvdd train` reads."""
     store = service.store
@@ -92,7 +93,7 @@ def export_dataset(service: Service, id: str, snapshot: Snapshot = None) -> Resp
     return download(file, id)
 
 
-@router.delete("/{id}", status_code=204)
+@router.delete("/{id}", dependencies=[ADMIN], status_code=204)
 def delete_dataset(service: Service, id: str) -> None:
     """Delete a dataset, unless a job or a gate needs it. Models trained on it stay."""
     service.store.datasets.delete(id)

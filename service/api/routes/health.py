@@ -8,6 +8,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from dlmsvdd.client.replies import StatusReply
+from dlmsvdd.service.api.auth import OPEN, SCORE, TRAIN
 from dlmsvdd.service.api.deps import Service
 from dlmsvdd.service.serving.drift import current_drifts
 from dlmsvdd.workers.store.errors import StoreError
@@ -17,13 +18,13 @@ router = APIRouter(tags=["health"])
 DRIFT_TIMEOUT_SECONDS = 5
 
 
-@router.get("/healthz")
+@router.get("/healthz", dependencies=[OPEN])
 async def health() -> StatusReply:
     """Check that the process is running."""
     return StatusReply(status="ok")
 
 
-@router.get("/readyz")
+@router.get("/readyz", dependencies=[OPEN])
 async def readiness(service: Service) -> StatusReply:
     """Check that the database answers, and wait for the serving versions to be loaded and warm.
 
@@ -35,7 +36,7 @@ async def readiness(service: Service) -> StatusReply:
     return StatusReply(status="degraded", problems=[problem]) if problem else StatusReply(status="ok")
 
 
-@router.get("/metrics", response_class=PlainTextResponse)
+@router.get("/metrics", dependencies=[SCORE, TRAIN], response_class=PlainTextResponse)
 async def metrics(service: Service) -> Response:
     """Counts and timings in Prometheus's text format."""
     jobs = drifts = None

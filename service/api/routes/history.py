@@ -18,6 +18,7 @@ from dlmsvdd.client.replies import (
     TrendReply,
 )
 from dlmsvdd.results import MAX_PART_ID, Verdict
+from dlmsvdd.service.api.auth import ADMIN, SCORE, TRAIN
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, KeyName, Limit, Offset, Service
 from dlmsvdd.service.api.limits import MAX_INTEGER, MAX_JSON_BODY, MAX_MASK_BODY, MAX_PAGE
 from dlmsvdd.service.api.pictures import MASK, PICTURE, Size, check_mask, heat_map, mask_to_edit, reader, stored_picture
@@ -40,10 +41,10 @@ def _flush_recorder(service: Service) -> None:
         service.recorder.flush()
 
 
-_FLUSHED = [Depends(_flush_recorder)]
+_FLUSHED = Depends(_flush_recorder)
 
 
-@router.get("/{name}/scores", dependencies=_FLUSHED)
+@router.get("/{name}/scores", dependencies=[TRAIN, _FLUSHED])
 def list_scores(
     service: Service,
     name: str,
@@ -62,7 +63,7 @@ def list_scores(
     return service.store.history.page(name, wanted, limit, offset)
 
 
-@router.get("/{name}/scores/{number}/picture", **PICTURE)
+@router.get("/{name}/scores/{number}/picture", dependencies=[TRAIN], **PICTURE)
 async def score_picture(
     service: Service, name: str, number: ScoreId, size: Size = 1024, heatmap: bool = False
 ) -> Response:
@@ -76,7 +77,7 @@ async def score_picture(
     return await heat_map(service, lambda: history.image(entry), size, detector)
 
 
-@router.get("/{name}/scores/{number}/mask", **MASK)
+@router.get("/{name}/scores/{number}/mask", dependencies=[TRAIN], **MASK)
 async def score_mask(service: Service, name: str, number: ScoreId, size: Size = 1024) -> Response:
     """Get a kept image's mask from the model's dataset, or else the region that its version finds most unusual."""
     store, detector = service.store, None
@@ -89,7 +90,7 @@ async def score_mask(service: Service, name: str, number: ScoreId, size: Size = 
     )
 
 
-@router.put("/{name}/scores/{number}/label", max_body_size=MAX_MASK_BODY)
+@router.put("/{name}/scores/{number}/label", dependencies=[TRAIN], max_body_size=MAX_MASK_BODY)
 async def review_score(
     service: Service, key_name: KeyName, name: str, number: ScoreId, body: ReviewRequest
 ) -> ReviewReply:
@@ -111,19 +112,19 @@ async def review_score(
     return ReviewReply.model_validate(vars(entry) | {"has_image": True, "dataset": dataset, "replaced": replaced})
 
 
-@router.post("/{name}/retention/preview", dependencies=_FLUSHED)
+@router.post("/{name}/retention/preview", dependencies=[ADMIN, _FLUSHED])
 def preview_retention(service: Service, name: str, body: RetentionRequest) -> SurplusReply:
     """Count the results that this change of retention would delete, and change nothing."""
     return SurplusReply(results=service.store.history.surplus(name, **body.model_dump(exclude_none=True)))
 
 
-@router.patch("/{name}/retention", dependencies=_FLUSHED)
+@router.patch("/{name}/retention", dependencies=[ADMIN, _FLUSHED])
 def set_retention(service: Service, name: str, body: RetentionRequest) -> RetentionReply:
     """Change what the history keeps. Results beyond the new bounds are deleted at once, with their images."""
     return service.store.history.set_retention(name, **body.model_dump(exclude_none=True))
 
 
-@router.get("/{name}/trend", dependencies=_FLUSHED)
+@router.get("/{name}/trend", dependencies=[SCORE, TRAIN, _FLUSHED])
 def get_trend(
     service: Service,
     name: str,
@@ -138,7 +139,7 @@ def get_trend(
     return TrendReply.model_validate({"periods": periods, "kept_since": cut})
 
 
-@router.get("/{ref}/drift", dependencies=_FLUSHED)
+@router.get("/{ref}/drift", dependencies=[SCORE, TRAIN, _FLUSHED])
 def get_drift(service: Service, ref: str) -> DriftReply:
     """Check whether a version's recent scores still look like those of its good training images."""
     return measure_drift(service.store, service.store.registry.resolve(ref))

@@ -7,6 +7,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from dlmsvdd.client.replies import ConflictReply, DatasetReply, ImageReply, PageReply
 from dlmsvdd.data.labels import ANOMALOUS
+from dlmsvdd.service.api.auth import TRAIN
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, KeyName, Limit, Offset, Service
 from dlmsvdd.service.api.limits import MAX_INTEGER, MAX_JSON_BODY, MAX_MASK_BODY
 from dlmsvdd.service.api.pictures import MASK, PICTURE, Read, Size, check_mask, mask_to_edit, reader, stored_picture
@@ -19,7 +20,7 @@ router = APIRouter(prefix="/v1/datasets/{id}", tags=["datasets"], max_body_size=
 Number = Annotated[int, Path(ge=0, le=MAX_INTEGER)]
 
 
-@router.get("/images")
+@router.get("/images", dependencies=[TRAIN])
 def list_images(
     service: Service,
     id: str,
@@ -34,14 +35,14 @@ def list_images(
     return service.store.labels.page(id, limit, offset, snapshot=snapshot, label=label, name=name, copies=copies)
 
 
-@router.get("/images/{number}/picture", **PICTURE)
+@router.get("/images/{number}/picture", dependencies=[TRAIN], **PICTURE)
 async def image_picture(service: Service, id: str, number: Number, size: Size = 1024, mask: bool = False) -> Response:
     """Get the image, upright, as a JPEG. With `mask`, its mask is drawn on it."""
     image, marks = await _files(service, id, number)
     return await stored_picture(service, image, size, marks if mask else None)
 
 
-@router.get("/images/{number}/mask", **MASK)
+@router.get("/images/{number}/mask", dependencies=[TRAIN], **MASK)
 async def image_mask(
     service: Service,
     id: str,
@@ -55,7 +56,7 @@ async def image_mask(
     return await mask_to_edit(service, image, size, mask, detector)
 
 
-@router.put("/images/{number}/mask", max_body_size=MAX_MASK_BODY)
+@router.put("/images/{number}/mask", dependencies=[TRAIN], max_body_size=MAX_MASK_BODY)
 async def mark_image(service: Service, key_name: KeyName, id: str, number: Number, body: MaskRequest) -> DatasetReply:
     """Mark where an image's defect is, in the dataset's next snapshot. A good image becomes a defective one."""
     await check_mask(service, (await _files(service, id, number))[0], body.mask)
@@ -63,7 +64,7 @@ async def mark_image(service: Service, key_name: KeyName, id: str, number: Numbe
     return await run_in_threadpool(lambda: store.labels.mark(id, number, store.blobs.put(body.mask), body.label, by))
 
 
-@router.delete("/images/{number}/mask")
+@router.delete("/images/{number}/mask", dependencies=[TRAIN])
 def unmark_image(
     service: Service, key_name: KeyName, id: str, number: Number, snapshot: Snapshot = None
 ) -> DatasetReply:
@@ -71,20 +72,20 @@ def unmark_image(
     return service.store.labels.mark(id, number, None, ANOMALOUS, Labeller(key_name=key_name, seen=snapshot))
 
 
-@router.post("/labels")
+@router.post("/labels", dependencies=[TRAIN])
 def correct_labels(service: Service, key_name: KeyName, id: str, body: LabelsRequest) -> DatasetReply:
     """Give these images another label, in the dataset's next snapshot. The label anomalous leaves a kind as it is."""
     by = Labeller(key_name=key_name, seen=body.snapshot)
     return service.store.labels.correct(id, body.images, body.label, by, body.confirm)
 
 
-@router.post("/removals")
+@router.post("/removals", dependencies=[TRAIN])
 def remove_images(service: Service, id: str, body: ImagesRequest) -> DatasetReply:
     """Leave these images out of the dataset's next snapshot. Earlier snapshots keep them."""
     return service.store.labels.remove(id, body.images, body.snapshot)
 
 
-@router.get("/conflicts")
+@router.get("/conflicts", dependencies=[TRAIN])
 def list_conflicts(
     service: Service, id: str, limit: Limit = DEFAULT_PAGE, offset: Offset = 0
 ) -> PageReply[ConflictReply]:
@@ -92,13 +93,13 @@ def list_conflicts(
     return service.store.labels.conflicts(id, limit, offset)
 
 
-@router.get("/conflicts/{conflict}/picture", **PICTURE)
+@router.get("/conflicts/{conflict}/picture", dependencies=[TRAIN], **PICTURE)
 async def conflict_picture(service: Service, id: str, conflict: str, size: Size = 1024) -> Response:
     digest = await run_in_threadpool(service.store.labels.conflict_image, id, conflict)
     return await stored_picture(service, reader(service, digest, "image"), size)
 
 
-@router.put("/conflicts/{conflict}")
+@router.put("/conflicts/{conflict}", dependencies=[TRAIN])
 def settle_conflict(service: Service, key_name: KeyName, id: str, conflict: str, body: Labelled) -> DatasetReply:
     """Give the picture its right label."""
     return service.store.labels.settle(id, conflict, body.label, Labeller(key_name=key_name))

@@ -9,6 +9,7 @@ from fastapi.concurrency import run_in_threadpool
 from dlmsvdd import package
 from dlmsvdd.errors import DataError
 from dlmsvdd.results import MAX_PART_ID
+from dlmsvdd.service.api.auth import OPEN, SCORE
 from dlmsvdd.service.api.bodies import BINARY, RAW_BODY, spooled
 from dlmsvdd.service.api.deps import Service
 from dlmsvdd.service.api.limits import MAX_INFER_BODY, MAX_PAGE
@@ -26,23 +27,23 @@ _INFER: dict[str, Any] = {
 }
 
 
-@router.get("")
+@router.get("", dependencies=[SCORE])
 async def server_metadata() -> dict[str, Any]:
     return {"name": "dlmsvdd", "version": package.version(), "extensions": ["binary_tensor_data"]}
 
 
-@router.get("/health/live")
+@router.get("/health/live", dependencies=[OPEN])
 async def server_live() -> dict[str, bool]:
     return {"live": True}
 
 
-@router.get("/health/ready")
+@router.get("/health/ready", dependencies=[OPEN])
 async def server_ready(service: Service) -> dict[str, bool]:
     await readiness(service)
     return {"ready": True}
 
 
-@router.get("/models/{ref}")
+@router.get("/models/{ref}", dependencies=[SCORE])
 def model_metadata(service: Service, ref: str) -> dict[str, Any]:
     name = service.store.registry.resolve(ref).model
     return {
@@ -54,13 +55,13 @@ def model_metadata(service: Service, ref: str) -> dict[str, Any]:
     }
 
 
-@router.get("/models/{ref}/ready")
+@router.get("/models/{ref}/ready", dependencies=[SCORE])
 async def model_ready(service: Service, ref: str) -> dict[str, Any]:
     """Load the version, so that a first request need not wait."""
     return {"name": (await service.models.serve(ref)).version.model, "ready": True}
 
 
-@router.post("/models/{ref}/infer", **_INFER)
+@router.post("/models/{ref}/infer", dependencies=[SCORE], **_INFER)
 async def infer(service: Service, ref: str, request: Request, json_length: JsonLength = None) -> Response:
     """Score images. The input `image` is BYTES [n] of image files, or UINT8 [n, height, width, channels]."""
     if request.headers.get("content-encoding", "identity") != "identity":
@@ -80,17 +81,17 @@ async def infer(service: Service, ref: str, request: Request, json_length: JsonL
     return Response(body, media_type="application/octet-stream", headers={JSON_LENGTH: str(length)})
 
 
-@router.get("/models/{name}/versions/{version}")
+@router.get("/models/{name}/versions/{version}", dependencies=[SCORE])
 def version_metadata(service: Service, name: str, version: str) -> dict[str, Any]:
     return model_metadata(service, f"{name}@{version}")
 
 
-@router.get("/models/{name}/versions/{version}/ready")
+@router.get("/models/{name}/versions/{version}/ready", dependencies=[SCORE])
 async def version_ready(service: Service, name: str, version: str) -> dict[str, Any]:
     return await model_ready(service, f"{name}@{version}")
 
 
-@router.post("/models/{name}/versions/{version}/infer", **_INFER)
+@router.post("/models/{name}/versions/{version}/infer", dependencies=[SCORE], **_INFER)
 async def version_infer(
     service: Service, name: str, version: str, request: Request, json_length: JsonLength = None
 ) -> Response:

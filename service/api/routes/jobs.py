@@ -13,6 +13,7 @@ from dlmsvdd.client.replies import UNFINISHED, JobReply, LogLineReply, PageReply
 from dlmsvdd.errors import ConfigError
 from dlmsvdd.evaluation.results_csv import COLUMNS
 from dlmsvdd.evaluation.review_queue import HOLDOUT
+from dlmsvdd.service.api.auth import TRAIN
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, IdempotencyKey, Limit, Offset, Service
 from dlmsvdd.service.api.job_config import checked_config
 from dlmsvdd.service.api.limits import MAX_INTEGER, MAX_JSON_BODY
@@ -32,7 +33,7 @@ def _job(service: Service, id: str) -> Job:
 KnownJob = Annotated[Job, Depends(_job)]
 
 
-@router.post("", status_code=202)
+@router.post("", dependencies=[TRAIN], status_code=202)
 def submit_job(
     service: Service,
     body: JobRequest,
@@ -85,7 +86,7 @@ def _wake_workers(service: Service, job: Job) -> None:
         service.metrics.unsent.inc()
 
 
-@router.get("")
+@router.get("", dependencies=[TRAIN])
 def list_jobs(
     service: Service,
     limit: Limit = DEFAULT_PAGE,
@@ -97,12 +98,12 @@ def list_jobs(
     return PageReply[JobReply].model_validate(service.store.jobs.page(limit, offset, state, model))
 
 
-@router.get("/{id}")
+@router.get("/{id}", dependencies=[TRAIN])
 def get_job(job: KnownJob) -> JobReply:
     return JobReply.model_validate(job)
 
 
-@router.get("/{id}/events", response_class=EventSourceResponse)
+@router.get("/{id}/events", dependencies=[TRAIN], response_class=EventSourceResponse)
 async def follow_job(
     service: Service, job: KnownJob, last_event_id: Annotated[int, Header(ge=0, le=MAX_INTEGER)] = 0
 ) -> AsyncIterable[ServerSentEvent]:
@@ -123,7 +124,7 @@ async def follow_job(
             await anyio.sleep(EVENT_POLL_SECONDS)
 
 
-@router.get("/{id}/logs")
+@router.get("/{id}/logs", dependencies=[TRAIN])
 def job_logs(
     service: Service, job: KnownJob, limit: Limit = DEFAULT_PAGE, offset: Offset = 0
 ) -> PageReply[LogLineReply]:
@@ -131,7 +132,9 @@ def job_logs(
     return service.store.jobs.logs(job.id, limit, offset)
 
 
-@router.get("/{id}/results", response_class=Response, responses={200: {"content": {"text/csv": {}}}})
+@router.get(
+    "/{id}/results", dependencies=[TRAIN], response_class=Response, responses={200: {"content": {"text/csv": {}}}}
+)
 def job_results(service: Service, job: KnownJob) -> Response:
     """A score job's results as CSV, in the dataset's order."""
     if (job.kind, job.state) != ("score", "succeeded"):
@@ -144,7 +147,7 @@ def job_results(service: Service, job: KnownJob) -> Response:
     return Response(",".join([*COLUMNS, "label\r\n"]).encode() + rows, media_type="text/csv", headers=headers)
 
 
-@router.post("/{id}/cancel")
+@router.post("/{id}/cancel", dependencies=[TRAIN])
 def cancel_job(service: Service, id: str) -> JobReply:
     """End a queued or running job. It registers no version."""
     return JobReply.model_validate(service.store.jobs.cancel(id))

@@ -26,6 +26,7 @@ from dlmsvdd.data.limits import MAX_UPDATE, check_update_size
 from dlmsvdd.data.samples import Dataset, Sample
 from dlmsvdd.errors import DataError, ModelError
 from dlmsvdd.model.io.folder import MANIFEST
+from dlmsvdd.service.api.auth import ADMIN, SCORE, STATION, TRAIN
 from dlmsvdd.service.api.bodies import DOWNLOAD, RAW_BODY, download, spooled
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, Limit, Offset, Service
 from dlmsvdd.service.api.job_config import check_backbones
@@ -42,13 +43,13 @@ if TYPE_CHECKING:
 router = APIRouter(prefix="/v1/models", tags=["models"], max_body_size=MAX_MODEL_BODY)
 
 
-@router.get("")
+@router.get("", dependencies=[SCORE, TRAIN])
 def list_models(service: Service, limit: Limit = DEFAULT_PAGE, offset: Offset = 0) -> PageReply[ModelSummaryReply]:
     """List the models by name."""
     return service.store.registry.page(limit, offset)
 
 
-@router.get("/{name}")
+@router.get("/{name}", dependencies=[SCORE, TRAIN, STATION])
 def get_model(service: Service, name: str) -> ModelReply:
     store, model = service.store, service.store.registry.get(name)
     more: dict[str, Any] = {
@@ -65,7 +66,7 @@ def get_model(service: Service, name: str) -> ModelReply:
     return ModelReply.model_validate(vars(model) | more | versions)
 
 
-@router.get("/{name}/versions")
+@router.get("/{name}/versions", dependencies=[SCORE, TRAIN])
 def list_versions(
     service: Service, name: str, limit: Limit = DEFAULT_PAGE, offset: Offset = 0
 ) -> PageReply[VersionSummaryReply]:
@@ -75,25 +76,25 @@ def list_versions(
     return PageReply(items=items, total=page.total, limit=limit, offset=offset)
 
 
-@router.get("/{name}/versions/{version}")
+@router.get("/{name}/versions/{version}", dependencies=[SCORE, TRAIN, STATION])
 def get_version(service: Service, name: str, version: int) -> VersionReply:
     return _version_reply(service.store.registry.version(name, version))
 
 
-@router.delete("/{name}/versions/{version}", status_code=204)
+@router.delete("/{name}/versions/{version}", dependencies=[ADMIN], status_code=204)
 def delete_version(service: Service, name: str, version: int) -> None:
     """Delete a version, unless an alias points at it or an unfinished job needs it."""
     service.store.registry.delete(name, version)
 
 
-@router.post("/{name}/versions", status_code=201, openapi_extra=RAW_BODY)
+@router.post("/{name}/versions", dependencies=[ADMIN], status_code=201, openapi_extra=RAW_BODY)
 async def import_version(service: Service, name: ModelName, request: Request) -> VersionReply:
     """Register a ZIP of a model folder as the next version."""
     async with spooled(request, "send a ZIP of a model folder (curl --data-binary @model.zip)") as file:
         return await run_in_threadpool(_import, service, name, file)
 
 
-@router.get("/{name}/versions/{version}/export", **DOWNLOAD)
+@router.get("/{name}/versions/{version}/export", dependencies=[STATION], **DOWNLOAD)
 def export_version(service: Service, name: str, version: int) -> Response:
     """Download the version as a ZIP of a model folder."""
     stored = service.store.registry.version(name, version)
@@ -105,7 +106,7 @@ def export_version(service: Service, name: str, version: int) -> Response:
     return download(file, f"{name}-{version}")
 
 
-@router.get("/{name}/versions/{version}/comparable")
+@router.get("/{name}/versions/{version}/comparable", dependencies=[TRAIN])
 def comparable_datasets(service: Service, name: str, version: int, against: int) -> list[ComparableReply]:
     """List those of the newest datasets that have images which neither version was trained on."""
     store = service.store
@@ -118,7 +119,7 @@ def comparable_datasets(service: Service, name: str, version: int, against: int)
     return [ComparableReply(**dict(each), unseen=count) for each, count in zip(datasets, counts, strict=True) if count]
 
 
-@router.get("/{name}/versions/{version}/calibration")
+@router.get("/{name}/versions/{version}/calibration", dependencies=[SCORE, TRAIN])
 def get_calibration(service: Service, name: str, version: int) -> CalibrationReply:
     """Get the held-out training scores from which the threshold was set.
 
@@ -135,7 +136,7 @@ def get_calibration(service: Service, name: str, version: int) -> CalibrationRep
     return CalibrationReply(normal=normal, anomalous=anomalous)
 
 
-@router.post("/{name}/versions/{version}/rates", status_code=201, max_body_size=MAX_JSON_BODY)
+@router.post("/{name}/versions/{version}/rates", dependencies=[TRAIN], status_code=201, max_body_size=MAX_JSON_BODY)
 async def change_rates(service: Service, name: str, version: int, body: RatesRequest) -> VersionReply:
     """Add a version that gives the same scores, with another threshold and review band. It waits to be promoted."""
     base, detector = await service.models.load(await run_in_threadpool(service.store.registry.version, name, version))
@@ -149,7 +150,7 @@ async def change_rates(service: Service, name: str, version: int, body: RatesReq
     return await run_in_threadpool(_register, service, name, changed, base)
 
 
-@router.post("/{name}/versions/{version}/update", status_code=201, max_body_size=MAX_JSON_BODY)
+@router.post("/{name}/versions/{version}/update", dependencies=[TRAIN], status_code=201, max_body_size=MAX_JSON_BODY)
 async def update_version(service: Service, name: str, version: int, body: UpdateRequest) -> VersionReply:
     """Add a version that has learned a few images which this one gets wrong. It waits to be promoted."""
     base, detector = await service.models.load(await run_in_threadpool(service.store.registry.version, name, version))

@@ -3,8 +3,10 @@
 from importlib.resources import files
 from pathlib import Path, PurePosixPath
 
-from fastapi import APIRouter, HTTPException, Response
+from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.responses import JSONResponse
 
+from dlmsvdd.service.api.auth import OPEN, SCORE, TRAIN
 from dlmsvdd.service.api.deps import Service
 from dlmsvdd.workers.store.errors import StoreError
 
@@ -16,7 +18,7 @@ _SWAGGER = "swagger-ui-bundle.js", "swagger-ui.css"
 _POLICY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 
 
-@router.get("/")
+@router.get("/", dependencies=[OPEN])
 async def console(service: Service) -> Response:
     try:
         keyed = await service.key_cache.required()
@@ -26,12 +28,17 @@ async def console(service: Service) -> Response:
     return _answer("index.html", page.replace(b"<body>", b"<body data-keyed>") if keyed else page)
 
 
-@router.get("/docs")
+@router.get("/docs", dependencies=[SCORE, TRAIN])
 def reference() -> Response:
     return _answer("docs.html", (_CONSOLE / "docs.html").read_bytes(), "; style-src 'self' 'unsafe-inline'")
 
 
-@router.get("/console/{name:path}")
+@router.get("/openapi.json", dependencies=[SCORE, TRAIN])
+async def schema(request: Request) -> Response:
+    return JSONResponse(request.app.openapi())
+
+
+@router.get("/console/{name:path}", dependencies=[OPEN])
 def console_file(name: str) -> Response:
     if name in _SWAGGER:
         return _answer(name, (files("fastapi_offline") / "static" / name).read_bytes())

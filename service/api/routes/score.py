@@ -11,6 +11,7 @@ from starlette.datastructures import FormData, UploadFile
 from dlmsvdd.client.replies import PartResult, ScoreReply
 from dlmsvdd.errors import DataError
 from dlmsvdd.results import MAX_PART_ID
+from dlmsvdd.service.api.auth import SCORE, TRAIN
 from dlmsvdd.service.api.bodies import BINARY, RAW_BODY, file_response, form_of, is_form, spooled
 from dlmsvdd.service.api.deps import Service
 from dlmsvdd.service.api.limits import MAX_FILES, MAX_METADATA, MAX_SCORE_BODY
@@ -30,7 +31,9 @@ _FORM = {"type": "object", "required": ["files"], "properties": _FIELDS}
 _BODIES = {"multipart/form-data": {"schema": _FORM}, "application/octet-stream": {"schema": BINARY}}
 
 
-@router.post("/models/{ref}/score", openapi_extra={"requestBody": {"required": True, "content": _BODIES}})
+@router.post(
+    "/models/{ref}/score", dependencies=[SCORE], openapi_extra={"requestBody": {"required": True, "content": _BODIES}}
+)
 async def score(service: Service, ref: str, request: Request, options: Annotated[ScoreQuery, Query()]) -> ScoreReply:
     """Score one raw image or multipart `files`. `ref` is `name`, `name@3` or `name@alias`.
 
@@ -54,6 +57,7 @@ async def score(service: Service, ref: str, request: Request, options: Annotated
 
 @router.post(
     "/models/{ref}/heatmap",
+    dependencies=[SCORE],
     response_class=Response,
     responses={200: {"content": {"image/png": {}}}},
     openapi_extra=RAW_BODY,
@@ -73,7 +77,7 @@ async def heatmap(service: Service, ref: str, request: Request, rates: Annotated
     return file_response(picture, "image/png", {name: str(value) for name, value in headers.items()})
 
 
-@router.post("/pictures", openapi_extra=RAW_BODY, **PICTURE)
+@router.post("/pictures", dependencies=[SCORE, TRAIN], openapi_extra=RAW_BODY, **PICTURE)
 async def show_picture(service: Service, request: Request, size: Size = 1024) -> Response:
     """Turn one raw image, such as a TIFF or a HEIC, into a JPEG that a browser can show. Nothing is stored."""
     async with spooled(request, _RAW) as file:

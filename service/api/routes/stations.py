@@ -10,6 +10,7 @@ from fastapi import APIRouter, Response
 from dlmsvdd.client.replies import PageReply, PartResult, StationReply
 from dlmsvdd.client.reports import SentResults, StationReport
 from dlmsvdd.errors import DataError
+from dlmsvdd.service.api.auth import ADMIN, SCORE, STATION, TRAIN
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, Limit, Offset, Service
 from dlmsvdd.service.api.limits import MAX_JSON_BODY, MAX_RESULTS_BODY
 from dlmsvdd.service.api.pictures import PICTURE, Size, stored_picture
@@ -21,19 +22,19 @@ log = logging.getLogger(__name__)
 router = APIRouter(prefix="/v1/stations", tags=["stations"], max_body_size=MAX_RESULTS_BODY)
 
 
-@router.get("")
+@router.get("", dependencies=[SCORE, TRAIN])
 def list_stations(service: Service, limit: Limit = DEFAULT_PAGE, offset: Offset = 0) -> PageReply[StationReply]:
     """List the stations, each as it last reported."""
     return service.store.stations.page(limit, offset)
 
 
-@router.put("", status_code=204, max_body_size=MAX_JSON_BODY)
+@router.put("", dependencies=[STATION], status_code=204, max_body_size=MAX_JSON_BODY)
 def report_station(service: Service, body: StationReport) -> None:
     """Replace the status of the station of this name. `dlmsvdd watch` does so every second."""
     service.store.stations.report(body, _decoded(body.picture))
 
 
-@router.post("/results", status_code=204)
+@router.post("/results", dependencies=[STATION], status_code=204)
 def add_station_results(service: Service, body: SentResults) -> None:
     """Store results in their models' histories. One whose `id` is known, or whose model is not, is left out."""
     service.store.space.check_fits_results()  # a station keeps what is refused
@@ -54,13 +55,13 @@ def add_station_results(service: Service, body: SentResults) -> None:
     service.recorder.prune_soon(kept)
 
 
-@router.get("/{id}/picture", **PICTURE)
+@router.get("/{id}/picture", dependencies=[TRAIN], **PICTURE)
 async def station_picture(service: Service, id: str, size: Size = 1024) -> Response:
     """Get the last frame that a station could read, reduced, as a JPEG."""
     return await stored_picture(service, lambda: service.store.stations.picture(id), size)
 
 
-@router.delete("/{id}", status_code=204)
+@router.delete("/{id}", dependencies=[ADMIN], status_code=204)
 def delete_station(service: Service, id: str) -> None:
     """Take a station off the list, until it next reports. Its results stay."""
     service.store.stations.delete(id)

@@ -3,6 +3,7 @@ import io
 import re
 import resource
 import struct
+import threading
 import zipfile
 import zlib
 from contextlib import ExitStack, closing
@@ -10,8 +11,11 @@ from pathlib import Path
 
 import httpx2
 import pytest
+from fastapi.routing import iter_route_contexts
 
 from dlmsvdd import Client, ConfigError, ServiceError
+from dlmsvdd.service.api import auth
+from dlmsvdd.service.api.app import create_app
 from dlmsvdd.service.settings import Settings
 from tests.parts import encoded, plate, write
 from tests.service.harness import ADMIN_KEY, Server, detail, wait_for
@@ -66,6 +70,21 @@ def test_every_route_but_health_refuses_a_missing_unknown_or_under_scoped_key(se
             assert refused == ({} if path in OPEN else expected), (method, path)
         assert anyone.get("/docs", auth=("", ADMIN_KEY)).status_code == 200
         assert anyone.get("/v1/keys", auth=("", ADMIN_KEY)).status_code == 401
+
+
+def test_every_route_names_who_may_call_it(tmp_path):
+    settings = Settings.load(home=tmp_path)
+    with closing(settings.open_store()) as store:
+        routes = list(iter_route_contexts(create_app(settings, store, threading.Event()).routes))
+    marks = auth.SCORE, auth.TRAIN, auth.STATION, auth.ADMIN, auth.OPEN
+    assert len(routes) > 40
+    assert [route.path for route in routes if not any(mark in route.dependencies for mark in marks)] == []
+
+
+def test_a_request_that_matches_no_route_reaches_none(server):
+    with Client(server.url, server.client.create_key("line", ["score"]).secret) as line:
+        assert "no route GET /v2/jobs" in detail(line._api.http.get("/v2/jobs"), 404)
+        assert line._api.http.head("/v1/keys").status_code == 404  # which the router would answer as a GET
 
 
 def test_a_key_is_checked_before_the_body_is_read(server):
