@@ -1,8 +1,5 @@
 """The checks that a version must pass before an alias moves to it."""
 
-import tempfile
-from pathlib import Path
-
 import anyio
 
 from dlmsvdd.client.replies import GateReply, ModelSummaryReply
@@ -37,7 +34,5 @@ async def check_promotion(service: Service, model: ModelSummaryReply, alias: str
 
 
 def _aurocs(service: Service, gate: GateReply, versions: list[Loaded]) -> list[float]:
-    store = service.store
-    with tempfile.TemporaryDirectory(prefix="dlmsvdd-") as folder:
-        dataset = store.datasets.listing(gate.dataset, gate.snapshot).fetch(store.blobs, Path(folder))
+    with service.store.fetched(gate.dataset, gate.snapshot) as dataset:
         return [detector.evaluate(dataset).auroc or 0.0 for _, detector in versions]

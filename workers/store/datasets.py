@@ -113,11 +113,9 @@ def find_dataset(connection: Connection, dataset_id: str, *, lock: bool = False)
     return DatasetReply.model_validate(row)
 
 
-def pin_snapshot(
-    connection: Connection, dataset_id: str, snapshot: int | None, *, lock: bool = True
-) -> tuple[int, int, int]:
+def pin_snapshot(connection: Connection, dataset_id: str, snapshot: int | None) -> tuple[int, int, int]:
     """Lock a dataset. Return the snapshot (the latest by default), its size, and its count of anomalous samples."""
-    snapshot = existing_snapshot(find_dataset(connection, dataset_id, lock=lock), snapshot)
+    snapshot = existing_snapshot(find_dataset(connection, dataset_id, lock=True), snapshot)
     return snapshot, *count_samples(connection, dataset_id, snapshot)
 
 

@@ -1,7 +1,6 @@
 """Uploading, reading, renaming, downloading and deleting datasets."""
 
 import tempfile
-from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, File, Query, Response
@@ -86,10 +85,9 @@ def add_images(
 @router.get("/{id}/export", dependencies=[TRAIN], **DOWNLOAD)
 def export_dataset(service: Service, id: str, snapshot: Snapshot = None) -> Response:
     """Download the images, labels and masks as a ZIP that `dlmsvdd train` reads."""
-    store = service.store
-    with tempfile.TemporaryDirectory(prefix="dlmsvdd-") as folder:
-        samples = store.datasets.listing(id, snapshot).fetch(store.blobs, Path(folder)).samples
-        write_packed(Dataset(samples), file := tempfile.TemporaryFile())  # noqa: SIM115 - closed once it has been sent
+    file = tempfile.TemporaryFile()  # noqa: SIM115 - closed once it has been sent
+    with service.store.fetched(id, snapshot) as dataset:
+        write_packed(Dataset(dataset.samples), file)
     return download(file, id)
 
 

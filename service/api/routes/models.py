@@ -3,8 +3,7 @@
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -159,7 +158,7 @@ async def update_version(service: Service, name: str, version: int, body: Update
 
 
 def _recalibrated(service: Service, detector: "Detector", dataset: str) -> "Detector":
-    with _fetched(service, dataset) as images:
+    with service.store.fetched(dataset) as images:
         return detector.recalibrated(images)
 
 
@@ -168,7 +167,7 @@ def _updated(service: Service, name: str, detector: "Detector", body: UpdateRequ
     if body.dataset is not None:
         counts = service.store.datasets.get(body.dataset).counts
         check_update_size(counts.normal + counts.anomalous)
-        with _fetched(service, body.dataset) as images:
+        with service.store.fetched(body.dataset) as images:
             return detector.updated(images)
     entries = [history.get(name, each) for each in body.scores] if body.scores else history.mistakes(name, MAX_UPDATE)
     if not entries:
@@ -186,13 +185,6 @@ def _updated(service: Service, name: str, detector: "Detector", body: UpdateRequ
 def _marked(service: Service, score: int) -> bytes | None:
     mask = service.store.history.mask(score)
     return b"".join(service.store.blobs.read(mask, "mask")) if mask else None
-
-
-@contextmanager
-def _fetched(service: Service, dataset: str) -> Iterator[Dataset]:
-    store = service.store
-    with tempfile.TemporaryDirectory(prefix="dlmsvdd-") as folder:
-        yield store.datasets.listing(dataset).fetch(store.blobs, Path(folder))
 
 
 def _version_reply(version: Version) -> VersionReply:
