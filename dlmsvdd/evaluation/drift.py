@@ -1,9 +1,10 @@
 """Whether a stream of images still looks like the good ones that set the threshold, and if not, what has moved.
 
-Without a change, p-values are uniform but for the luck of the calibration scores, which every image shares. So the
-newest images and those scores are compared as two samples, by the widest gap between their distribution functions,
-in standard errors (a weighted Kolmogorov-Smirnov statistic). It uses ranks alone, so one simulation gives its limit for
-every model with that many calibration scores. Exposure, sharpness, colour and position are compared in the same way.
+Without a change, p-values are uniform but for the sampling error of the calibration scores, which every image shares.
+So the newest images and those scores are compared as two samples, by the widest gap between their distribution
+functions, in standard errors (a weighted Kolmogorov-Smirnov statistic). It uses ranks alone, so one simulation gives
+its limit for every model with that many calibration scores. Exposure, sharpness, colour and position are compared in
+the same way.
 """
 
 from collections.abc import Mapping, Sequence
@@ -44,12 +45,12 @@ def levels_by_cause(
     calibration: int,
     conditions: Sequence[Mapping[str, float]],
     baseline: Baseline | None,
-    luck: ArrayLike,
+    draws: ArrayLike,
 ) -> dict[DriftCause, np.ndarray]:
-    """The levels of the scores and of each condition. `luck` has a random number from 0 to 1 for each image."""
+    """The levels of the scores and of each condition. `draws` has a random number from 0 to 1 for each image."""
     if baseline is None:
         return {"scores": drift_levels(p_values, calibration)}
-    noise, limit = ndtri(np.asarray(luck).clip(1e-9, 1 - 1e-9)), _limit(baseline.count, 1.0, EACH_CONDITION)
+    noise, limit = ndtri(np.asarray(draws).clip(1e-9, 1 - 1e-9)), _limit(baseline.count, 1.0, EACH_CONDITION)
 
     def levels(name: str) -> np.ndarray:
         spread = baseline.spreads[name]

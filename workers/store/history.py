@@ -187,7 +187,7 @@ class History:
 
     def stream(self, model: str, version: int, limit: int) -> list[Row]:
         """Return what the drift alarm needs of a version's newest results, oldest first."""
-        query = select(scores.c.created_at, scores.c.p_value, scores.c.conditions, scores.c.luck).where(
+        query = select(scores.c.created_at, scores.c.p_value, scores.c.conditions, scores.c.luck.label("draw")).where(
             scores.c.model == model, scores.c.version == version, scores.c.p_value.is_not(None)
         )
         return list(reversed(self._database.rows(query.order_by(scores.c.id.desc()).limit(limit))))

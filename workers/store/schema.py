@@ -237,7 +237,7 @@ scores = Table(
     Column("kind", Text),
     Column("error", Text),
     Column("certainty", Double),  # orders the review queue
-    Column("luck", Double, nullable=False),  # orders spot checks
+    Column("luck", Double, nullable=False),  # a random draw from 0 to 1, for spot checks and the drift alarm
     Column("image", Text),  # SHA-256 of a kept image
     Column("label", Text),  # from a review
     Column("created_at", Double, nullable=False),
