@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from dlmsvdd.client.replies import ComparisonReply
 from dlmsvdd.record import Epoch
+from dlmsvdd.replies import ComparisonReply
 from dlmsvdd.workers.store.datasets import Listing
 from dlmsvdd.workers.store.location import Location
 from dlmsvdd.workers.store.registry import SavedModel

@@ -10,10 +10,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from dlmsvdd.client import replies
+from dlmsvdd import replies
 from dlmsvdd.client.datasets import DatasetCalls
 from dlmsvdd.client.packing import pack_image, pack_mask, pack_model
-from dlmsvdd.client.replies import UNFINISHED, JobReply, Queue, Scope, State, VersionReply
 from dlmsvdd.client.transport import Transport, given, idempotent, route
 from dlmsvdd.data.listing import printable
 from dlmsvdd.data.supplied import Images, name_images
@@ -21,6 +20,7 @@ from dlmsvdd.errors import ModelError, ServiceError
 from dlmsvdd.images.decode import ImageSource
 from dlmsvdd.model.io.folder import MANIFEST, check_destination, read_folder, write_folder
 from dlmsvdd.progress import Progress, TimeLeft, silent
+from dlmsvdd.replies import UNFINISHED, JobReply, Queue, Scope, State, VersionReply
 from dlmsvdd.results import Verdict
 
 FilePath = str | os.PathLike

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dlmsvdd.client import replies
+from dlmsvdd import replies
 from dlmsvdd.client.packing import pack_mask
-from dlmsvdd.client.replies import DatasetReply
 from dlmsvdd.client.transport import Transport, given, idempotent, route
 from dlmsvdd.data.dataset import open_dataset
 from dlmsvdd.data.files import atomic_write
@@ -16,6 +15,7 @@ from dlmsvdd.data.labelling import Labelling
 from dlmsvdd.data.packed import write_packed
 from dlmsvdd.data.subsets import Split
 from dlmsvdd.images.decode import ImageSource
+from dlmsvdd.replies import DatasetReply
 
 
 class DatasetCalls:

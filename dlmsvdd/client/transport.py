@@ -11,8 +11,8 @@ import httpx2
 from pydantic import BaseModel, ValidationError
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_fixed
 
-from dlmsvdd.client.replies import PageReply
 from dlmsvdd.errors import DataError, ServiceError
+from dlmsvdd.replies import PageReply
 
 R = TypeVar("R", bound=BaseModel)
 

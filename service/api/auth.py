@@ -15,7 +15,7 @@ from starlette.responses import Response
 from starlette.routing import Match
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from dlmsvdd.client.replies import KeyReply
+from dlmsvdd.replies import KeyReply
 from dlmsvdd.service.api.guards import foreign_host, foreign_origin
 from dlmsvdd.service.api.problems import no_route, problem
 from dlmsvdd.service.serving.circuit_breaker import CircuitBreaker

@@ -6,8 +6,8 @@ from typing import Annotated
 import anyio
 from fastapi import Depends, Header, Query, Request
 
-from dlmsvdd.client.replies import KeyReply
 from dlmsvdd.images.limits import MIB
+from dlmsvdd.replies import KeyReply
 from dlmsvdd.service.api.auth import KeyCache
 from dlmsvdd.service.api.limits import MAX_INTEGER, MAX_PAGE
 from dlmsvdd.service.serving.budget import MemoryBudget

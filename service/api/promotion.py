@@ -2,8 +2,8 @@
 
 import anyio
 
-from dlmsvdd.client.replies import GateReply, ModelSummaryReply
 from dlmsvdd.errors import ModelError
+from dlmsvdd.replies import GateReply, ModelSummaryReply
 from dlmsvdd.service.api.deps import Service
 from dlmsvdd.service.serving.model_cache import Loaded
 from dlmsvdd.workers.store.errors import ConflictError

@@ -1,4 +1,4 @@
-"""Request bodies and their validation. Response bodies are in `dlmsvdd.client.replies`."""
+"""Request bodies and their validation. Response bodies are in `dlmsvdd.replies`."""
 
 import re
 from typing import Annotated, Any, Self
@@ -15,9 +15,9 @@ from pydantic import (
     model_validator,
 )
 
-from dlmsvdd.client.replies import JobKind, Queue, ReviewSource, Scope
 from dlmsvdd.data.labels import ANOMALOUS, means_normal
 from dlmsvdd.data.limits import MAX_UPDATE
+from dlmsvdd.replies import JobKind, Queue, ReviewSource, Scope
 from dlmsvdd.service.api.limits import MAX_FILES, MAX_INTEGER, MAX_NAME
 from dlmsvdd.service.serving.scoring import ScoreOptions
 

@@ -18,7 +18,7 @@ def worker(
     ] = None,
 ) -> None:
     """Run a deployment's jobs, one at a time. Needs DLMSVDD_DATABASE_URL and DLMSVDD_BROKER_URL."""
-    from dlmsvdd.client.replies import Queue
+    from dlmsvdd.replies import Queue
     from dlmsvdd.service.logs import start_logging
     from dlmsvdd.service.settings import Settings
     from dlmsvdd.workers.deployed import run_worker

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from dlmsvdd.client import Client
-from dlmsvdd.client.replies import VersionReply
 from dlmsvdd.errors import DlmsvddError, ServiceError
 from dlmsvdd.progress import Progress
+from dlmsvdd.replies import VersionReply
 from dlmsvdd.results import Result
 from dlmsvdd.service.api.server import PortInUseError, Running, serving
 from dlmsvdd.service.demo.cells import Cells

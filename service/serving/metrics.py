@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
-from dlmsvdd.client.replies import DriftReply
+from dlmsvdd.replies import DriftReply
 
 
 class Metrics:

@@ -11,8 +11,8 @@ from dataclasses import replace
 import anyio
 import numpy as np
 
-from dlmsvdd.client.replies import PartResult
 from dlmsvdd.images.encode import encode
+from dlmsvdd.replies import PartResult
 from dlmsvdd.service.serving.metrics import Metrics
 from dlmsvdd.workers.store.errors import StoreError
 from dlmsvdd.workers.store.history import PAUSE_SECONDS, History, NewScore

@@ -11,9 +11,9 @@ import anyio
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from dlmsvdd.client.replies import PartResult
 from dlmsvdd.errors import DlmsvddError
 from dlmsvdd.images.footprint import Footprint, footprint
+from dlmsvdd.replies import PartResult
 from dlmsvdd.results import MAX_NEIGHBOURS, Result
 from dlmsvdd.service.serving.batching import Batcher
 from dlmsvdd.service.serving.budget import Pool

@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from sqlalchemy import Connection, delete, insert, select
 
-from dlmsvdd.client.replies import GateReply, KeyReply, ModelSummaryReply, MoveReply, PageReply
 from dlmsvdd.errors import DataError
+from dlmsvdd.replies import GateReply, KeyReply, ModelSummaryReply, MoveReply, PageReply
 from dlmsvdd.workers.store.database import Database, Now, read_page, upsert
 from dlmsvdd.workers.store.datasets import pin_snapshot
 from dlmsvdd.workers.store.errors import ConflictError, NotFoundError

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import select
 
-from dlmsvdd.client.replies import CleanupReply
+from dlmsvdd.replies import CleanupReply
 from dlmsvdd.workers.store import Store
 from dlmsvdd.workers.store.schema import conflicts, jobs, samples, scores, versions
 

@@ -29,7 +29,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
-from dlmsvdd.client.replies import PageReply
+from dlmsvdd.replies import PageReply
 from dlmsvdd.workers.store.errors import ConflictError, StoreError
 
 T = TypeVar("T")

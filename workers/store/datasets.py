@@ -6,9 +6,9 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, case, delete, func, insert, null, select, update
 
-from dlmsvdd.client.replies import UNFINISHED, DatasetReply, DatasetSummaryReply, PageReply
 from dlmsvdd.data.samples import Dataset, Sample, Skipped
 from dlmsvdd.progress import Progress, silent, track
+from dlmsvdd.replies import UNFINISHED, DatasetReply, DatasetSummaryReply, PageReply
 from dlmsvdd.workers.store.blobs import Blobs
 from dlmsvdd.workers.store.database import Database, Now, read_page, storable
 from dlmsvdd.workers.store.errors import ConflictError, NotFoundError

@@ -11,11 +11,11 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection, Row, delete, exists, func, select, update
 
-from dlmsvdd.client.replies import RetentionReply, ScorePageReply
 from dlmsvdd.data.labels import NORMAL
 from dlmsvdd.data.survey import pixel_digest
 from dlmsvdd.evaluation.review_queue import certainty
 from dlmsvdd.images.decode import read_picture
+from dlmsvdd.replies import RetentionReply, ScorePageReply
 from dlmsvdd.results import Verdict
 from dlmsvdd.workers.store import tallies
 from dlmsvdd.workers.store.blobs import Blobs

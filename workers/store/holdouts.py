@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, Row, select
 
-from dlmsvdd.client.replies import DatasetSummaryReply
 from dlmsvdd.data.survey import MIN_GOOD
 from dlmsvdd.errors import DataError
 from dlmsvdd.evaluation.review_queue import Candidate, draw_holdout
+from dlmsvdd.replies import DatasetSummaryReply
 from dlmsvdd.workers.store.datasets import in_snapshot
 from dlmsvdd.workers.store.registry import Version
 from dlmsvdd.workers.store.schema import jobs, samples

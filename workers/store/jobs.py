@@ -11,8 +11,8 @@ from typing import Any, Literal, get_args
 
 from sqlalchemy import ColumnElement, Connection, func, insert, select, update
 
-from dlmsvdd.client.replies import UNFINISHED, JobKind, LogLineReply, PageReply, Queue, State
 from dlmsvdd.errors import DataError
+from dlmsvdd.replies import UNFINISHED, JobKind, LogLineReply, PageReply, Queue, State
 from dlmsvdd.workers.store.database import Database, Now, find_by_idempotency_key, new_id, read_page, storable
 from dlmsvdd.workers.store.datasets import pin_snapshot
 from dlmsvdd.workers.store.errors import ConflictError, NotFoundError

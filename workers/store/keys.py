@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, select, update
 
-from dlmsvdd.client.replies import KeyReply, NewKeyReply, PageReply, Scope
+from dlmsvdd.replies import KeyReply, NewKeyReply, PageReply, Scope
 from dlmsvdd.workers.store.database import Database, Now, advisory_lock, new_id, read_page, storable, upsert
 from dlmsvdd.workers.store.errors import ConflictError, NotFoundError
 from dlmsvdd.workers.store.schema import api_keys

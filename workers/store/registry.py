@@ -7,8 +7,8 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, exists, insert, select
 
-from dlmsvdd.client.replies import UNFINISHED, ModelSummaryReply, PageReply
 from dlmsvdd.record import misses_most_defects
+from dlmsvdd.replies import UNFINISHED, ModelSummaryReply, PageReply
 from dlmsvdd.workers.store.database import Database, Now, read_page, storable, upsert
 from dlmsvdd.workers.store.errors import ConflictError, NotFoundError
 from dlmsvdd.workers.store.schema import alias_moves, aliases, datasets, jobs, models, versions

@@ -5,7 +5,7 @@ from typing import Literal
 
 from sqlalchemy import ColumnElement, Connection, FromClause, Row, Select, column, func, select, table
 
-from dlmsvdd.client.replies import ScoreOrder
+from dlmsvdd.replies import ScoreOrder
 from dlmsvdd.results import Verdict
 from dlmsvdd.workers.store import tallies
 from dlmsvdd.workers.store.database import storable

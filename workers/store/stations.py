@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import delete, select
 
-from dlmsvdd.client.replies import PageReply, StationReply
+from dlmsvdd.replies import PageReply, StationReply
 from dlmsvdd.results import StationStatus
 from dlmsvdd.workers.store.database import Database, Now, read_page, storable, upsert
 from dlmsvdd.workers.store.errors import NotFoundError

@@ -10,13 +10,13 @@ from typing import IO, Any
 
 from sqlalchemy import Connection, Row, insert, select, update
 
-from dlmsvdd.client.replies import AddedReply, DatasetReply, SkippedReply
 from dlmsvdd.data.labels import NORMAL, fold, names_no_kind
 from dlmsvdd.data.pairing import pair_masks
 from dlmsvdd.data.samples import Dataset, Sample, Skipped
 from dlmsvdd.data.survey import BOTH_LABELS, pixel_digest
 from dlmsvdd.errors import DataError, ImageError
 from dlmsvdd.images.decode import ImageSource, decode_mask, file_content, read_picture
+from dlmsvdd.replies import AddedReply, DatasetReply, SkippedReply
 from dlmsvdd.workers.store.blobs import Blobs
 from dlmsvdd.workers.store.database import Database, Now, find_by_idempotency_key, new_id, storable, upsert
 from dlmsvdd.workers.store.datasets import find_dataset, in_snapshot, next_position, publish_snapshot, revise

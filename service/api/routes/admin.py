@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 from fastapi.concurrency import run_in_threadpool
 
-from dlmsvdd.client.replies import AccessReply, CleanupReply, KeyReply, NewKeyReply, PageReply
+from dlmsvdd.replies import AccessReply, CleanupReply, KeyReply, NewKeyReply, PageReply
 from dlmsvdd.service.api.auth import ADMIN, SCORE, STATION, TRAIN
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, Caller, Limit, Offset, Service
 from dlmsvdd.service.api.limits import MAX_JSON_BODY

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from fastapi.concurrency import run_in_threadpool
 
-from dlmsvdd.client.replies import AliasReply, GateReply, MoveReply, PageReply
+from dlmsvdd.replies import AliasReply, GateReply, MoveReply, PageReply
 from dlmsvdd.service.api.auth import ADMIN, SCORE, TRAIN
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, Caller, Limit, Offset, Service
 from dlmsvdd.service.api.limits import MAX_JSON_BODY

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, File, Query, Response
 
-from dlmsvdd.client.replies import ClassReply, DatasetReply, DatasetSummaryReply, PageReply, ReadingReply, SkippedReply
 from dlmsvdd.data.packed import write_packed
 from dlmsvdd.data.samples import Dataset
+from dlmsvdd.replies import ClassReply, DatasetReply, DatasetSummaryReply, PageReply, ReadingReply, SkippedReply
 from dlmsvdd.service.api.auth import ADMIN, TRAIN
 from dlmsvdd.service.api.bodies import DOWNLOAD, download
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, IdempotencyKey, KeyName, Limit, Offset, Service

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from dlmsvdd.client.replies import StatusReply
+from dlmsvdd.replies import StatusReply
 from dlmsvdd.service.api.auth import OPEN, SCORE, TRAIN
 from dlmsvdd.service.api.deps import Service
 from dlmsvdd.service.serving.drift import current_drifts

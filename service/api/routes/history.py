@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Depends, Path, Query, Response
 from fastapi.concurrency import run_in_threadpool
 
-from dlmsvdd.client.replies import (
+from dlmsvdd.replies import (
     DriftReply,
     PeriodReply,
     RetentionReply,

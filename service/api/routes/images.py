@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Response
 from fastapi.concurrency import run_in_threadpool
 
-from dlmsvdd.client.replies import ConflictReply, DatasetReply, ImageReply, PageReply
 from dlmsvdd.data.labels import ANOMALOUS
+from dlmsvdd.replies import ConflictReply, DatasetReply, ImageReply, PageReply
 from dlmsvdd.service.api.auth import TRAIN
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, KeyName, Limit, Offset, Service
 from dlmsvdd.service.api.limits import MAX_INTEGER, MAX_JSON_BODY, MAX_MASK_BODY

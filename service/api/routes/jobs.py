@@ -9,10 +9,10 @@ from fastapi import APIRouter, BackgroundTasks, Depends, Header, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from dlmsvdd.client.replies import UNFINISHED, JobReply, LogLineReply, PageReply, State
 from dlmsvdd.errors import ConfigError
 from dlmsvdd.evaluation.results_csv import COLUMNS
 from dlmsvdd.evaluation.review_queue import HOLDOUT
+from dlmsvdd.replies import UNFINISHED, JobReply, LogLineReply, PageReply, State
 from dlmsvdd.service.api.auth import TRAIN
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, IdempotencyKey, Limit, Offset, Service
 from dlmsvdd.service.api.job_config import checked_config

@@ -11,7 +11,12 @@ from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from safetensors import safe_open
 
-from dlmsvdd.client.replies import (
+from dlmsvdd.data.archive import expand
+from dlmsvdd.data.limits import MAX_UPDATE, check_update_size
+from dlmsvdd.data.samples import Dataset, Sample
+from dlmsvdd.errors import DataError, ModelError
+from dlmsvdd.model.io.folder import MANIFEST
+from dlmsvdd.replies import (
     CalibrationReply,
     ComparableReply,
     ModelReply,
@@ -20,11 +25,6 @@ from dlmsvdd.client.replies import (
     VersionReply,
     VersionSummaryReply,
 )
-from dlmsvdd.data.archive import expand
-from dlmsvdd.data.limits import MAX_UPDATE, check_update_size
-from dlmsvdd.data.samples import Dataset, Sample
-from dlmsvdd.errors import DataError, ModelError
-from dlmsvdd.model.io.folder import MANIFEST
 from dlmsvdd.service.api.auth import ADMIN, SCORE, STATION, TRAIN
 from dlmsvdd.service.api.bodies import DOWNLOAD, RAW_BODY, download, spooled
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, Limit, Offset, Service

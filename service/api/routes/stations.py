@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from fastapi import APIRouter, Response
 
-from dlmsvdd.client.replies import PageReply, PartResult, StationReply
 from dlmsvdd.client.reports import SentResults, StationReport
 from dlmsvdd.errors import DataError
+from dlmsvdd.replies import PageReply, PartResult, StationReply
 from dlmsvdd.service.api.auth import ADMIN, SCORE, STATION, TRAIN
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, Limit, Offset, Service
 from dlmsvdd.service.api.limits import MAX_JSON_BODY, MAX_RESULTS_BODY

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from dlmsvdd.client.replies import JobReply, Queue, State
+from dlmsvdd.replies import JobReply, Queue, State
 from dlmsvdd.service.cli.display import progress_bars, remark, say
 from dlmsvdd.service.cli.options import Assignments, ConfigFile, Preset, Seed
 from dlmsvdd.service.cli.remote.group import Id, Snapshot, connect, new_group, show

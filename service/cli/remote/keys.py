@@ -4,7 +4,7 @@ from typing import Annotated, cast
 
 import typer
 
-from dlmsvdd.client.replies import Scope
+from dlmsvdd.replies import Scope
 from dlmsvdd.service.cli.remote.group import Id, connect, new_group, show
 
 app = new_group("Create and revoke a service's API keys.")

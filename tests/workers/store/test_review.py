@@ -8,9 +8,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import insert, select
 
-from dlmsvdd.client.replies import PartResult
 from dlmsvdd.data.dataset import Dataset, Sample
 from dlmsvdd.errors import DataError
+from dlmsvdd.replies import PartResult
 from dlmsvdd.service.serving import recorder as recording
 from dlmsvdd.service.serving.metrics import Metrics
 from dlmsvdd.workers.store.cleanup import clean_up

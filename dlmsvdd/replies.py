@@ -1,0 +1,346 @@
+"""The bodies of answers, shared by the store, the API and the client. Importing this does not import torch."""
+
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from dlmsvdd.data.samples import Role
+from dlmsvdd.record import BoundaryRecord, ClassRecord, Epoch, PartCounts, Suspect, Update
+from dlmsvdd.results import DriftCause, Result, StationStatus, Verdict
+
+T = TypeVar("T")
+
+State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+Queue = Literal["cpu", "gpu"]
+Scope = Literal["score", "train", "admin", "station"]
+JobKind = Literal["train", "retrain", "compare", "score"]
+ScoreOrder = Literal["newest", "doubt", "random"]
+ReviewSource = Literal["queue", "random", "search"]
+LabelSource = Literal["upload", "correction", ReviewSource]
+
+UNFINISHED = ("queued", "running")
+
+
+class Reply(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+
+class PageReply(Reply, Generic[T]):
+    items: list[T]
+    total: int
+    limit: int
+    offset: int
+
+
+class SkippedReply(Reply):
+    file: str
+    reason: str
+
+
+class CountsReply(Reply):
+    normal: int
+    anomalous: int
+    skipped: int
+
+
+class DatasetSummaryReply(Reply):
+    id: str
+    name: str | None = None
+    counts: CountsReply
+    snapshot: int = Field(description="The latest. Each upload to the dataset, or change of labels, makes the next.")
+    created_at: datetime
+
+
+class DatasetReply(DatasetSummaryReply):
+    readings: list[str] = Field(description="How each folder or label was understood.")
+    skipped: list[SkippedReply]
+
+
+class AddedReply(Reply):
+    """What one upload did."""
+
+    images: int
+    masks: int
+    skipped: int
+    conflicts: int
+
+
+class ClassReply(Reply):
+    name: str = Field(description="What the fields `normal`, `anomalous` and `skip` call it.")
+    title: str
+    count: int
+    role: Role | None = Field(description="How it will be read. Null if its name does not say.")
+
+
+class ReadingReply(Reply):
+    """How an upload would be read."""
+
+    classes: list[ClassReply]
+    splits: list[str] = Field(description="The one that is read, and then the others.")
+    masks: int = Field(description="Those that come without their images.")
+    skipped: list[SkippedReply] = Field(description="The first of them.")
+
+
+class ClaimReply(Reply):
+    name: str
+    label: str
+
+
+class ConflictReply(Reply):
+    """A picture that came under several labels. Unless the dataset held it before, it is left out until settled."""
+
+    id: str
+    claims: list[ClaimReply]
+
+
+class ComparableReply(DatasetSummaryReply):
+    unseen: int = Field(description="How many of its images neither version was trained on.")
+
+
+class ImageReply(Reply):
+    number: int = Field(description="From 0, and the same in every snapshot.")
+    name: str
+    label: str = Field(description="normal, or a kind of defect.")
+    source: LabelSource = Field(description="Where the label came from.")
+    key_name: str | None = Field(description="The key that gave the label.")
+    labelled_at: datetime | None
+    has_mask: bool = False
+
+
+class FiguresReply(Reply):
+    """One version's results on held-out images. The AUROC needs both good and defective ones."""
+
+    auroc: float | None
+    auroc_interval: tuple[float, float] | None
+    false_alarms: int
+    misses: int = Field(description="Defects with the verdict normal.")
+    normal_in_review: int | None = None
+    anomalous_in_review: int | None = None
+
+
+class ComparisonReply(Reply):
+    normal: int = Field(description="Good images that neither version was trained on.")
+    anomalous: int
+    version: FiguresReply = Field(description="Of the job's `version`.")
+    against: FiguresReply
+    gain_interval: tuple[float, float] | None = Field(description="95%, of the first's AUROC less the second's.")
+    warnings: list[str]
+
+
+class ProgressReply(Reply):
+    phase: str
+    done: int
+    total: int
+    seconds_left: int | None = Field(default=None, description="A rough estimate for the whole of training.")
+
+
+class JobReply(Reply):
+    id: str
+    kind: str
+    state: State
+    queue: Queue
+    model: str
+    dataset: str
+    snapshot: int
+    config: dict[str, Any]
+    time_limit: float
+    attempt: int
+    progress: ProgressReply | None
+    version: int | None = Field(description="The version that it made, or that it scores with.")
+    against: int | None = Field(default=None, description="The version that it compares that one with.")
+    epochs: list[Epoch] | None = Field(default=None, description="Those finished, while it trains the network.")
+    comparison: ComparisonReply | None = None
+    error: str | None
+    created_at: datetime
+    finished_at: datetime | None
+
+
+class LogLineReply(Reply):
+    attempt: int
+    line: str
+    created_at: datetime
+
+
+class VersionSummaryReply(Reply):
+    model: str
+    version: int
+    job: str | None = Field(description="Null for a version that was imported, or is based on another.")
+    based_on: int | None = Field(default=None, description="The version that it is a new threshold or an update of.")
+    updates: list[Update] = Field([], description="What it and the versions that it is based on were taught.")
+    dataset: str | None = Field(description="Null for an imported version.")
+    snapshot: int | None
+    data_hash: str
+    threshold: float
+    metrics: dict[str, float | None]
+    warnings: list[str]
+    created_at: datetime
+
+
+class VersionReply(VersionSummaryReply):
+    config: dict[str, Any]
+    counts: dict[str, int]
+    parts: PartCounts | None = Field(default=None, description="The separate physical parts in the good images.")
+    expected_false_alarms: float | None = Field(default=None, description="The rate, if the threshold is fixed.")
+    skipped: list[SkippedReply]
+    choices: list[str] = Field(description="What training chose, and why.")
+    boundaries: list[BoundaryRecord]
+    classes: dict[str, list[ClassRecord]] = Field({}, description="The kinds and variants that it can name.")
+    epochs: list[Epoch]
+    suspects: list[Suspect] = Field(description="Training images that look mislabelled.")
+
+
+class CalibrationReply(Reply):
+    """Scores of training images, each from a fit that left it out, in ascending order."""
+
+    normal: list[float]
+    anomalous: list[float]
+
+
+class RetentionReply(Reply):
+    keep_images: bool
+    max_results: int
+    max_days: float
+
+
+class SurplusReply(Reply):
+    results: int = Field(description="How many would be deleted.")
+
+
+class GateReply(Reply):
+    dataset: str
+    snapshot: int
+    tolerance: float
+
+
+class ModelSummaryReply(Reply):
+    name: str
+    latest_version: int
+    aliases: dict[str, int]
+    created_at: datetime
+
+
+class ModelReply(ModelSummaryReply):
+    gate: GateReply | None
+    retention: RetentionReply
+    rollback_to: int | None = Field(None, description="The version that a rollback of production would return to.")
+    dataset: str | None = Field(None, description="The one that reviews join. Null if it has been deleted.")
+    versions: list[VersionSummaryReply] = Field(description="The newest; `/versions` pages through them all.")
+
+
+class AliasReply(Reply):
+    model: str
+    alias: str
+    version: int
+
+
+class MoveReply(Reply):
+    alias: str
+    action: str = Field(description="first, set, rollback or delete.")
+    version: int | None
+    previous: int | None
+    key_id: str | None
+    key_name: str | None
+    created_at: datetime
+
+
+class PartResult(Result):
+    """A result, with the caller's own fields if any were sent."""
+
+    part_id: str | None = Field(default=None, exclude_if=lambda value: value is None)
+    metadata: dict[str, Any] | None = Field(default=None, exclude_if=lambda value: value is None)
+
+
+class ScoreReply(Reply):
+    model: str
+    version: int
+    results: list[PartResult]
+
+
+class StationReply(StationStatus):
+    id: str
+    online: bool = Field(description="Whether it has reported in the last 10 seconds.")
+    seen_at: datetime
+
+
+class PastScoreReply(Reply):
+    id: int
+    version: int
+    file: str
+    part_id: str | None
+    metadata: dict[str, Any] | None
+    score: float | None
+    threshold: float | None
+    p_value: float | None
+    verdict: Verdict | None
+    kind: str | None
+    error: str | None
+    has_image: bool
+    label: str | None = Field(description="What a review said: normal, or a kind of defect.")
+    created_at: datetime
+
+
+class ReviewReply(PastScoreReply):
+    dataset: str = Field(description="The one that holds the image now.")
+    replaced: str | None = Field(None, description="The label that it had before.")
+
+
+class ScorePageReply(PageReply[PastScoreReply]):
+    total_is_exact: bool = Field(True, description="If not, there are at least `total`, and there is a next page.")
+
+
+class PeriodReply(Reply):
+    start: datetime
+    normal: int = 0
+    review: int = 0
+    anomalous: int = 0
+    unreadable: int = 0
+
+
+class TrendReply(Reply):
+    periods: list[PeriodReply] = Field(description="Oldest first. The last is still under way.")
+    kept_since: datetime | None = Field(None, description="Set if retention may have deleted results of these periods.")
+
+
+class DriftPointReply(Reply):
+    time: datetime
+    level: float
+
+
+class DriftReply(Reply):
+    version: int
+    images: int = Field(description="The newest results of this version, which `level` rests on.")
+    level: float | None = Field(description="Above 1 is an alarm. Null while there are too few results.")
+    alarm: bool
+    levels: dict[DriftCause, float] = Field({}, description="Of each thing that is watched. `level` is the highest.")
+    moved: list[DriftCause] = Field([], description="Those whose level is above 1, highest first.")
+    mean_p_value: float | None = Field(description="0.5 with no change, and less when scores have risen.")
+    scores_rose: bool | None = Field(None, description="In the window that differs most from training.")
+    points: list[DriftPointReply] = Field(description="The level after each of up to 1,000 results, oldest first.")
+
+
+class AccessReply(Reply):
+    key_name: str | None = Field(description="Null on a service without keys.")
+    scopes: list[Scope]
+
+
+class KeyReply(Reply):
+    id: str
+    name: str
+    scopes: list[Scope]
+    created_at: datetime
+    revoked_at: datetime | None
+
+
+class NewKeyReply(KeyReply):
+    secret: str = Field(description="Shown this once.")
+
+
+class CleanupReply(Reply):
+    blobs: int
+    bytes: int
+
+
+class StatusReply(Reply):
+    status: str
+    problems: list[str] = Field([], exclude_if=lambda value: not value, description="Scoring goes on despite them.")
