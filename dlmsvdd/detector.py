@@ -149,7 +149,7 @@ class Detector:
         The result's `passed` says whether the 95% intervals keep to the two limits, and its `checks` say why.
         """
         with needs_whole_product("evaluation"):
-            from dlmsvdd.evaluation.limits import given_limits
+            from dlmsvdd.evaluation.acceptance import given_limits
             from dlmsvdd.evaluation.measure import evaluate
 
         limits = given_limits(max_false_alarms, min_recall)

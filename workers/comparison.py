@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from dlmsvdd.client.replies import ComparisonReply, FiguresReply
 from dlmsvdd.data.samples import Sample
 from dlmsvdd.features.branches import FeatureMaps
 from dlmsvdd.model.decision import DecisionRule
 from dlmsvdd.model.model import Model
 from dlmsvdd.progress import Progress, track
+from dlmsvdd.replies import ComparisonReply, FiguresReply
 from dlmsvdd.stats.ranking import auroc, auroc_interval, clear_gain
 
 MIN_IMAGES = 5  # of each class, for an interval of the gain

@@ -7,12 +7,12 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from dlmsvdd.client.replies import ComparisonReply
 from dlmsvdd.config import stored_config
 from dlmsvdd.data.samples import Dataset
 from dlmsvdd.errors import ModelError
 from dlmsvdd.evaluation.results_csv import cell, row
 from dlmsvdd.progress import Progress, track
+from dlmsvdd.replies import ComparisonReply
 from dlmsvdd.workers.messages import Checkpointed, Compared, Estimated, Logged, Message, Scored, Task, Trained
 from dlmsvdd.workers.store.blobs import Blobs
 from dlmsvdd.workers.store.errors import DamagedError

@@ -14,11 +14,11 @@ from PIL import Image
 from dlmsvdd.benchmark.protocols import Run
 from dlmsvdd.benchmark.result_store import ResultStore
 from dlmsvdd.client import Client
-from dlmsvdd.client.replies import JobReply
 from dlmsvdd.data.files import atomic_write
 from dlmsvdd.data.samples import Sample
 from dlmsvdd.errors import ServiceError
 from dlmsvdd.progress import Progress, track
+from dlmsvdd.replies import JobReply
 from dlmsvdd.results import Result
 
 MODEL = "benchmark"  # every run adds a version to it

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from dlmsvdd.data.files import atomic_write
-from dlmsvdd.data.labels import fold, listed
 from dlmsvdd.data.listing import Entry, list_files, printable
+from dlmsvdd.data.vocabulary import fold, listed
 from dlmsvdd.errors import DataError, Option
 
 TORCHVISION = {"cifar10": "CIFAR10", "cifar100": "CIFAR100", "fashion-mnist": "FashionMNIST"}

@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from dlmsvdd.data import limits
+from dlmsvdd.data import dataset_limits as limits
 from dlmsvdd.data.encodings import UTF8_HINT, decode_text
 from dlmsvdd.data.listing import Entry, native, reason_to_ignore
 from dlmsvdd.errors import DataError

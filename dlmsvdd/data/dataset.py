@@ -12,13 +12,13 @@ from typing import get_args
 from dlmsvdd.data.archive import expand
 from dlmsvdd.data.folders import read_folders
 from dlmsvdd.data.labelling import ALL_NORMAL, LOOSE, Labelling
-from dlmsvdd.data.labels import ends_in_a_fault, fold, listed, looks_defective, looks_like_masks
 from dlmsvdd.data.listing import Entry, list_files, printable, reason_to_ignore
 from dlmsvdd.data.manifest import MANIFEST_SUFFIXES, read_manifest
 from dlmsvdd.data.packed import INDEX, read_packed
 from dlmsvdd.data.samples import Dataset, Sample, Skipped
 from dlmsvdd.data.subsets import Split, split_named
 from dlmsvdd.data.tables import NoHeaderError
+from dlmsvdd.data.vocabulary import ends_in_a_fault, fold, listed, looks_defective, looks_like_masks
 from dlmsvdd.errors import DataError
 from dlmsvdd.images.formats import signatures
 

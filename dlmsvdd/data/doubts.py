@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from dlmsvdd.data.labels import listed
+from dlmsvdd.data.vocabulary import listed
 
 INVERTED = "mask: it marks most of the image and its border; a mask is black where the part is good"
 MARKED_GOOD = "mask: it marks a defect, but the image is labelled good and is used as good"

@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from dlmsvdd.data.labelling import ALL_NORMAL, LOOSE, Labelling, kind_of, ways
-from dlmsvdd.data.labels import ends_in_a_fault, fold, looks_defective, looks_like_masks, looks_normal
 from dlmsvdd.data.listing import Entry
 from dlmsvdd.data.pairing import may_be_a_mask, pair_masks
 from dlmsvdd.data.samples import Dataset, Role, Sample
 from dlmsvdd.data.subsets import choose_split, split_named
+from dlmsvdd.data.vocabulary import ends_in_a_fault, fold, looks_defective, looks_like_masks, looks_normal
 from dlmsvdd.errors import DataError, Option
 
 _GROUND_TRUTH = "ground_truth"

@@ -6,7 +6,8 @@ from itertools import combinations
 from typing import Self
 
 from dlmsvdd.data.encodings import UTF8_HINT
-from dlmsvdd.data.labels import (
+from dlmsvdd.data.samples import Role
+from dlmsvdd.data.vocabulary import (
     ANOMALOUS,
     NORMAL_NAMES,
     check_kind,
@@ -16,7 +17,6 @@ from dlmsvdd.data.labels import (
     may_name_defects,
     names_no_class,
 )
-from dlmsvdd.data.samples import Role
 from dlmsvdd.errors import DataError, Option
 
 ALL_NORMAL = Option("all_normal", True)

@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 
 from dlmsvdd.data.encodings import UTF8_HINT
-from dlmsvdd.data.labels import fold
 from dlmsvdd.data.listing import native, printable
+from dlmsvdd.data.vocabulary import fold
 
 
 class NotLocatedError(Exception):

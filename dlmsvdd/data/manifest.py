@@ -8,15 +8,15 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
-from dlmsvdd.data import limits
+from dlmsvdd.data import dataset_limits as limits
 from dlmsvdd.data.encodings import UTF8_HINT, decode_text
 from dlmsvdd.data.labelling import ROLES, Labelling, kind_of
-from dlmsvdd.data.labels import ANOMALOUS, fold, listed
 from dlmsvdd.data.listing import printable, reason_to_ignore
 from dlmsvdd.data.locate import Locator, NotLocatedError
 from dlmsvdd.data.samples import Dataset, Role, Sample, Skipped
 from dlmsvdd.data.subsets import choose_split, split_named
 from dlmsvdd.data.tables import NoHeaderError, Row, Table, parse_table
+from dlmsvdd.data.vocabulary import ANOMALOUS, fold, listed
 from dlmsvdd.errors import DataError, Option
 from dlmsvdd.images.limits import over_limit
 

@@ -14,12 +14,12 @@ from typing import IO, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from dlmsvdd.data import limits
+from dlmsvdd.data import dataset_limits as limits
 from dlmsvdd.data.encodings import decode_text
 from dlmsvdd.data.labelling import Labelling, kind_of
-from dlmsvdd.data.labels import NORMAL, check_kind, fold
 from dlmsvdd.data.listing import IMAGE_SUFFIXES, Entry, reason_to_ignore
 from dlmsvdd.data.samples import Dataset, Sample, Skipped
+from dlmsvdd.data.vocabulary import NORMAL, check_kind, fold
 from dlmsvdd.errors import DataError, ImageError
 from dlmsvdd.images.decode import ImageSource, file_content
 

@@ -7,8 +7,8 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from dlmsvdd.data.labels import fold
 from dlmsvdd.data.namesakes import Namesakes
+from dlmsvdd.data.vocabulary import fold
 from dlmsvdd.errors import ImageError
 from dlmsvdd.images.decode import ImageSource, read_picture
 

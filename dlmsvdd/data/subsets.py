@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from typing import Literal
 
-from dlmsvdd.data.labels import fold
+from dlmsvdd.data.vocabulary import fold
 
 Split = Literal["train", "valid", "test", "all"]
 SPLITS = "train", "valid", "test"

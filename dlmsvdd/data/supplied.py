@@ -12,8 +12,8 @@ from PIL import Image, ImageSequence
 
 from dlmsvdd.data.dataset import Dataset, Sample, Skipped, find_images, open_dataset
 from dlmsvdd.data.labelling import ALL_NORMAL, Labelling, kind_of
-from dlmsvdd.data.labels import ends_in_a_fault
 from dlmsvdd.data.listing import printable
+from dlmsvdd.data.vocabulary import ends_in_a_fault
 from dlmsvdd.errors import DataError
 from dlmsvdd.images.decode import ImageSource, snapshot
 from dlmsvdd.images.picture import Picture

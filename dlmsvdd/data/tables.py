@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
-from dlmsvdd.data.labels import fold, listed
 from dlmsvdd.data.listing import IMAGE_SUFFIXES
+from dlmsvdd.data.vocabulary import fold, listed
 from dlmsvdd.errors import DataError
 
 _COLUMNS = {  # each column's own name first: it wins over the others

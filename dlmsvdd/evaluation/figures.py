@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from dlmsvdd.data.samples import Skipped
-from dlmsvdd.evaluation.limits import Check
+from dlmsvdd.evaluation.acceptance import Check
 from dlmsvdd.evaluation.pixels import AUPRO_LIMIT
 
 

@@ -9,11 +9,11 @@ from sklearn.metrics import average_precision_score
 
 from dlmsvdd.config import Subject
 from dlmsvdd.data.doubts import INVERTED, summed_up
-from dlmsvdd.data.labels import names_no_kind
 from dlmsvdd.data.samples import Dataset, Sample, Skipped
+from dlmsvdd.data.vocabulary import names_no_kind
 from dlmsvdd.errors import DataError, ImageError
+from dlmsvdd.evaluation.acceptance import Figure, check
 from dlmsvdd.evaluation.figures import Evaluation, KindResult
-from dlmsvdd.evaluation.limits import Figure, check
 from dlmsvdd.evaluation.outcomes import Outcome, score_labelled
 from dlmsvdd.evaluation.pixels import PixelTally
 from dlmsvdd.images.decode import ImageSource, decode_mask

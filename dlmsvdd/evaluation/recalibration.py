@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from dlmsvdd.data.labels import listed
 from dlmsvdd.data.samples import Dataset, Skipped
 from dlmsvdd.data.survey import MIN_GOOD
+from dlmsvdd.data.vocabulary import listed
 from dlmsvdd.errors import DataError
 from dlmsvdd.evaluation.outcomes import Outcome, score_labelled
 from dlmsvdd.model.conditions import baseline_of

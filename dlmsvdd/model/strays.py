@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from dlmsvdd.config import Config
-from dlmsvdd.data.labels import listed
+from dlmsvdd.data.vocabulary import listed
 from dlmsvdd.stats.calibration import Calibration, calibrate, design_effect, robust_spread, without_stray
 
 SUSPICIOUS = 2.5  # robust standard deviations past the 90th percentile. As far past the next score is a stray

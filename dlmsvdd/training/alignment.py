@@ -10,9 +10,9 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from dlmsvdd.arrays import in_numpy
 from dlmsvdd.arrays.resampling import average, smooth
 from dlmsvdd.config import Config
-from dlmsvdd.data.labels import listed
 from dlmsvdd.data.samples import Sample
 from dlmsvdd.data.survey import Survey
+from dlmsvdd.data.vocabulary import listed
 from dlmsvdd.errors import DataError
 from dlmsvdd.features.align import Aligner, Location, Search, cut
 from dlmsvdd.features.extract import Extractor

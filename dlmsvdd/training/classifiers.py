@@ -12,8 +12,8 @@ from dlmsvdd.arrays import converted, to_numpy
 from dlmsvdd.boundary.fit import Settings, check_margin_weight
 from dlmsvdd.boundary.recogniser import GAMMA, NU, fit_recogniser
 from dlmsvdd.config import Config, Subject
-from dlmsvdd.data.labels import listed, names_no_kind
 from dlmsvdd.data.splits import class_folds
+from dlmsvdd.data.vocabulary import listed, names_no_kind
 from dlmsvdd.features.branches import WHOLE_IMAGE, Branch, FeatureMaps
 from dlmsvdd.model.classifier import Classifier, embed
 from dlmsvdd.model.fusion import Fusion

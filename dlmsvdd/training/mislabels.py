@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dlmsvdd.config import Config
-from dlmsvdd.data.labels import listed
+from dlmsvdd.data.vocabulary import listed
 from dlmsvdd.model.fusion import Scale
 from dlmsvdd.model.strays import SUSPICIOUS
 from dlmsvdd.progress import Progress

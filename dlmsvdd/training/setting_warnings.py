@@ -3,7 +3,7 @@
 import numpy as np
 
 from dlmsvdd.config import Config, changed_keys
-from dlmsvdd.data.labels import listed
+from dlmsvdd.data.vocabulary import listed
 from dlmsvdd.record import BoundaryRecord
 from dlmsvdd.training.finetune.tuning import Tuning
 from dlmsvdd.training.training_set import TrainingSet

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from dlmsvdd.data.dataset_limits import check_update_size
 from dlmsvdd.data.labelling import ALL_NORMAL, LOOSE
-from dlmsvdd.data.labels import listed, looks_like_false_alarms, may_name_defects
-from dlmsvdd.data.limits import check_update_size
 from dlmsvdd.data.samples import Dataset, Sample, Skipped
+from dlmsvdd.data.vocabulary import listed, looks_like_false_alarms, may_name_defects
 from dlmsvdd.errors import DataError, ImageError, Option
 from dlmsvdd.features.branches import WHOLE_IMAGE
 from dlmsvdd.features.extract import Extracted

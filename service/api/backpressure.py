@@ -8,8 +8,8 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from dlmsvdd.service.api.limits import MAX_RESULTS_BODY
 from dlmsvdd.service.api.problems import problem
+from dlmsvdd.service.api.request_limits import MAX_RESULTS_BODY
 from dlmsvdd.service.serving.budget import BusyError, Pool
 from dlmsvdd.service.serving.metrics import Metrics
 from dlmsvdd.service.settings import Settings

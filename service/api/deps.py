@@ -9,7 +9,7 @@ from fastapi import Depends, Header, Query, Request
 from dlmsvdd.images.limits import MIB
 from dlmsvdd.replies import KeyReply
 from dlmsvdd.service.api.auth import KeyCache
-from dlmsvdd.service.api.limits import MAX_INTEGER, MAX_PAGE
+from dlmsvdd.service.api.request_limits import MAX_INTEGER, MAX_PAGE
 from dlmsvdd.service.serving.budget import MemoryBudget
 from dlmsvdd.service.serving.circuit_breaker import CircuitBreaker
 from dlmsvdd.service.serving.metrics import Metrics

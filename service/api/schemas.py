@@ -15,10 +15,10 @@ from pydantic import (
     model_validator,
 )
 
-from dlmsvdd.data.labels import ANOMALOUS, means_normal
-from dlmsvdd.data.limits import MAX_UPDATE
+from dlmsvdd.data.dataset_limits import MAX_UPDATE
+from dlmsvdd.data.vocabulary import ANOMALOUS, means_normal
 from dlmsvdd.replies import JobKind, Queue, ReviewSource, Scope
-from dlmsvdd.service.api.limits import MAX_FILES, MAX_INTEGER, MAX_NAME
+from dlmsvdd.service.api.request_limits import MAX_FILES, MAX_INTEGER, MAX_NAME
 from dlmsvdd.service.serving.scoring import ScoreOptions
 
 

@@ -16,7 +16,7 @@ import uvicorn
 from dlmsvdd.errors import ConfigError, Option
 from dlmsvdd.service.api.app import create_app
 from dlmsvdd.service.api.guards import is_loopback
-from dlmsvdd.service.api.limits import MAX_FILES
+from dlmsvdd.service.api.request_limits import MAX_FILES
 from dlmsvdd.service.settings import Settings
 from dlmsvdd.workers.embedded import embedded_worker
 

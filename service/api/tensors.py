@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from dlmsvdd.errors import DataError
 from dlmsvdd.results import Result
-from dlmsvdd.service.api.limits import MAX_FILES
+from dlmsvdd.service.api.request_limits import MAX_FILES
 from dlmsvdd.service.serving.recorder import Content
 
 JSON_LENGTH = "Inference-Header-Content-Length"

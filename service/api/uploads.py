@@ -14,11 +14,11 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 from dlmsvdd.data.dataset import Dataset, open_dataset
 from dlmsvdd.data.labelling import Labelling
-from dlmsvdd.data.labels import check_kind
 from dlmsvdd.data.pairing import may_be_a_mask, pair_masks
 from dlmsvdd.data.subsets import Split
+from dlmsvdd.data.vocabulary import check_kind
 from dlmsvdd.errors import DataError
-from dlmsvdd.service.api.limits import MAX_NAME
+from dlmsvdd.service.api.request_limits import MAX_NAME
 
 T = TypeVar("T")
 

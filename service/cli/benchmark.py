@@ -103,7 +103,7 @@ def _levels(
 
 
 def _normal_classes(known: list[str], asked: list[str] | None) -> list[int | None]:
-    from dlmsvdd.data.labels import listed
+    from dlmsvdd.data.vocabulary import listed
 
     if unknown := [name for name in asked or () if name not in known]:
         raise ConfigError(f"--class {listed(unknown)} is not among {listed(known, most=20)}")

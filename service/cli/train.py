@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from dlmsvdd.data.labels import listed
+from dlmsvdd.data.vocabulary import listed
 from dlmsvdd.record import Record
 from dlmsvdd.service.cli.display import list_skipped, progress_bars, remark, say
 from dlmsvdd.service.cli.options import (

@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from dlmsvdd.data import limits
+from dlmsvdd.data import dataset_limits as limits
 from dlmsvdd.data.dataset import open_dataset
 from dlmsvdd.errors import DataError
 from tests.data.trees import kinds, read, reasons, tree, zip_of

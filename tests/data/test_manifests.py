@@ -3,8 +3,8 @@ import unicodedata
 
 import pytest
 
-from dlmsvdd.data import limits
-from dlmsvdd.data.labels import fold
+from dlmsvdd.data import dataset_limits as limits
+from dlmsvdd.data.vocabulary import fold
 from dlmsvdd.errors import DataError
 from tests.data.trees import kinds, read, reasons, tree
 

@@ -11,8 +11,8 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection, Row, delete, exists, func, select, update
 
-from dlmsvdd.data.labels import NORMAL
 from dlmsvdd.data.survey import pixel_digest
+from dlmsvdd.data.vocabulary import NORMAL
 from dlmsvdd.evaluation.review_queue import certainty
 from dlmsvdd.images.decode import read_picture
 from dlmsvdd.replies import RetentionReply, ScorePageReply

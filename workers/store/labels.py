@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select, update
 
-from dlmsvdd.data.labels import ANOMALOUS, NORMAL, check_kind, fold, looks_normal, means_normal, names_no_kind
+from dlmsvdd.data.vocabulary import ANOMALOUS, NORMAL, check_kind, fold, looks_normal, means_normal, names_no_kind
 from dlmsvdd.errors import DataError
 from dlmsvdd.replies import ConflictReply, DatasetReply, ImageReply, LabelSource, PageReply
 from dlmsvdd.workers.store.database import Database, Now, read_page, storable

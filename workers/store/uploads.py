@@ -10,10 +10,10 @@ from typing import IO, Any
 
 from sqlalchemy import Connection, Row, insert, select, update
 
-from dlmsvdd.data.labels import NORMAL, fold, names_no_kind
 from dlmsvdd.data.pairing import pair_masks
 from dlmsvdd.data.samples import Dataset, Sample, Skipped
 from dlmsvdd.data.survey import BOTH_LABELS, pixel_digest
+from dlmsvdd.data.vocabulary import NORMAL, fold, names_no_kind
 from dlmsvdd.errors import DataError, ImageError
 from dlmsvdd.images.decode import ImageSource, decode_mask, file_content, read_picture
 from dlmsvdd.replies import AddedReply, DatasetReply, SkippedReply

@@ -12,13 +12,13 @@ from xml.etree import ElementTree
 import yaml
 from pydantic import ValidationError
 
-from dlmsvdd.data import limits
+from dlmsvdd.data import dataset_limits as limits
 from dlmsvdd.data.annotations import coco, cvat, labelme, voc, yolo
 from dlmsvdd.data.annotations.shapes import Listed, Shape
 from dlmsvdd.data.encodings import decode_text
-from dlmsvdd.data.labels import fold, listed
 from dlmsvdd.data.listing import IMAGE_SUFFIXES, Entry, reason_to_ignore
 from dlmsvdd.data.subsets import split_named
+from dlmsvdd.data.vocabulary import fold, listed
 from dlmsvdd.errors import DataError
 from dlmsvdd.images.limits import over_limit
 

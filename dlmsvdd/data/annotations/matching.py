@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from dlmsvdd.data.annotations.shapes import Listed
-from dlmsvdd.data.labels import fold, listed
 from dlmsvdd.data.listing import IMAGE_SUFFIXES, Entry
 from dlmsvdd.data.namesakes import Folders, Namesakes
 from dlmsvdd.data.subsets import split_among
+from dlmsvdd.data.vocabulary import fold, listed
 
 
 class Matcher:

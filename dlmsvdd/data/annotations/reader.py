@@ -11,11 +11,11 @@ from dlmsvdd.data.annotations.matching import Matcher
 from dlmsvdd.data.annotations.shapes import Listed
 from dlmsvdd.data.folders import read_classes
 from dlmsvdd.data.labelling import UNANNOTATED, UNMENTIONED, Labelling, kind_of, ways
-from dlmsvdd.data.labels import ANOMALOUS, ends_in_a_fault, fold, looks_like_masks, looks_normal
 from dlmsvdd.data.listing import Entry
 from dlmsvdd.data.pairing import pair_masks, shared_start
 from dlmsvdd.data.samples import Dataset, Role, Sample, Skipped
 from dlmsvdd.data.subsets import choose_split, split_among, split_named
+from dlmsvdd.data.vocabulary import ANOMALOUS, ends_in_a_fault, fold, looks_like_masks, looks_normal
 from dlmsvdd.errors import DataError, Option
 
 Mentions = dict[Entry, list[Listed]]  # of each image

@@ -9,8 +9,8 @@ import numpy as np
 
 from dlmsvdd.data.annotations import shapes
 from dlmsvdd.data.annotations.shapes import Draw, Listed, Shape, number
-from dlmsvdd.data.labels import ANOMALOUS, fold
 from dlmsvdd.data.listing import Entry
+from dlmsvdd.data.vocabulary import ANOMALOUS, fold
 from dlmsvdd.images.decode import decode
 from dlmsvdd.images.geometry import Size
 from dlmsvdd.images.masks import resize_mask

@@ -9,8 +9,8 @@ import yaml
 
 from dlmsvdd.data.annotations import shapes
 from dlmsvdd.data.annotations.shapes import Draw, Listed, Shape, number
-from dlmsvdd.data.labels import fold
 from dlmsvdd.data.listing import Entry
+from dlmsvdd.data.vocabulary import fold
 
 NAME_FILES = "classes.txt", "_darknet.labels", "labels.txt"  # and any that ends in .names
 _SHARE = r"-?(?:[01]|[01]?[.,]\d+|\d(?:\.\d+)?e-\d+)"

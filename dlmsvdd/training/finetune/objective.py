@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from dlmsvdd.config import OBJECTIVE_KEYS, Config
-from dlmsvdd.data.labels import listed
 from dlmsvdd.data.samples import Sample
+from dlmsvdd.data.vocabulary import listed
 from dlmsvdd.errors import ConfigError, DataError
 from dlmsvdd.objectives import AdaptiveLabels, AngularMargin, DifferenceAlignment, LatentBoost, Objective
 

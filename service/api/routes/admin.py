@@ -6,7 +6,7 @@ from fastapi.concurrency import run_in_threadpool
 from dlmsvdd.replies import AccessReply, CleanupReply, KeyReply, NewKeyReply, PageReply
 from dlmsvdd.service.api.auth import ADMIN, SCORE, STATION, TRAIN
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, Caller, Limit, Offset, Service
-from dlmsvdd.service.api.limits import MAX_JSON_BODY
+from dlmsvdd.service.api.request_limits import MAX_JSON_BODY
 from dlmsvdd.service.api.schemas import KeyRequest
 from dlmsvdd.workers.store.cleanup import clean_up
 

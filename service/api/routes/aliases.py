@@ -8,8 +8,8 @@ from fastapi.concurrency import run_in_threadpool
 from dlmsvdd.replies import AliasReply, GateReply, MoveReply, PageReply
 from dlmsvdd.service.api.auth import ADMIN, SCORE, TRAIN
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, Caller, Limit, Offset, Service
-from dlmsvdd.service.api.limits import MAX_JSON_BODY
 from dlmsvdd.service.api.promotion import check_promotion
+from dlmsvdd.service.api.request_limits import MAX_JSON_BODY
 from dlmsvdd.service.api.schemas import AliasName, AliasRequest, GateRequest
 from dlmsvdd.workers.store.errors import ConflictError
 

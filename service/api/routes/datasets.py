@@ -11,7 +11,7 @@ from dlmsvdd.replies import ClassReply, DatasetReply, DatasetSummaryReply, PageR
 from dlmsvdd.service.api.auth import ADMIN, TRAIN
 from dlmsvdd.service.api.bodies import DOWNLOAD, download
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, IdempotencyKey, KeyName, Limit, Offset, Service
-from dlmsvdd.service.api.limits import MAX_DATASET_BODY, MAX_FILES, MAX_INTEGER, MAX_JSON_BODY, MAX_PAGE
+from dlmsvdd.service.api.request_limits import MAX_DATASET_BODY, MAX_FILES, MAX_INTEGER, MAX_JSON_BODY, MAX_PAGE
 from dlmsvdd.service.api.schemas import RenameRequest
 from dlmsvdd.service.api.uploads import DatasetForm, open_upload
 from dlmsvdd.workers.store.database import storable

@@ -20,8 +20,8 @@ from dlmsvdd.replies import (
 from dlmsvdd.results import MAX_PART_ID, Verdict
 from dlmsvdd.service.api.auth import ADMIN, SCORE, TRAIN
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, KeyName, Limit, Offset, Service
-from dlmsvdd.service.api.limits import MAX_INTEGER, MAX_JSON_BODY, MAX_MASK_BODY, MAX_PAGE
 from dlmsvdd.service.api.pictures import MASK, PICTURE, Size, check_mask, heat_map, mask_to_edit, reader, stored_picture
+from dlmsvdd.service.api.request_limits import MAX_INTEGER, MAX_JSON_BODY, MAX_MASK_BODY, MAX_PAGE
 from dlmsvdd.service.api.schemas import RetentionRequest, ReviewRequest
 from dlmsvdd.service.serving.drift import measure_drift
 from dlmsvdd.workers.store.errors import NotFoundError, StoreError

@@ -5,12 +5,12 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Response
 from fastapi.concurrency import run_in_threadpool
 
-from dlmsvdd.data.labels import ANOMALOUS
+from dlmsvdd.data.vocabulary import ANOMALOUS
 from dlmsvdd.replies import ConflictReply, DatasetReply, ImageReply, PageReply
 from dlmsvdd.service.api.auth import TRAIN
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, KeyName, Limit, Offset, Service
-from dlmsvdd.service.api.limits import MAX_INTEGER, MAX_JSON_BODY, MAX_MASK_BODY
 from dlmsvdd.service.api.pictures import MASK, PICTURE, Read, Size, check_mask, mask_to_edit, reader, stored_picture
+from dlmsvdd.service.api.request_limits import MAX_INTEGER, MAX_JSON_BODY, MAX_MASK_BODY
 from dlmsvdd.service.api.routes.datasets import Snapshot
 from dlmsvdd.service.api.schemas import ImagesRequest, Labelled, LabelsRequest, MaskRequest
 from dlmsvdd.workers.store.labels import Labeller

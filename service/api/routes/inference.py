@@ -12,7 +12,7 @@ from dlmsvdd.results import MAX_PART_ID
 from dlmsvdd.service.api.auth import OPEN, SCORE
 from dlmsvdd.service.api.bodies import BINARY, RAW_BODY, spooled
 from dlmsvdd.service.api.deps import Service
-from dlmsvdd.service.api.limits import MAX_INFER_BODY, MAX_PAGE
+from dlmsvdd.service.api.request_limits import MAX_INFER_BODY, MAX_PAGE
 from dlmsvdd.service.api.routes.health import readiness
 from dlmsvdd.service.api.tensors import JSON_LENGTH, OUTPUTS, read_request, write_reply
 from dlmsvdd.service.serving.scoring import ScoreInput, ScoreOptions

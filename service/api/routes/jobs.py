@@ -16,7 +16,7 @@ from dlmsvdd.replies import UNFINISHED, JobReply, LogLineReply, PageReply, State
 from dlmsvdd.service.api.auth import TRAIN
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, IdempotencyKey, Limit, Offset, Service
 from dlmsvdd.service.api.job_config import checked_config
-from dlmsvdd.service.api.limits import MAX_INTEGER, MAX_JSON_BODY
+from dlmsvdd.service.api.request_limits import MAX_INTEGER, MAX_JSON_BODY
 from dlmsvdd.service.api.schemas import JobRequest
 from dlmsvdd.workers.store.errors import ConflictError, StoreError
 from dlmsvdd.workers.store.jobs import Job, JobSpec

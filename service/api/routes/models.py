@@ -12,7 +12,7 @@ from fastapi.concurrency import run_in_threadpool
 from safetensors import safe_open
 
 from dlmsvdd.data.archive import expand
-from dlmsvdd.data.limits import MAX_UPDATE, check_update_size
+from dlmsvdd.data.dataset_limits import MAX_UPDATE, check_update_size
 from dlmsvdd.data.samples import Dataset, Sample
 from dlmsvdd.errors import DataError, ModelError
 from dlmsvdd.model.io.folder import MANIFEST
@@ -29,7 +29,7 @@ from dlmsvdd.service.api.auth import ADMIN, SCORE, STATION, TRAIN
 from dlmsvdd.service.api.bodies import DOWNLOAD, RAW_BODY, download, spooled
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, Limit, Offset, Service
 from dlmsvdd.service.api.job_config import check_backbones
-from dlmsvdd.service.api.limits import MAX_JSON_BODY, MAX_MODEL_BODY
+from dlmsvdd.service.api.request_limits import MAX_JSON_BODY, MAX_MODEL_BODY
 from dlmsvdd.service.api.schemas import ModelName, RatesRequest, UpdateRequest
 from dlmsvdd.workers.store.errors import ConflictError
 from dlmsvdd.workers.store.holdouts import count_unseen

@@ -14,8 +14,8 @@ from dlmsvdd.results import MAX_PART_ID
 from dlmsvdd.service.api.auth import SCORE, TRAIN
 from dlmsvdd.service.api.bodies import BINARY, RAW_BODY, file_response, form_of, is_form, spooled
 from dlmsvdd.service.api.deps import Service
-from dlmsvdd.service.api.limits import MAX_FILES, MAX_METADATA, MAX_SCORE_BODY
 from dlmsvdd.service.api.pictures import PICTURE, Size, stored_picture
+from dlmsvdd.service.api.request_limits import MAX_FILES, MAX_METADATA, MAX_SCORE_BODY
 from dlmsvdd.service.api.schemas import ScoreQuery
 from dlmsvdd.service.serving.scoring import Rates, ScoreInput, Upload
 

@@ -12,8 +12,8 @@ from dlmsvdd.errors import DataError
 from dlmsvdd.replies import PageReply, PartResult, StationReply
 from dlmsvdd.service.api.auth import ADMIN, SCORE, STATION, TRAIN
 from dlmsvdd.service.api.deps import DEFAULT_PAGE, Limit, Offset, Service
-from dlmsvdd.service.api.limits import MAX_JSON_BODY, MAX_RESULTS_BODY
 from dlmsvdd.service.api.pictures import PICTURE, Size, stored_picture
+from dlmsvdd.service.api.request_limits import MAX_JSON_BODY, MAX_RESULTS_BODY
 from dlmsvdd.service.serving.recorder import new_score
 from dlmsvdd.workers.store.errors import NotFoundError
 

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from dlmsvdd.service.api.limits import MAX_DATASET_BODY, MAX_JSON_BODY, MAX_SCORE_BODY
+from dlmsvdd.service.api.request_limits import MAX_DATASET_BODY, MAX_JSON_BODY, MAX_SCORE_BODY
 from tests.service.harness import detail, image
 
 JSON = {"Content-Type": "application/json"}

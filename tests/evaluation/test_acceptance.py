@@ -7,7 +7,7 @@ from scipy.stats import binomtest
 
 from dlmsvdd import ConfigError
 from dlmsvdd.data.samples import Dataset, Sample
-from dlmsvdd.evaluation.limits import check
+from dlmsvdd.evaluation.acceptance import check
 from dlmsvdd.stats.proportions import effective_count, rate_interval
 from tests.parts import defect, frames, plate
 

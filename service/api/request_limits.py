@@ -1,6 +1,6 @@
 """Size limits on requests and pages."""
 
-from dlmsvdd.data.limits import MAX_ARCHIVE_BYTES
+from dlmsvdd.data.dataset_limits import MAX_ARCHIVE_BYTES
 from dlmsvdd.images.limits import MAX_IMAGE_BYTES
 
 _FORM_OVERHEAD = 2**20  # room for multipart boundaries and headers around a file of the largest size
