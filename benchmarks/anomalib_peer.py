@@ -16,8 +16,8 @@ import torch
 from PIL import Image
 
 from benchmarks.sets import InspectionSet, files
-from dlmsvdd.features.extract import chunks
-from dlmsvdd.runtimes.graph import open_session
+from dlmsvdd.backbones.extract import chunks
+from dlmsvdd.backbones.graph import open_session
 from dlmsvdd.stats.ranking import auroc
 
 SIDE, BATCH = 256, 32

@@ -18,9 +18,9 @@ from benchmarks.sets import InspectionSet, shuffled
 from dlmsvdd import Detector
 from dlmsvdd.data.dataset import Dataset
 from dlmsvdd.evaluation.drift import levels_by_cause
-from dlmsvdd.model.conditions import baseline_of
+from dlmsvdd.calibration.baseline import baseline_of
 from dlmsvdd.results import Conditions, DriftCause
-from dlmsvdd.stats.calibration import calibrate
+from dlmsvdd.calibration.conformal import calibrate
 
 CALIBRATION, STREAM, BEFORE, WITHIN = 200, 1000, 300, 200
 RATE, DEFECT_SHARE = 0.05, 0.02

@@ -10,10 +10,10 @@ import torch
 from dlmsvdd import Config
 from dlmsvdd.arrays import to_numpy
 from dlmsvdd.benchmark.sources import Classified, open_classified
-from dlmsvdd.features.branches import WHOLE_IMAGE
-from dlmsvdd.features.extract import Extractor, chunks
-from dlmsvdd.features.loading import fetch_backbone
-from dlmsvdd.features.preprocess import Preprocessing
+from dlmsvdd.backbones.branches import WHOLE_IMAGE
+from dlmsvdd.backbones.extract import Extractor, chunks
+from dlmsvdd.backbones.loading import fetch_backbone
+from dlmsvdd.backbones.preprocess import Preprocessing
 from dlmsvdd.images.intensity import IntensityScale
 
 CACHE = Path("~/.cache/dlmsvdd").expanduser()

@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.harness import print_table, trained
 from benchmarks.sets import InspectionSet, each_set, shuffled
 from dlmsvdd.data.dataset import Dataset
-from dlmsvdd.stats.calibration import scores_needed
+from dlmsvdd.calibration.conformal import scores_needed
 
 TARGETS = 0.05, 0.01
 

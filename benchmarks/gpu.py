@@ -18,7 +18,7 @@ from benchmarks.harness import print_table, trained
 from dlmsvdd import LpSVDD
 from dlmsvdd.errors import ConfigError
 from dlmsvdd.model import neighbours
-from dlmsvdd.runtimes.devices import resolve_device
+from dlmsvdd.devices import resolve_device
 from dlmsvdd.stats.ranking import auroc
 
 

@@ -19,14 +19,14 @@ from torch import Tensor
 from dlmsvdd import Detector, TrainingWarning
 from dlmsvdd.data.files import atomic_write
 from dlmsvdd.data.supplied import Data
-from dlmsvdd.features.backbone import Backbone
-from dlmsvdd.features.cache import Output, Outputs
-from dlmsvdd.features.extract import Extractor
-from dlmsvdd.features.preprocess import NetworkInput
-from dlmsvdd.features.views import FINE, IMAGE
+from dlmsvdd.backbones.backbone import Backbone
+from dlmsvdd.backbones.cached_outputs import Output, Outputs
+from dlmsvdd.backbones.extract import Extractor
+from dlmsvdd.backbones.preprocess import NetworkInput
+from dlmsvdd.backbones.views import FINE, IMAGE
 from dlmsvdd.images.decode import ImageSource
 from dlmsvdd.images.statistics import ImageStatistics
-from dlmsvdd.runtimes.caches import MemoryCache
+from dlmsvdd.backbones.caches import MemoryCache
 from dlmsvdd.scorers import scorers_for
 from dlmsvdd.training.crops.tuning import SIDE as CROP_SIDE
 

@@ -28,7 +28,7 @@ from benchmarks.runs import saved_model
 from benchmarks.sets import InspectionSet, files
 from benchmarks.station import WHOLE
 from dlmsvdd import Client, Detector
-from dlmsvdd.features.extract import chunks
+from dlmsvdd.backbones.extract import chunks
 
 TURN, TIMED, AHEAD = 10, 300, 4  # AHEAD files wait at a time in the long run
 Messages = queue.Queue[tuple[float, dict]]

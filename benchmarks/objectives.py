@@ -21,9 +21,9 @@ from dlmsvdd import Config
 from dlmsvdd import objectives as o
 from dlmsvdd.benchmark.sources import Classified
 from dlmsvdd.data.samples import Dataset, Sample
-from dlmsvdd.features.loading import fetch_backbone
+from dlmsvdd.backbones.loading import fetch_backbone
 from dlmsvdd.progress import silent
-from dlmsvdd.runtimes.caches import MemoryCache
+from dlmsvdd.backbones.caches import MemoryCache
 from dlmsvdd.stats.ranking import auroc
 from dlmsvdd.training.finetune.objective import OBJECTIVES
 from dlmsvdd.training.pipeline import fit_model, prepare

@@ -11,10 +11,10 @@ from benchmarks import anomalib_peer  # noqa: F401  # it turns off OpenVINO's te
 from benchmarks.harness import print_table
 from benchmarks.speed import PASS, Scorers, in_turns, one_pass
 from dlmsvdd import Config
-from dlmsvdd.features.loading import backbone_of
-from dlmsvdd.features.views import CONTRAST
-from dlmsvdd.runtimes.graph import open_session
-from dlmsvdd.runtimes.plans import self_contained
+from dlmsvdd.backbones.loading import backbone_of
+from dlmsvdd.backbones.views import CONTRAST
+from dlmsvdd.backbones.graph import open_session
+from dlmsvdd.backbones.plans import self_contained
 
 IMAGES = 60
 

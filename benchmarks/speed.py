@@ -20,7 +20,7 @@ from benchmarks.sets import InspectionSet, files
 from benchmarks.speed_plot import Point, plot
 from dlmsvdd import Detector
 from dlmsvdd.data.dataset import Dataset, Sample
-from dlmsvdd.features.extract import chunks
+from dlmsvdd.backbones.extract import chunks
 from dlmsvdd.stats.ranking import auroc
 
 TURN = 10  # images that one scorer takes before the next has its turn, so that all meet the same conditions

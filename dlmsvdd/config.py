@@ -72,22 +72,9 @@ OBJECTIVE_KEYS = {
     "objective.share": ("latent_boost", "difference_alignment"),
     "objective.form": ("difference_alignment",),
 }
-# Earlier releases' defaults. Users' config files and stored versions spell them out, so they count as unchanged.
-FORMER_DEFAULTS: dict[str, Any] = {
-    "backbone": "resnet18.a1_in1k",
-    "image_size": 256,
-    "precision": "float32",
-    "training.stages": 1,
-    "training.learning_rate": 1e-4,
-    "training.batch_size": 32,
-    "views.patch.bank_size": 2000,
-}
-FORMER_PRESETS: dict[str, dict[str, Any]] = {
-    "accurate": {"image_size": 280, "backbone": "facebook/dinov2-small", "second_backbone": None}
-}
 PRESETS: dict[str, dict[str, Any]] = {
+    "accurate": {"second_backbone": "vit_small_patch14_reg4_dinov2.lvd142m"},
     "fast": {},
-    "accurate": {"second_backbone": "facebook/dinov2-small"},
     "edge": {"epochs": 0},
     "paper": {
         "backbone": "resnet50.a1_in1k",
@@ -159,28 +146,34 @@ class RecognitionConfig(Section):
 
 class ViewConfig(Section):
     weight: Share | Auto = "auto"
-    bank_size: BankSize = 2000
+    bank_size: BankSize | Auto = "auto"
     kernel: ViewKernelConfig = ViewKernelConfig()
-
-
-class PatchViewConfig(ViewConfig):
-    bank_size: BankSize = 3000
 
 
 class ViewsConfig(Section):
     image: ViewConfig = ViewConfig()
-    patch: PatchViewConfig = PatchViewConfig()
+    patch: ViewConfig = ViewConfig()
+
+    @property
+    def shares(self) -> dict[ViewScope, float]:
+        """Each view that is in use, with its share of the score. The whole-image view has none unless it is given."""
+        image, patch = self.image.weight, self.patch.weight
+        if image == "auto":
+            image = 0.0 if patch == "auto" else 1 - patch
+        share = image if patch == "auto" else image / (image + patch)
+        shares: dict[ViewScope, float] = {"patch": 1 - share, "image": share}
+        return {scope: each for scope, each in shares.items() if each}
 
 
 class Config(Section):
     """Training settings, described in docs/configuration.md. A key that is not given takes its value from `preset`."""
 
-    preset: Literal["fast", "accurate", "edge", "paper"] = "fast"
+    preset: Literal["accurate", "fast", "edge", "paper"] = "accurate"
     backbone: Name = "resnet18.tv_in1k"
     weights: Name | None = None
     second_backbone: Name | None = None
     image_size: Side | tuple[Side, Side] | Auto = "auto"
-    tiles: Annotated[Integer, Field(ge=1, le=16)] = 1
+    tiles: Annotated[Integer, Field(ge=1, le=16)] | Auto = "auto"
     turns: Literal["auto", "none", "flips", "all"] = "auto"
     roi: Box | None = None
     align: Annotated[Literal["auto", "off", "rigid"], BeforeValidator(_false_as_off)] = "auto"
@@ -213,7 +206,7 @@ class Config(Section):
     def _fill_from_preset(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return given
-        preset = str(given.get("preset", "fast")).strip().lower()
+        preset = str(given.get("preset", "accurate")).strip().lower()
         alone = {"second_backbone": None} if "backbone" in given else {}  # it replaces both of a preset's networks
         return merge(PRESETS.get(preset, {}) | alone, given)
 
@@ -226,8 +219,7 @@ class Config(Section):
         for box in self.ignore_boxes:
             if box[2] <= box[0] or box[3] <= box[1]:
                 raise ValueError(f"each of ignore_boxes is [x0, y0, x1, y1] and must have an area, unlike {list(box)}")
-        weights = self.views.image.weight, self.views.patch.weight
-        if weights == (0, 0):
+        if self.views.image.weight == self.views.patch.weight == 0:
             raise ValueError("views.image.weight and views.patch.weight cannot both be 0")
         if info.context == "stored":
             return self
@@ -245,10 +237,12 @@ class Config(Section):
             idle[key] = None if backends.intersection(users) else f"no backend is {' or '.join(users)}"
         for key, users in OBJECTIVE_KEYS.items():
             idle[key] = None if self.objective.name in users else f"objective.name is {self.objective.name}"
-        if weights[1] == 0 or weights == (1, "auto"):
-            keys = ("tiles", "turns", "min_defect_area", "views.patch.bank_size", "views.patch.kernel")
+        if "patch" not in self.views.shares:
+            keys = ("turns", "min_defect_area", "views.patch.bank_size", "views.patch.kernel")
+            idle["weights"] = "the whole-image view is the second backbone's" if self.second_backbone else None
+            idle["tiles"] = None if self.tiles == 1 else "the patch view has no weight"
             idle |= dict.fromkeys(keys, "the patch view has no weight")
-        if weights[0] == 0 or weights == ("auto", 1):
+        if "image" not in self.views.shares:
             idle |= dict.fromkeys(("views.image.bank_size", "views.image.kernel"), "the image view has no weight")
         for key in changed_keys(self):
             for prefix, reason in idle.items():
@@ -281,8 +275,7 @@ def changed_keys(config: Config) -> list[str]:
     """The dotted keys whose values are not the preset's."""
     usual = _flat(merge(Config.model_construct().model_dump(), PRESETS[config.preset]))
     given = _flat(config.model_dump(exclude={"preset"}))
-    former = usual | FORMER_DEFAULTS | FORMER_PRESETS.get(config.preset, {})
-    return [key for key, value in given.items() if value not in (usual[key], former[key])]
+    return [key for key, value in given.items() if value != usual[key]]
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

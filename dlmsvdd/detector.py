@@ -14,6 +14,7 @@ from dlmsvdd.config import Config
 from dlmsvdd.data.labelling import Labelling
 from dlmsvdd.data.supplied import Data, Images, name_images, open_data
 from dlmsvdd.errors import ConfigError, ModelError, TrainingWarning
+from dlmsvdd.findings import warnings_of
 from dlmsvdd.images.decode import ImageSource
 from dlmsvdd.model.decision import DecisionRule, ReviewRate
 from dlmsvdd.model.io.saved import load_model, save_model
@@ -55,7 +56,7 @@ class Detector:
 
     @property
     def record(self) -> Record:
-        """The training data, what was chosen and on what evidence, and any warnings."""
+        """The training data, what was chosen and on what evidence, and the findings."""
         return self._trained.decision.record()
 
     def fit(
@@ -79,12 +80,12 @@ class Detector:
         `time_left(seconds)` is called with a rough estimate, once there is one, before each report of progress.
         """
         with needs_whole_product("training"):
-            from dlmsvdd.runtimes.caches import DiskCache
-            from dlmsvdd.training.pipeline import train
+            from dlmsvdd.backbones.caches import DiskCache
+            from dlmsvdd.training.pipeline import fit_model, prepare, served
 
         features = None if cache is None else DiskCache(Path(cache).expanduser())
         with open_data(data, "train", Labelling.of(normal, all_normal, anomalous, skip)) as dataset:
-            self._model = train(dataset, self._config, progress, cache=features, time_left=time_left)
+            self._model = served(fit_model(prepare(dataset, self._config, progress, features, time_left)))
         for message in self.record.warnings:
             warnings.warn(message, TrainingWarning, stacklevel=2)
         return self
@@ -197,11 +198,11 @@ class Detector:
     ) -> Self:
         """The same model with its threshold set on fresh good images. Defects among them add to the known ones."""
         with needs_whole_product("calibration"):
-            from dlmsvdd.evaluation.recalibration import recalibrate
+            from dlmsvdd.training.recalibration import recalibrate
 
         with open_data(data, "test", Labelling.of(normal, all_normal, anomalous, skip)) as dataset:
             model = recalibrate(self._trained, dataset, progress)
-        for message in (*model.decision.rate_warnings(), *model.decision.calibration_warnings):
+        for message in warnings_of([*model.decision.rate_findings(), *model.decision.calibration_findings]):
             warnings.warn(message, TrainingWarning, stacklevel=2)
         return self._of(model)
 
@@ -232,7 +233,7 @@ class Detector:
         return detector
 
     def _deciding(self, decision: DecisionRule) -> Self:
-        for message in decision.rate_warnings():
+        for message in warnings_of(decision.rate_findings()):
             warnings.warn(message, TrainingWarning, stacklevel=3)
         return self._of(replace(self._trained, decision=decision))
 

@@ -4,6 +4,7 @@ from pydantic import BaseModel
 
 from dlmsvdd.config import Subject, ViewScope
 from dlmsvdd.data.samples import Skipped
+from dlmsvdd.findings import Finding
 
 
 class Trial(BaseModel):
@@ -15,6 +16,7 @@ class Trial(BaseModel):
 
 
 class BoundaryRecord(BaseModel):
+    scorer: str | None = None  # formats 1 and 2 did not say
     view: ViewScope
     labelled: bool
     tuned: bool
@@ -28,7 +30,7 @@ class BoundaryRecord(BaseModel):
     radius2: float
     margin2: float
     gap: float
-    trials: list[Trial]
+    trials: list[Trial] = []  # only formats 1 and 2 tried other settings
 
 
 class Epoch(BaseModel):
@@ -56,6 +58,7 @@ class ClassRecord(BaseModel):
     name: str
     count: int
     accuracy: float | None
+    threshold: float | None = None  # of a variant
 
 
 class PartCounts(BaseModel):
@@ -91,11 +94,6 @@ class Update(BaseModel):
     not_learned: list[Skipped]
 
 
-def misses_most_defects(recall: float | None) -> bool:
-    """Such a model has a warning in its record, and waits to be promoted."""
-    return recall is not None and recall < 0.5
-
-
 class Record(BaseModel):
     data_hash: str
     counts: dict[str, int]
@@ -109,6 +107,8 @@ class Record(BaseModel):
     classes: dict[Subject, list[ClassRecord]] = {}
     epochs: list[Epoch]
     suspects: list[Suspect]
-    warnings: list[str]
+    groups: list[list[str]] = []  # the good images that were found to show one part
+    findings: list[Finding]
+    warnings: list[str] = []  # the messages of the findings that are not `info`
     baseline: Baseline | None = None  # format 1 has none until it is calibrated again
     updates: list[Update] = []

@@ -6,6 +6,7 @@ from typing import Any, Generic, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from dlmsvdd.data.samples import Role
+from dlmsvdd.findings import Finding
 from dlmsvdd.record import BoundaryRecord, ClassRecord, Epoch, PartCounts, Suspect, Update
 from dlmsvdd.results import DriftCause, Result, StationStatus, Verdict
 
@@ -173,6 +174,7 @@ class VersionSummaryReply(Reply):
     data_hash: str
     threshold: float
     metrics: dict[str, float | None]
+    findings: list[Finding] = Field([], description="Empty for a version that an earlier release made.")
     warnings: list[str]
     created_at: datetime
 
@@ -188,6 +190,7 @@ class VersionReply(VersionSummaryReply):
     classes: dict[str, list[ClassRecord]] = Field({}, description="The kinds and variants that it can name.")
     epochs: list[Epoch]
     suspects: list[Suspect] = Field(description="Training images that look mislabelled.")
+    groups: list[list[str]] = Field([], description="Good images that were found to show one part.")
 
 
 class CalibrationReply(Reply):

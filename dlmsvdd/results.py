@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import AwareDatetime, BaseModel, Field
 
+from dlmsvdd.findings import Finding, blockers, warnings_of
+
 if TYPE_CHECKING:
     import numpy as np
 
@@ -73,11 +75,19 @@ class Result(BaseModel):
     variant: str | None = None
     variant_probability: float | None = None
     regions: list[Region] | None = None
+    findings: list[Finding] | None = None
     warnings: list[str] | None = None
     conditions: Conditions | None = None
     heatmap: Heatmap | None = None
     nearest: list[Neighbour] | None = None
     error: str | None = None
+
+    def add(self, *findings: Finding) -> None:
+        """Add findings, and their messages to `warnings`. A blocking one sends a normal image to review."""
+        self.findings = [*(self.findings or ()), *findings]
+        self.warnings = [*(self.warnings or ()), *warnings_of(findings)]
+        if self.verdict == "normal" and blockers(findings):
+            self.verdict = "review"
 
 
 class FrameResult(Result):

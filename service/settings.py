@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import Field, SecretStr, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from dlmsvdd.config import FORMER_DEFAULTS, PRESETS, Config, backbones_of
+from dlmsvdd.config import PRESETS, Config, backbones_of
 from dlmsvdd.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -30,7 +30,6 @@ class Settings(BaseSettings):
     key_cache_seconds: float = Field(default=300, ge=0)
     backbones: str = ",".join(
         dict.fromkeys([name for preset in PRESETS for name in backbones_of(Config.parse({"preset": preset}))])
-        | {FORMER_DEFAULTS["backbone"]: None}
     )
     file_root: Path | None = None
 

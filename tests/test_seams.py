@@ -3,7 +3,7 @@
 import pytest
 
 from dlmsvdd import Detector, ModelError
-from dlmsvdd.runtimes import RUNTIMES
+from dlmsvdd.backbones import RUNTIMES
 from dlmsvdd.scorers import SCORERS
 from tests.model.test_export import check_agreement
 from tests.parts import defect, fit, plate, scores

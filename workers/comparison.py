@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from dlmsvdd.backbones.extract import Extracted
 from dlmsvdd.data.samples import Sample
-from dlmsvdd.features.branches import FeatureMaps
-from dlmsvdd.model.decision import DecisionRule
 from dlmsvdd.model.model import Model
 from dlmsvdd.progress import Progress, track
 from dlmsvdd.replies import ComparisonReply, FiguresReply
+from dlmsvdd.results import Result
 from dlmsvdd.stats.ranking import auroc, auroc_interval, clear_gain
 
 MIN_IMAGES = 5  # of each class, for an interval of the gain
@@ -20,12 +20,12 @@ def compare_models(
 ) -> ComparisonReply:
     """Leaves out what either model already knows, such as a taught image, or one saved again in another format."""
     rows, usable = [], []
-    pairs = zip(_unseen_scores(model, samples), _unseen_scores(rival, samples), strict=True)
+    pairs = zip(_unseen_results(model, samples), _unseen_results(rival, samples), strict=True)
     for index, pair in enumerate(track(pairs, len(samples), "comparing", progress)):
-        if None not in pair:
-            rows.append(pair)
+        if pair[0] and pair[1]:
+            rows.append((pair[0], pair[1]))
             usable.append(index)
-    ours, theirs = np.array(rows, dtype=np.float64).reshape(-1, 2).T
+    ours, theirs = np.array([[each.score for each in pair] for pair in rows], dtype=np.float64).reshape(-1, 2).T
     bad = np.array([samples[index].anomalous for index in usable], dtype=bool)
     good_count, bad_count = int((~bad).sum()), int(bad.sum())
 
@@ -50,26 +50,26 @@ def compare_models(
     return ComparisonReply(
         normal=good_count,
         anomalous=bad_count,
-        version=_figures(ours, bad, model.decision),
-        against=_figures(theirs, bad, rival.decision),
+        version=_figures(ours, bad, [each for each, _ in rows]),
+        against=_figures(theirs, bad, [each for _, each in rows]),
         gain_interval=interval,
         warnings=warnings,
     )
 
 
-def _unseen_scores(model: Model, samples: Sequence[Sample]) -> Iterator[float | None]:
+def _unseen_results(model: Model, samples: Sequence[Sample]) -> Iterator[Result | None]:
     known: dict[int, bool] = {}
 
-    def observe(position: int, features: FeatureMaps) -> None:
-        known[position] = model.role(features) in ("good", "defect")
+    def observe(position: int, image: Extracted) -> None:
+        known[position] = model.role(image.features) in ("good", "defect")
 
     results = model.score([(sample.name, sample.source) for sample in samples], False, 0, observe)
-    return (None if known.get(position) else result.score for position, result in enumerate(results))
+    return (None if known.get(position) or result.error else result for position, result in enumerate(results))
 
 
-def _figures(scores: np.ndarray, bad: np.ndarray, decision: DecisionRule) -> FiguresReply:
-    both, flagged = bad.any() and not bad.all(), scores > decision.threshold
-    in_review = (scores > decision.review_threshold) & ~flagged
+def _figures(scores: np.ndarray, bad: np.ndarray, results: Sequence[Result]) -> FiguresReply:
+    both, verdicts = bad.any() and not bad.all(), np.array([each.verdict for each in results], object)
+    flagged, in_review = verdicts == "anomalous", verdicts == "review"
     return FiguresReply(
         auroc=auroc(scores, bad) if both else None,
         auroc_interval=auroc_interval(scores, bad) if both else None,

@@ -28,36 +28,36 @@ def train(task: Task, progress: Progress, send: Send) -> Trained:
     config, blobs = stored_config({"device": task.device} | task.config), task.location.blobs()
     dataset = task.listing.fetch(blobs, task.folder / "images", progress)
     progress("starting", 0, 1)
+    from dlmsvdd.backbones.caches import DiskCache
+    from dlmsvdd.boundary.checkpoint import Checkpoints
     from dlmsvdd.model.io.saved import save_model
-    from dlmsvdd.runtimes.caches import DiskCache
     from dlmsvdd.training import pipeline
-    from dlmsvdd.training.finetune.checkpoint import Checkpoints, unpack
     from dlmsvdd.training.holdout import by_whole_parts
 
     progress("starting", 1, 1)
     checkpoints = Checkpoints(
         _last_checkpoint(task, blobs, send),
-        lambda new: send(Checkpointed(digest=blobs.put(new), epochs=unpack(new).history)),
+        lambda content, epochs: send(Checkpointed(digest=blobs.put(content), epochs=epochs)),
     )
     megabytes = task.location.feature_cache_mb
     cache = DiskCache(task.location.home / "features", megabytes) if megabytes else None
     estimated = lru_cache(1)(lambda seconds: send(Estimated(seconds_left=seconds)))  # sent only when it changes
 
-    def without(held: list[int]) -> pipeline.Prepared:
+    def without(held: list[int]) -> pipeline.TrainingSet:
         rest = replace(dataset, samples=[dataset.samples[i] for i in sorted({*range(len(dataset.samples))} - {*held})])
-        return pipeline.prepare(rest, config, progress, None, cache, lambda seconds: estimated(round(seconds)))
+        return pipeline.prepare(rest, config, progress, cache, lambda seconds: estimated(round(seconds)))
 
     task.holdout = [index for index in task.holdout if dataset.samples[index].name != config.pose_image]
     prepared = without(task.holdout)
     # An image that the other version was trained on cannot join the holdout.
-    held = task.holdout and by_whole_parts(prepared.data, dataset.samples, task.holdout, not task.against, progress)
+    held = task.holdout and by_whole_parts(prepared, dataset.samples, task.holdout, not task.against)
     if held != task.holdout:
         send(Logged(line="Some held-out images show the same parts as training images, so the holdout is changed."))
         del prepared
         task, prepared = task.model_copy(update={"holdout": held}), without(held)
     if held:
         send(Logged(line=f"Images held out of training, to compare versions on: {len(held)}."))
-    model = pipeline.served(pipeline.fit_model(prepared, config, checkpoints))
+    model = pipeline.served(pipeline.fit_model(prepared, checkpoints))
     record = model.decision.record()
     for line in record.choices + record.warnings:
         send(Logged(line=line))

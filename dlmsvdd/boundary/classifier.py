@@ -18,11 +18,11 @@ from dlmsvdd.boundary.fit import Settings, seeded
 from dlmsvdd.boundary.recogniser import GAMMA, NU, fit_recogniser
 from dlmsvdd.boundary.selection import candidates
 from dlmsvdd.data.splits import class_folds
+from dlmsvdd.devices import resolve_device
 from dlmsvdd.errors import DataError
 from dlmsvdd.kernels import BACKENDS
 from dlmsvdd.kernels.auto import Kernel
 from dlmsvdd.kernels.gaussian import median_gamma
-from dlmsvdd.runtimes.devices import resolve_device
 
 
 class LpSVDDClassifier(ClassifierMixin, BaseEstimator):

@@ -18,13 +18,13 @@ from torch import Tensor
 from dlmsvdd.boundary.fit import CLASS_COST, Settings, fit_boundary, seeded
 from dlmsvdd.boundary.frank_wolfe import MAX_STEPS
 from dlmsvdd.boundary.selection import NARROW, candidates, choose, usual_settings
+from dlmsvdd.calibration.conformal import calibrate
 from dlmsvdd.data.splits import FOLDS, assign_folds
+from dlmsvdd.devices import resolve_device
 from dlmsvdd.errors import DataError
 from dlmsvdd.kernels import BACKENDS
 from dlmsvdd.kernels.auto import EXACT_POINTS, NARROW_MEAN, Kernel
 from dlmsvdd.kernels.gaussian import mean_kernel, median_gamma
-from dlmsvdd.runtimes.devices import resolve_device
-from dlmsvdd.stats.calibration import calibrate
 
 NEAREST_TO_FAR = 1e-9  # the threshold stays this far under the d(x) of an infinitely distant point
 HARDEST = 300.0  # times the usual slack cost, which under a narrow kernel would outweigh it and flatten the weights

@@ -45,6 +45,7 @@ class Boundary:
     backend: str
     rank: int | None  # None for the exact kernel
     residual: float  # the mean of 1 - |z|^2
+    settings: Settings | None = None  # with the slack costs that were used
 
     def distance2(self, x: Tensor) -> Tensor:
         """|phi(x) - C|^2, with the true k(x, x) = 1 whatever the backend."""
@@ -91,6 +92,7 @@ def fit_boundary(normal: Tensor, anomalous: Tensor | None, settings: Settings, s
         backend=prepared.backend,
         rank=gram.factor.shape[1] if isinstance(gram, LowRankGram) else None,
         residual=float(gram.residual.mean()) if isinstance(gram, LowRankGram) else 0.0,
+        settings=replace(settings, c1=dual.classes[0].cost, c2=dual.classes[-1].cost),
     )
 
 

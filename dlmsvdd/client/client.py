@@ -84,7 +84,8 @@ class Client(DatasetCalls):
             replied.append(self._api.call(replies.ScoreReply, "POST", path, repeatable=True, **options))
             for result, each in zip(replied[-1].results, packed, strict=False):
                 result.error = each.error or result.error
-                result.warnings = None if result.warnings is None else [*each.doubts, *result.warnings]
+                if each.doubts and not result.error:
+                    result.add(*each.doubts)
         return replied[0].model_copy(update={"results": [result for each in replied for result in each.results]})
 
     def train(

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from dlmsvdd.errors import ImageError
+from dlmsvdd.findings import Finding
 from dlmsvdd.images.decode import ImageSource, decode_mask, read_picture
 from dlmsvdd.images.encode import encode
 from dlmsvdd.model.io.folder import MANIFEST
@@ -22,7 +23,7 @@ class PackedImage(NamedTuple):
     name: str
     content: bytes
     error: str | None = None  # why it is sent as an empty file
-    doubts: tuple[str, ...] = ()  # that the file which is sent no longer shows
+    doubts: tuple[Finding, ...] = ()  # that the file which is sent no longer shows
 
 
 def pack_image(name: str, image: ImageSource) -> PackedImage:

@@ -1,19 +1,21 @@
-"""Warnings about images and masks that may not have been read as their owner meant."""
+"""Findings about images and masks that may not have been read as their owner meant."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 
 from dlmsvdd.data.vocabulary import listed
+from dlmsvdd.findings import Finding, warning
 
-INVERTED = "mask: it marks most of the image and its border; a mask is black where the part is good"
-MARKED_GOOD = "mask: it marks a defect, but the image is labelled good and is used as good"
-_SUMMED_UP = ("frames", "colour", "mask")
+INVERTED = warning(
+    "inverted_mask", "mask: it marks most of the image and its border; a mask is black where the part is good"
+)
+MARKED_GOOD = warning("marked_good", "mask: it marks a defect, but the image is labelled good and is used as good")
 
 
-def summed_up(doubts: Iterable[tuple[str, str]]) -> list[str]:
-    """Turn pairs of an image's name and a warning about it into one warning for each cause."""
-    names = defaultdict(list)
+def summed_up(doubts: Iterable[tuple[str, Finding]]) -> list[Finding]:
+    """Turn pairs of an image's name and a finding about it into one warning for each cause."""
+    names, first = defaultdict(list), dict[str, Finding]()
     for name, doubt in doubts:
-        if doubt.partition(":")[0] in _SUMMED_UP:
-            names[doubt].append(name)
-    return [f"For {listed(each, 3)}, {doubt}." for doubt, each in names.items()]
+        names[doubt.code].append(name)
+        first.setdefault(doubt.code, doubt)
+    return [warning(code, f"For {listed(each, 3)}, {first[code].message}.") for code, each in names.items()]

@@ -8,17 +8,18 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 from dlmsvdd.data.doubts import INVERTED, MARKED_GOOD, summed_up
 from dlmsvdd.data.samples import Dataset, Sample, Skipped
 from dlmsvdd.errors import DataError, ImageError
+from dlmsvdd.findings import Finding
 from dlmsvdd.images.decode import decode_mask, read_picture
 from dlmsvdd.images.geometry import Box, box_size, check_holds, inside, strips
 from dlmsvdd.images.intensity import IntensityScale, value_range
 from dlmsvdd.images.masks import looks_inverted
 from dlmsvdd.progress import Progress, track
 
-MIN_GOOD = 5
 BOTH_LABELS = "the same picture is labelled both good and defective"
 
 
@@ -34,7 +35,9 @@ class Survey:
     intensity: IntensityScale
     skipped: list[Skipped]
     data_hash: str
-    warnings: Sequence[str] = ()
+    defect_widths: list[float]  # of the largest defect in each mask, in pixels
+    findings: Sequence[Finding] = ()
+    copies: int = 0  # the last so many samples are copies that training made
 
     @property
     def sizes(self) -> np.ndarray:
@@ -52,7 +55,8 @@ class _Decoded:
     values: tuple[str, float, float]
     mask_digest: str
     declared: int | None
-    doubts: tuple[str, ...]
+    doubts: tuple[Finding, ...]
+    defect_width: float
 
 
 def survey(
@@ -84,11 +88,12 @@ def survey(
     first_of_group: dict[str, int] = {}
     groups = np.array([i if s.group is None else first_of_group.setdefault(s.group, i) for i, s in enumerate(samples)])
     anomalous = np.array([sample.anomalous for sample in samples], dtype=bool)
-    _check_enough(groups[~anomalous], skipped)
+    _check_any_good(anomalous, skipped)
     intensity = IntensityScale.fit((image.values for image in used), [image.declared for image in used])
     sizes = np.array([image.size for image in used])
-    warnings = summed_up((image.sample.name, doubt) for image in used for doubt in image.doubts)
-    return Survey(samples, sizes, roi, groups, anomalous, intensity, skipped, data_hash.hexdigest(), warnings)
+    doubts = summed_up((image.sample.name, doubt) for image in used for doubt in image.doubts)
+    widths = [image.defect_width for image in used if image.defect_width]
+    return Survey(samples, sizes, roi, groups, anomalous, intensity, skipped, data_hash.hexdigest(), widths, doubts)
 
 
 def _inspect(sample: Sample, roi: Box | None) -> tuple[_Decoded | None, list[Skipped]]:
@@ -98,18 +103,26 @@ def _inspect(sample: Sample, roi: Box | None) -> tuple[_Decoded | None, list[Ski
     except ImageError as error:
         return None, [Skipped(sample.name, str(error))]
     pixels, size, doubts, mask_digest, skipped = picture.pixels, picture.size, picture.doubts, "", []
+    width = 0.0
     if sample.mask is not None:
         try:
             mask_digest = pixel_digest(mask := decode_mask(sample.mask, size))
             doubts += (INVERTED,) * looks_inverted(mask) if sample.anomalous else (MARKED_GOOD,) * bool(mask.any())
             if sample.anomalous and mask.any() and not inside(mask, roi).any():
                 return None, [Skipped(sample.name, "its marked defect lies outside the roi")]
+            width = _largest_width(mask) if sample.anomalous and mask.any() else 0.0
         except ImageError as error:
             skipped.append(Skipped(f"the mask of {sample.name}", f"{error}; the image is used without it"))
             sample = replace(sample, mask=None)
-    return _Decoded(
-        sample, pixel_digest(pixels), size, value_range(pixels), mask_digest, picture.declared, doubts
-    ), skipped
+    digest, values = pixel_digest(pixels), value_range(pixels)
+    return _Decoded(sample, digest, size, values, mask_digest, picture.declared, doubts, width), skipped
+
+
+def _largest_width(mask: np.ndarray) -> float:
+    """The side of a square with the area of the mask's largest piece."""
+    rows, columns = (ndimage.binary_dilation(mask.any(axis)) for axis in (1, 0))  # a blank line stays between pieces
+    pieces, _ = ndimage.label(mask[rows][:, columns], np.ones((3, 3)))
+    return float(np.bincount(pieces[pieces > 0]).max() ** 0.5)
 
 
 def pixel_digest(pixels: np.ndarray) -> str:
@@ -122,15 +135,8 @@ def pixel_digest(pixels: np.ndarray) -> str:
     return digest.hexdigest()
 
 
-def _check_enough(good_groups: np.ndarray, skipped: list[Skipped]) -> None:
-    if len(good_groups) < MIN_GOOD:
+def _check_any_good(anomalous: np.ndarray, skipped: list[Skipped]) -> None:
+    if anomalous.all():
         examples = "; ".join(f"{item.file} ({item.reason})" for item in skipped[:3])
-        raise DataError(
-            f"training needs at least {MIN_GOOD} different good images, and the data has {len(good_groups)}"
-            + (f". {len(skipped)} skipped, such as: {examples}" if skipped else "")
-        )
-    if len(set(good_groups)) < 2:
-        raise DataError(
-            "every good image has the same `group`, so none can be held out to set the threshold. "
-            "Give each physical part its own group, or leave the column out"
-        )
+        causes = f". {len(skipped)} skipped, such as: {examples}" if skipped else ""
+        raise DataError(f"training needs a good image, and the data has none{causes}")

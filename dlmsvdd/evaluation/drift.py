@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
+from dlmsvdd.calibration.conformal import even_ranks
 from dlmsvdd.record import Baseline
 from dlmsvdd.results import DriftCause
-from dlmsvdd.stats.calibration import even_ranks
 
 WINDOWS = 50, 200  # a short one for a gross change, and a long one for a slight one
 MIN_IMAGES = 25  # images, before which nothing is said

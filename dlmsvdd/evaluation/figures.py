@@ -5,6 +5,7 @@ from pydantic import BaseModel
 from dlmsvdd.data.samples import Skipped
 from dlmsvdd.evaluation.acceptance import Check
 from dlmsvdd.evaluation.pixels import AUPRO_LIMIT
+from dlmsvdd.findings import Finding
 
 
 class KindResult(BaseModel):
@@ -37,6 +38,7 @@ class Evaluation(BaseModel):
     readings: list[str]
     skipped: list[Skipped]
     unscored: list[Skipped]
+    findings: list[Finding]
     warnings: list[str]
 
     @property

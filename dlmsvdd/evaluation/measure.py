@@ -16,6 +16,7 @@ from dlmsvdd.evaluation.acceptance import Figure, check
 from dlmsvdd.evaluation.figures import Evaluation, KindResult
 from dlmsvdd.evaluation.outcomes import Outcome, score_labelled
 from dlmsvdd.evaluation.pixels import PixelTally
+from dlmsvdd.findings import Finding, warning, warnings_of
 from dlmsvdd.images.decode import ImageSource, decode_mask
 from dlmsvdd.images.geometry import Size, resample
 from dlmsvdd.images.masks import looks_inverted, resize_mask
@@ -25,6 +26,7 @@ from dlmsvdd.results import Heatmap
 from dlmsvdd.stats.proportions import effective_count, rate_interval
 from dlmsvdd.stats.ranking import auroc, auroc_interval
 
+OFTEN_IN_DEFECTS = "unusual_size", "unusual_exposure", "unusual_sharpness"
 PIXEL_GRID = 256  # the pixel figures read each anomaly map at this many cells a side, at most
 
 
@@ -34,13 +36,13 @@ def evaluate(
     samples, skipped = dataset.samples, list(dataset.skipped)
     with_masks = model.has_anomaly_map and any(sample.mask is not None for sample in samples)
     outcomes, unscored, tally, unmasked = [], [], PixelTally(), 0
-    doubts: list[tuple[str, str]] = []
+    doubts: list[tuple[str, Finding]] = []
     for sample, result, outcome in score_labelled(model, samples, with_masks, progress):
         if outcome is None:
             unscored.append(Skipped(sample.name, result.error or ""))
             continue
         outcomes.append(outcome)
-        doubts += [(sample.name, warning) for warning in result.warnings or ()]
+        doubts += [(sample.name, each) for each in result.findings or ()]
         if result.heatmap is not None:
             counted = count_pixels(tally, sample, result.heatmap, skipped, doubts)
             unmasked += sample.anomalous and not counted
@@ -51,8 +53,8 @@ def evaluate(
     scores = np.array([outcome.score for outcome in outcomes])
     kinds = np.array([outcome.sample.kind for outcome in outcomes])
     bad = np.array([outcome.sample.anomalous for outcome in outcomes])
-    flagged, both = scores > model.decision.threshold, bad.any() and not bad.all()
-    found = [(each.sample.kind, each.kind) for each in outcomes if each.score > model.decision.threshold]
+    flagged, both = np.array([outcome.flagged for outcome in outcomes]), bad.any() and not bad.all()
+    found = [(each.sample.kind, each.kind) for each in outcomes if each.flagged]
     named = _named_correctly(model, "kind", found)
     variants = [(each.sample.variant, each.variant) for each in outcomes if not each.sample.anomalous]
     by_kind = {}
@@ -63,12 +65,13 @@ def evaluate(
             count=members.sum(), recall=flagged[members].mean(), auroc=area, named=named.get(kind)
         )
     pixels = tally.figures()
-    threshold, unseen = model.decision.threshold, [each for each in outcomes if each.role is None]
-    alarms, caught = (_flagged_share(outcomes, threshold, anomalous) for anomalous in (False, True))
+    unseen = [each for each in outcomes if each.role is None]
+    alarms, caught = (_flagged_share(outcomes, anomalous) for anomalous in (False, True))
     checks = [
-        check(figure, limit, *_flagged_share(unseen, threshold, figure == "recall"))
-        for figure, limit in (limits or {}).items()
+        check(figure, limit, *_flagged_share(unseen, figure == "recall")) for figure, limit in (limits or {}).items()
     ]
+    findings = _findings(model, len(outcomes) - len(unseen), unmasked, flagged[~bad])
+    findings += summed_up(each for each in doubts if each[1].code not in OFTEN_IN_DEFECTS)
     evaluation = Evaluation(
         auroc=auroc(scores, bad) if both else None,
         auroc_interval=auroc_interval(scores, bad) if both else None,
@@ -90,15 +93,16 @@ def evaluate(
         readings=dataset.readings,
         skipped=skipped,
         unscored=unscored,
-        warnings=_warnings(model, len(outcomes) - len(unseen), unmasked, flagged[~bad]) + summed_up(doubts),
+        findings=findings,
+        warnings=warnings_of(findings),
     )
     return evaluation, outcomes
 
 
-def _flagged_share(outcomes: Sequence[Outcome], threshold: float, anomalous: bool) -> tuple[float | None, float]:
+def _flagged_share(outcomes: Sequence[Outcome], anomalous: bool) -> tuple[float | None, float]:
     """The share of one class that is over the threshold, and how many independent parts it rests on."""
     members = [each for each in outcomes if each.sample.anomalous == anomalous]
-    share = float(np.mean([each.score > threshold for each in members])) if members else None
+    share = float(np.mean([each.flagged for each in members])) if members else None
     return share, effective_count(each.part for each in members)
 
 
@@ -123,7 +127,7 @@ def _mean(shares: dict[str, float]) -> float | None:
 
 
 def count_pixels(
-    tally: PixelTally, sample: Sample, heatmap: Heatmap, skipped: list[Skipped], doubts: list[tuple[str, str]]
+    tally: PixelTally, sample: Sample, heatmap: Heatmap, skipped: list[Skipped], doubts: list[tuple[str, Finding]]
 ) -> bool:
     """Add an image to the tally, and say whether it was added. A mask that cannot be used goes on `skipped`."""
     try:
@@ -149,20 +153,23 @@ def _read_mask(source: ImageSource, size: Size) -> np.ndarray:
     return max(mask, resize_mask(mask, size), key=np.size)
 
 
-def _warnings(model: Model, familiar: int, unmasked: int, alarms: np.ndarray) -> list[str]:
-    found = model.decision.miss_warnings()
+def _findings(model: Model, familiar: int, unmasked: int, alarms: np.ndarray) -> list[Finding]:
+    found = model.decision.miss_findings()
     if familiar:
-        found.append(f"{familiar} of these images were trained on, so the figures are too optimistic.")
+        message = f"{familiar} of these images were trained on, so the figures are too optimistic."
+        found.append(warning("trained_on", message))
     if unmasked:
         defects = "1 defect" if unmasked == 1 else f"{unmasked} defects"
-        found.append(f"The pixel figures leave out {defects} whose mask is missing, empty or unusable.")
+        message = f"The pixel figures leave out {defects} whose mask is missing, empty or unusable."
+        found.append(warning("missing_masks", message))
     # Given the calibration scores, the true rate has a beta distribution, and so the count a beta-binomial one.
     calibration = model.decision.calibration.scores
     rank = min(len(calibration), 1 + int((calibration > model.decision.threshold).sum()))
     if alarms.any() and betabinom.sf(alarms.sum() - 1, len(alarms), rank, len(calibration) + 1 - rank) < 0.001:
-        found.append(
+        message = (
             f"{alarms.mean():.0%} of the good images raise an alarm, too many for chance: they differ from the "
             "training images more than those do from each other. Train on images like these too, and if several "
             "pictures show one part, give them one `group` in a manifest."
         )
+        found.append(warning("too_many_false_alarms", message))
     return found

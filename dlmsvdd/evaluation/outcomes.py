@@ -9,22 +9,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dlmsvdd.arrays import to_numpy
+from dlmsvdd.backbones.extract import Extracted
+from dlmsvdd.calibration.groups import find_groups
 from dlmsvdd.data.samples import Sample
-from dlmsvdd.features.branches import WHOLE_IMAGE, FeatureMaps
-from dlmsvdd.functions.distances import squared_distances
 from dlmsvdd.model.model import Model
-from dlmsvdd.model.neighbours import SAME_PICTURE, Role
+from dlmsvdd.model.neighbours import Role
 from dlmsvdd.progress import Progress, track
+from dlmsvdd.recipe import Groups
 from dlmsvdd.results import Conditions, Result
-from dlmsvdd.scorers.twins import MIN_PARTS, find_twins, first_linked
 
-MAX_CELLS, MAX_IMAGES = 2**18, 2000  # that are searched for twins at once
+MAX_CELLS, MAX_IMAGES = 2**19, 1000  # that are searched for repeated parts at once
 
 
 @dataclass
 class Outcome:
     sample: Sample
     score: float
+    flagged: bool  # whether its verdict is anomalous
     kind: str | None
     variant: str | None
     embedding: np.ndarray
@@ -35,47 +37,47 @@ class Outcome:
 
 class _Waiting(NamedTuple):
     outcome: Outcome
-    features: Tensor
+    cells: Tensor
+    thumbnail: np.ndarray
 
 
 def score_labelled(
     model: Model, samples: Sequence[Sample], heatmaps: bool, progress: Progress
 ) -> Iterator[tuple[Sample, Result, Outcome | None]]:
     """Yield each image's result, and its outcome if it could be read. Parts are final once all have been yielded."""
-    scoring, maps = model.scoring, dict[int, FeatureMaps]()
-    branch = scoring.heads[scoring.patch_heads[0]].branch if scoring.patch_heads else WHOLE_IMAGE
-    named = [(sample.name, sample.source) for sample in samples]
-    results = model.score(named, heatmaps, why=0, observe=maps.__setitem__)
+    head, images = model.scoring.heads[0], dict[int, Extracted]()
+    results = model.score([(sample.name, sample.source) for sample in samples], heatmaps, 0, images.__setitem__)
     waiting, cells = list[_Waiting](), 0
     for position, result in enumerate(track(results, len(samples), "scoring", progress)):
         sample, outcome = samples[position], None
         if result.score is not None and result.conditions:
-            features = maps.pop(position)
-            embedding = features[WHOLE_IMAGE].flatten()
-            part = position if sample.group is None else sample.group
-            role = model.role(features)
-            outcome = Outcome(
-                sample, result.score, result.kind, result.variant, embedding, role, part, result.conditions
-            )
+            features, shot = images.pop(position)
+            embedding = to_numpy(features[model.extractor.embedding]).ravel()
+            part, flagged = position if sample.group is None else sample.group, result.verdict == "anomalous"
+            named, role = (result.kind, result.variant), model.role(features)
+            outcome = Outcome(sample, result.score, flagged, *named, embedding, role, part, result.conditions)
             if sample.group is None and model.decision.config.groups == "auto":
-                waiting.append(_Waiting(outcome, torch.as_tensor(features[branch]).float()))
-                cells += waiting[-1].features[..., 0].numel()
+                points = torch.as_tensor(model.scoring.projections[head.projection](features[head.branch]))
+                waiting.append(
+                    _Waiting(outcome, points[..., : model.recipe.groups.axes].float().clone(), shot.thumbnail)
+                )
+                cells += points[..., 0].numel()
         if cells >= MAX_CELLS or len(waiting) >= MAX_IMAGES or position == len(samples) - 1:
-            _join_twins(waiting)
+            _join_parts(waiting, model.recipe.groups)
             waiting, cells = [], 0
         yield sample, result, outcome
 
 
-def _join_twins(images: Sequence[_Waiting]) -> None:
-    """Doubtful sets count as one part each, since too few parts only widen an interval."""
+def _join_parts(images: Sequence[_Waiting], numbers: Groups) -> None:
     classes = defaultdict(list)
     for image in images:
         classes[image.outcome.sample.anomalous, image.outcome.sample.variant].append(image)
-    for (defective, _), members in classes.items():
-        embeddings = np.stack([each.outcome.embedding for each in members])
-        parts = first_linked(squared_distances(embeddings, embeddings) < SAME_PICTURE**2)
-        if len(distinct := np.unique(parts)) >= MIN_PARTS:
-            twins = find_twins([members[index].features for index in distinct], defective=defective)
-            parts = distinct[twins.fewest_parts][np.searchsorted(distinct, parts)]
-        for member, first in zip(members, parts, strict=True):
-            member.outcome.part = members[first].outcome.part
+    for members in classes.values():
+        copies = {each.thumbnail.tobytes(): each for each in reversed(members)}
+        distinct = list(copies.values())
+        groups = find_groups(
+            [each.cells for each in distinct], np.stack([each.thumbnail for each in distinct]), numbers
+        )
+        parts = {key: distinct[first].outcome.part for key, first in zip(copies, groups.parts, strict=True)}
+        for member in members:
+            member.outcome.part = parts[member.thumbnail.tobytes()]

@@ -4,9 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# Doubts, as a result gives them. A Pillow image's owner may be going through its frames, so that one only warns.
-UNREAD_FRAMES = "frames: the file has more pages or frames, which were not inspected; send each as its own image"
-ONE_FRAME = "frames: the Pillow image has several, and only the current one was inspected"
+from dlmsvdd.findings import Finding, blocking, warning
+
+# A Pillow image's owner may be going through its frames, so that one only warns.
+UNREAD_FRAMES = blocking(
+    "unread_frames", "frames: the file has more pages or frames, which were not inspected; send each as its own image"
+)
+ONE_FRAME = warning("one_frame", "frames: the Pillow image has several, and only the current one was inspected")
 FULL_RANGE = 65535
 
 
@@ -17,7 +21,7 @@ class Picture:
     pixels: np.ndarray
     declared: int | None = None  # the white that a file of 9 to 15 bits declared. Its pixels are stretched to 16 bits
     orientation: int = 1  # as in EXIF. It has been applied
-    doubts: tuple[str, ...] = ()
+    doubts: tuple[Finding, ...] = ()
 
     @property
     def size(self) -> tuple[int, int]:

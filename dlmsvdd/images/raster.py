@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from dlmsvdd.errors import ImageError
+from dlmsvdd.findings import Finding
 from dlmsvdd.images import limits
 from dlmsvdd.images.geometry import strips
-from dlmsvdd.images.picture import FULL_RANGE, Picture
+from dlmsvdd.images.picture import FULL_RANGE, UNREAD_FRAMES, Picture
 
 LARGEST_VALUE = 1e30  # beyond this a float is a no-data marker, and sums of it overflow
 
@@ -30,7 +31,7 @@ class Raster:
             return samples[..., :-1], samples[..., -1:]
         return samples, None
 
-    def picture(self, doubt: str = "") -> Picture:
+    def picture(self, doubt: Finding = UNREAD_FRAMES) -> Picture:
         """Lay the colour planes over black, the only background with the same value at every bit depth.
 
         Alpha that is 0 throughout is a camera's padding. `doubt` is what to say if there are more frames.

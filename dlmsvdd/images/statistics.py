@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from pydantic import BaseModel
 
+from dlmsvdd.findings import Finding, warning
 from dlmsvdd.images.geometry import Size
-from dlmsvdd.images.pose import Pose
 
 NEUTRAL, DARK = 2e-4, 0.02  # a grey image's shares are this near a third; a darker image has no colour to speak of
 
@@ -23,13 +23,13 @@ class ImageStatistics(NamedTuple):
     down: float
 
     @classmethod
-    def of(cls, colours: np.ndarray, size: Size, pose: Pose | None) -> Self:
+    def of(cls, colours: np.ndarray, size: Size, shift: Sequence[float] | None) -> Self:
         """Measure an original of this `size` on its resized pixels, (3, height, width), with black 0 and white 1."""
         grey, means = colours.mean(0), np.abs(colours.mean((1, 2))) + 1e-3
         squares = [np.square(np.diff(grey, axis=axis)) for axis in (0, 1)]
         sharpness = np.sqrt(sum(each.mean() for each in squares)) / max(grey.std(ddof=1), 1e-3)
         edges = np.sqrt(squares[0][:, 1:] + squares[1][1:]) + 1e-4
-        shift = (pose.across, pose.down) if pose else (_centre(edges.sum(axis)) for axis in (0, 1))
+        shift = shift or [_centre(edges.sum(axis)) for axis in (0, 1)]
         return cls(*size, float(grey.mean()), float(sharpness), *(means / means.sum())[::2].tolist(), *shift)
 
 
@@ -59,24 +59,24 @@ class UsualRange(BaseModel):
         high = np.quantile(images, 0.995, axis=0, method="higher").tolist()
         return cls(low=ImageStatistics(*low), high=ImageStatistics(*high))
 
-    def warnings(self, image: ImageStatistics) -> list[str]:
-        low, high, found = self.low, self.high, []
+    def findings(self, image: ImageStatistics) -> list[Finding]:
+        low, high, found = self.low, self.high, {}
         if any(self._side(image[axis], low[axis], high[axis], self.size_slack) for axis in (0, 1)):
             ends = dict.fromkeys(f"{end.width:.0f}x{end.height:.0f}" for end in (low, high))
-            found.append(
-                f"size: it is {image.width:.0f}x{image.height:.0f}, and training images were {' to '.join(ends)}"
-            )
+            found["size"] = f"it is {image.width:.0f}x{image.height:.0f}, and training images were {' to '.join(ends)}"
         for name, slack, words in (
             ("exposure", self.exposure_slack, ("darker", "brighter")),
             ("sharpness", self.sharpness_slack, ("blurrier", "sharper or noisier")),
         ):
             value, least, most = (getattr(each, name) for each in (image, low, high))
             if side := self._side(value, least, most, slack):
-                found.append(
-                    f"{name}: it is much {words[side > 0]} than the training images "
+                found[name] = (
+                    f"it is much {words[side > 0]} than the training images "
                     f"({value:.2f}, against {least:.2f} to {most:.2f})"
                 )
-        return found + [f"colour: {cause}" for cause in [self._colour_change(image)] if cause]
+        if cause := self._colour_change(image):
+            found["colour"] = cause
+        return [warning(f"unusual_{name}", f"{name}: {cause}") for name, cause in found.items()]
 
     def _colour_change(self, image: ImageStatistics) -> str | None:
         low, high = (np.array([end.red, end.blue, 1 - end.red - end.blue]) for end in (self.low, self.high))

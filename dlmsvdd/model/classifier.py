@@ -2,13 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from dlmsvdd.arrays import fetch, in_numpy
-from dlmsvdd.features.branches import Branch, FeatureMaps
-from dlmsvdd.functions.projection import cells_of
+from dlmsvdd.backbones.branches import Branch, FeatureMaps
 from dlmsvdd.functions.recogniser import Recogniser
+from dlmsvdd.scorers.cells import cells_of
+
+
+class Guess(NamedTuple):
+    """The likeliest class. It has no name where that is not likely to be right."""
+
+    number: int
+    name: str | None
+    probability: float | None
 
 
 @dataclass(frozen=True)
@@ -17,12 +26,14 @@ class Classifier:
     branches: list[Branch]
     scales: np.ndarray  # (width,): they give each branch's part of an embedding the same variance
     recogniser: Recogniser  # a boundary for each class
+    least: list[float]  # for each class, the probability from which it is named
 
-    def __call__(self, features: FeatureMaps, anomaly_map: np.ndarray | None) -> np.ndarray | None:
-        """Each class's probability, or None for an image that is like none of the classes."""
+    def __call__(self, features: FeatureMaps, anomaly_map: np.ndarray | None) -> Guess:
         embedding = np.concatenate(embed(features, self.branches, anomaly_map)) * self.scales
-        probabilities, known = self.recogniser(embedding[None])
-        return probabilities[0] if known[0] else None
+        (probabilities,), (known,) = self.recogniser(embedding[None])
+        number, probability = int(probabilities.argmax()), float(probabilities.max())
+        named = known and probability >= self.least[number]
+        return Guess(number, self.names[number], probability) if named else Guess(number, None, None)
 
 
 def embed(features: FeatureMaps, branches: Sequence[Branch], anomaly_map: np.ndarray | None) -> list[np.ndarray]:

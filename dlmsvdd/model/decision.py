@@ -1,58 +1,57 @@
-"""From an image's score to its result: verdict, regions, class names and warnings. Nothing here imports torch."""
+"""From an image's score to its result: verdict, regions and findings. Nothing here imports torch."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Literal, Self
 
 import numpy as np
 
-from dlmsvdd.config import Config, Subject, stored_config
+from dlmsvdd.alignment.warp import put_back
+from dlmsvdd.backbones.extract import Shot
+from dlmsvdd.calibration.baseline import conditions_of
+from dlmsvdd.calibration.conformal import Calibration, scores_needed
+from dlmsvdd.config import Config, stored_config
 from dlmsvdd.errors import ConfigError
+from dlmsvdd.findings import Finding, blocking, warning, warnings_of
 from dlmsvdd.images.geometry import Box, Size, box_size, over_frame
-from dlmsvdd.images.picture import UNREAD_FRAMES
-from dlmsvdd.images.pose import Pose, put_back
 from dlmsvdd.images.statistics import ImageStatistics, UsualRange
-from dlmsvdd.model.conditions import conditions_of
 from dlmsvdd.model.regions import RegionFinder
-from dlmsvdd.model.strays import SUSPICIOUS, without_stray_warnings
-from dlmsvdd.record import Record, misses_most_defects
+from dlmsvdd.record import Record
 from dlmsvdd.results import Heatmap, Region, Result
-from dlmsvdd.stats.calibration import Calibration
+from dlmsvdd.scorers.conditions import Guard
 
 ReviewRate = float | Literal["keep"] | None
-# In a result, these stand for a scorer: the part was not found, or it looks like a defect that an update taught.
-POSE, TAUGHT = "pose", "update"
-LOST = "pose: the part is missing, partly outside the image, or too far from its usual place"
-
-
-@dataclass(frozen=True)
-class Measurement:
-    """What the network and the scorers found in one image."""
-
-    score: float
-    scorer: str | None  # the one that did most to raise the score; None for a normal image
-    anomaly_map: np.ndarray | None  # (rows, columns)
-    statistics: ImageStatistics
-    pose: Pose | None
-    classes: dict[Subject, np.ndarray | None]  # each class's probability; None for an image that is like none
-    doubts: tuple[str, ...] = ()  # about what was read
+LOST = blocking(
+    "part_not_found", "pose: the part is missing, partly outside the image, or too far from its usual place"
+)
+UNSEEN = blocking(
+    "partly_unseen", "pose: more of the part lies outside the image than in training, and is not inspected"
+)
+FAR = 2.5  # spreads over the highest good score, past which a threshold gains nothing
 
 
 @dataclass(frozen=True)
 class DecisionRule:
-    """The thresholds that a model's config asks for, and all else that turns a measurement into a result."""
+    """The thresholds that a model's config asks for, and all else that turns a score into a result."""
 
     config: Config
     calibration: Calibration  # the held-out scores of good images
     defect_scores: np.ndarray  # the held-out scores of the known defects
     usual: UsualRange
+    guard: Guard | None  # older models have none
     regions: RegionFinder
-    class_names: dict[Subject, list[str]]
-    training_record: Record  # without the recall and the rate warnings, which `record` adds
-    calibration_warnings: Sequence[str] = ()  # doubts about the good images that set the threshold
+    training_record: Record  # without the recall and the findings on the rates, which `record` adds
+    calibration_findings: Sequence[Finding] = ()  # about the good images that set the threshold
     fixed_threshold: float | None = None  # it takes the place of the config's false-alarm rate
+    by_variant: Mapping[str, Calibration] = field(default_factory=dict)
+
+    def for_variant(self, name: str | None) -> Self:
+        """The rule for one variant. With too few parts to promise the rate, it shares the threshold of all."""
+        own = self.by_variant.get(name or "")
+        enough = own is not None and own.parts >= scores_needed(self.config.false_alarm_rate)
+        return replace(self, calibration=own) if own and enough else self
 
     @property
     def threshold(self) -> float:
@@ -69,8 +68,18 @@ class DecisionRule:
 
     @property
     def sure_score(self) -> float:
-        """A score that is over the threshold and all good images. A lost part or a taught defect gets at least this."""
+        """A score over the threshold and all good images. A rejected frame or a taught defect gets at least this."""
         return max(self.threshold, float(self.calibration.scores[-1])) + 1
+
+    def objections(self, shot: Shot) -> dict[str, Finding]:
+        """Why a frame is rejected whatever the scorers make of it, by the name that then stands for the scorer."""
+        found = {"pose": LOST} if shot.pose and not shot.pose.found else {}
+        cause = self.guard.objection(shot.frame) if self.guard else None
+        return found | {"conditions": cause} if cause else found
+
+    def findings(self, shot: Shot) -> list[Finding]:
+        unseen = [UNSEEN] if shot.pose and shot.pose.found and not shot.pose.whole else []
+        return [*self.objections(shot).values(), *unseen, *shot.doubts, *self.usual.findings(shot.statistics)]
 
     def with_rates(self, false_alarm_rate: float | None, review_rate: ReviewRate) -> Self:
         """A false-alarm rate of None leaves the threshold where it is."""
@@ -98,7 +107,7 @@ class DecisionRule:
 
     @property
     def _far_above_good(self) -> float:
-        return float(self.calibration.scores[-1]) + SUSPICIOUS
+        return float(self.calibration.scores[-1]) + FAR
 
     @property
     def _repeated_parts(self) -> int | None:
@@ -118,29 +127,25 @@ class DecisionRule:
         """`expected_false_alarms`, or the higher rate that too few good parts can promise."""
         return max(self.expected_false_alarms, 1 / ((self._repeated_parts or len(self.calibration.scores)) + 1))
 
-    def result(self, name: str, found: Measurement, heatmap: bool) -> Result:
-        """Judge a measurement. `heatmap` puts the anomaly map in the result."""
-        score, threshold, review = found.score, self.threshold, self.review_threshold
-        doubtful = score > review or UNREAD_FRAMES in found.doubts
+    def result(self, name: str, score: float, anomaly_map: np.ndarray | None, shot: Shot, heatmap: bool) -> Result:
+        """Judge a score. `heatmap` puts the anomaly map in the result."""
+        threshold, review, pose = self.threshold, self.review_threshold, shot.pose
         result = Result(
             file=name,
             score=score,
             threshold=threshold,
             p_value=self.calibration.p_value(score),
-            verdict="anomalous" if score > threshold else "review" if doubtful else "normal",
-            scorer=found.scorer,
+            verdict="anomalous" if score > threshold else "review" if score > review else "normal",
             regions=[],
-            warnings=[*[LOST] * (found.scorer == POSE), *found.doubts, *self.usual.warnings(found.statistics)],
-            conditions=conditions_of(found.statistics),
+            conditions=conditions_of(shot.statistics),
         )
-        result.kind, result.kind_probability = self._likeliest("kind", found)
-        result.variant, result.variant_probability = self._likeliest("variant", found)
-        if found.anomaly_map is None or not (heatmap or score > review):
+        result.add(*self.findings(shot))
+        if anomaly_map is None or not (heatmap or score > review):
             return result
-        grid, box = found.anomaly_map, self.config.roi
-        size = int(found.statistics.height), int(found.statistics.width)
-        if found.pose and found.pose.matrix is not None:
-            grid, covered = put_back(grid, box, size, found.pose.matrix)
+        grid, box = anomaly_map, self.config.roi
+        size = int(shot.statistics.height), int(shot.statistics.width)
+        if pose and pose.matrix is not None:
+            grid, covered = put_back(grid, box, size, pose.matrix)
             box = box and covered
         if score > review:
             result.regions = self._regions(grid, box, size, threshold if score > threshold else review)
@@ -152,15 +157,16 @@ class DecisionRule:
         return box_size(self.config.roi) if self.config.roi else (int(image.height), int(image.width))
 
     def record(self) -> Record:
-        """The record of training, with the recall and the warnings at the present rates."""
+        """The record of training, with the recall and the findings at the present rates."""
         record = self.training_record.model_copy(deep=True)
         record.metrics["recall"] = self.recall
-        record.warnings[:0] = self.calibration_warnings
+        record.findings[:0] = [*self.rate_findings(), *self.calibration_findings]
+        record.warnings = warnings_of(record.findings)
+        for variant in record.classes.get("variant", ()):
+            variant.threshold = self.for_variant(variant.name).threshold
         if self.fixed_threshold is not None:
-            record.warnings = without_stray_warnings(record.warnings)
             record.expected_false_alarms = self.expected_false_alarms
             record.choices.append(self._expectation())
-        record.warnings[:0] = self.rate_warnings()
         return record
 
     @property
@@ -168,28 +174,30 @@ class DecisionRule:
         """The share of the known defects whose held-out scores are over the threshold."""
         return float(np.mean(self.defect_scores > self.threshold)) if len(self.defect_scores) else None
 
-    def miss_warnings(self) -> list[str]:
-        if not misses_most_defects(self.recall):
-            return []
+    def miss_findings(self) -> list[Finding]:
         missed, known = int((self.defect_scores <= self.threshold).sum()), len(self.defect_scores)
-        return [
+        message = (
             f"This model misses most of its own known defects: {missed} of {known} score under the threshold. "
             "Do not rely on it. Check the labels and the unusual good images, or lower the threshold."
-        ]
+        )
+        return [blocking("misses_known_defects", message)] if missed > known / 2 else []
 
-    def rate_warnings(self) -> list[str]:
-        found, repeated = self.miss_warnings(), self._repeated_parts
+    def rate_findings(self) -> list[Finding]:
+        found = self.miss_findings()
         if self.fixed_threshold is not None:
-            far = f"The fixed threshold is far above the highest good score, {self.calibration.scores[-1]:.2f}"
-            return found + [f"{far}, so faint defects will pass."] * (self.fixed_threshold > self._far_above_good)
-        if shortfall := self.calibration.shortfall(self.config.false_alarm_rate, repeated):
-            for tuned in (each for each in self.training_record.boundaries if each.tuned and not repeated):
-                share = "a fifth" if tuned.trials else "only some"  # the boundary on crops has no trials
+            if self.fixed_threshold > self._far_above_good:
+                far = f"The fixed threshold is far above the highest good score, {self.calibration.scores[-1]:.2f}"
+                found.append(warning("high_threshold", f"{far}, so faint defects will pass."))
+            return found
+        if shortfall := self.calibration.shortfall(self.config.false_alarm_rate, self._repeated_parts):
+            for tuned in (each for each in self.training_record.boundaries if each.tuned and not self._repeated_parts):
+                share = "a fifth" if tuned.view == "image" or tuned.trials else "only some"
                 shortfall += f" A trained network calibrates on {share} of the good images;"
                 shortfall += " with epochs 0 all of them count."
-            found.append(shortfall)
+            found.append(blocking("too_few_good_parts", shortfall))
         if self.config.review_rate is not None and self.review_threshold == self.threshold:
-            found.append("The review band is empty: there are too few good images to tell its two rates apart.")
+            message = "The review band is empty: there are too few good images to tell its two rates apart."
+            found.append(warning("empty_review_band", message))
         return found
 
     def _regions(self, grid: np.ndarray, box: Box | None, original: Size, cutoff: float) -> list[Region]:
@@ -206,11 +214,6 @@ class DecisionRule:
         recall = f", and a recall of about {caught / (known + 1):.0%} of defects like the known ones" if known else ""
         alarms = f"up to about {self.expected_false_alarms:.1%} false alarms"
         return f"The threshold is fixed. On new parts, expect {alarms}{recall}."
-
-    def _likeliest(self, subject: Subject, found: Measurement) -> tuple[str | None, float | None]:
-        if (probabilities := found.classes.get(subject)) is None:
-            return None, None
-        return self.class_names[subject][probabilities.argmax()], float(probabilities.max())
 
 
 def heatmap_of(grid: np.ndarray, box: Box | None, original: Size) -> Heatmap:

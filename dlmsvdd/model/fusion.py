@@ -1,89 +1,105 @@
-"""Fusion: from the scores of several scorers to one."""
+"""Fusion: from each scorer's cell scores to an image's score and anomaly map. An export traces this."""
 
 import math
-import operator
+from bisect import bisect_left
 from collections.abc import Sequence
-from functools import reduce
-from typing import Self
+from typing import NamedTuple, Protocol
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
+from scipy import ndimage
 
 from dlmsvdd.arrays import Array, namespace
-from dlmsvdd.stats.calibration import robust_spread
 
 
-class Scale(BaseModel):
-    """Standardises a scorer's scores, so that good images lie near 0 with a spread near 1."""
+class Fused(NamedTuple):
+    score: Array
+    anomaly_map: Array | None  # if a scorer reads patches
+    leads: list[Array]  # for each scorer. The highest did most to raise the score
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
-    middle: float
-    spread: float
+class Fuser(Protocol):
+    def __call__(self, cells: Sequence[Array], area: int, filled: Array | None, variant: Array | None) -> Fused:
+        """`area` is in pixels of the original, `filled` as in `Prepared`, and `variant` a class's number, (1,)."""
 
-    @classmethod
-    def of(cls, scores: np.ndarray) -> Self:
-        """Fit to good images' held-out scores, by percentiles, which a few hidden defects do not move."""
-        return cls(middle=np.nanquantile(scores, 0.5), spread=robust_spread(scores))
+    def standard_cells(self, number: int, cells: Array) -> Array:
+        """One scorer's cell scores in the units of an image's score."""
 
-    def __call__(self, scores: Array) -> Array:
-        return (scores - self.middle) / self.spread
 
-    def inverse(self, standard: Array) -> Array:
-        return standard * self.spread + self.middle
+class Term(BaseModel):
+    """One scorer's place in the score."""
+
+    top_share: float
+    blind_share: float | None  # None for a scorer of whole images, which is not in the anomaly map
+    background: float  # the usual score of a good cell
+    weight: float = 1.0
+    # The median and the spread of good images' held-out scores: of all, and then of each variant.
+    middles: list[float] = [0.0]
+    spreads: list[float] = [1.0]
+
+    def inspected(self, cells: Array, filled: Array | None) -> Array:
+        """Cells that alignment made up count as good."""
+        if filled is None or self.blind_share is None:
+            return cells
+        share = namespace(cells).resize(filled[None], cells.shape, "bilinear", antialias=True)[0, 0] / self.blind_share
+        return cells - share.clip(max=1.0) * (cells - self.background).clip(min=0.0)
+
+    def pooled(self, cells: Array) -> Array:
+        """The mean of the highest cells. Their count is an array, so that an export works it out for each image."""
+        xp = namespace(cells)
+        ordered, count = xp.descending(cells), (self.top_share * xp.ones_like(cells).sum()).round().clip(min=1)
+        return xp.where(xp.arange(ordered.shape[0], device=cells.device) < count, ordered, 0.0).sum() / count
+
+    def standard(self, scores: Array, variant: Array | None) -> Array:
+        """In spreads from the median."""
+        if variant is None or len(self.middles) == 1:
+            return (scores - self.middles[0]) / self.spreads[0]
+        xp = namespace(scores)
+        middle, spread = (xp.select(xp.like(each, scores), 0, variant + 1)[0] for each in (self.middles, self.spreads))
+        return (scores - middle) / spread
 
 
 class Fusion(BaseModel):
-    """Each list has an entry for each scorer. It is saved with the model, so the defaults apply to new models only."""
+    """A soft maximum with fixed weights, so that each scorer can raise an alarm alone."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    terms: list[Term]
+    finest: int  # the scorer whose grid the anomaly map takes
+    softness: float
+    min_area: int  # in pixels of the original
 
-    scales: list[Scale]
-    weights: list[float]
-    labelled: list[bool]
-    specialist: list[bool]
-    sharpness: float = 0.3  # of the soft maximum: near 0 it is a mean, and far above 1 a maximum
-    guard: float = 4.0  # standard deviations past which a label-free scorer counts whatever its weight
+    def __call__(self, cells: Sequence[Array], area: int, filled: Array | None, variant: Array | None) -> Fused:
+        xp, scores, maps = namespace(cells[0]), [], {}
+        for number, (term, each) in enumerate(zip(self.terms, cells, strict=True)):
+            each = without_specks(term.inspected(each, filled), self.min_area / area)
+            scores.append(term.standard(term.pooled(each), variant))
+            if term.blind_share is not None:
+                maps[number] = term.standard(each, variant)
+        leads = [score + self.softness * math.log(term.weight) for score, term in zip(scores, self.terms, strict=True)]
+        if not maps:
+            return Fused(self.join(dict(enumerate(scores))), None, leads)
+        grid = cells[self.finest].shape
+        maps = {number: xp.resize(each[None, None], grid, "bilinear")[0, 0] for number, each in maps.items()}
+        return Fused(self.join(dict(enumerate(scores))), self.join(maps), leads)
 
-    def __call__(self, scores: Sequence[Array]) -> Array:
-        """Fuse each scorer's score of an image, or its scores of many."""
-        standard = [scale(each) for scale, each in zip(self.scales, scores, strict=True)]
-        xp = namespace(standard[0])
-        novelty = xp.amax(xp.stack([each for i, each in enumerate(standard) if not self.labelled[i]]), 0)
-        # The floor catches what is unlike all training data. It rises one for one past `guard`, and then only as
-        # 2 log(novelty / 2), so as not to reorder real defects.
-        floor = xp.minimum(novelty - self.guard, 2 * xp.log(novelty.clip(min=self.guard) / 2))
-        return xp.maximum(self.combine(dict(enumerate(standard)), self.weights), floor)
+    def join(self, standard: dict[int, Array]) -> Array:
+        """softness * log(sum_i w_i exp(z_i / softness)), of the scores z by their scorers' numbers."""
+        xp, total = namespace(next(iter(standard.values()))), sum(self.terms[number].weight for number in standard)
+        terms = xp.stack([z / self.softness + math.log(self.terms[i].weight / total) for i, z in standard.items()])
+        high = xp.amax(terms, 0)
+        return self.softness * (high + xp.log(xp.exp(terms - high).sum(0)))
 
-    def leader(self, scores: Sequence[Array]) -> int:
-        """The number of the scorer that does most to raise an image's score."""
-        leads = []
-        for scale, score, weight, labelled in zip(self.scales, scores, self.weights, self.labelled, strict=True):
-            weight = weight if labelled else max(weight, math.exp(-self.guard))
-            leads.append(float(scale(score)) + math.log(weight) if weight else -math.inf)
-        return int(np.argmax(leads))
-
-    def combine(self, standard: dict[int, Array], weights: Sequence[float]) -> Array:
-        """Join standardised scores, which `standard` has by the scorer's number.
-
-        The label-free scorers are averaged, and so are the labelled ones. A soft maximum joins the two: under a plain
-        mean, the labelled scorers would talk down a kind of defect that they have never seen. A specialist is blind to
-        most faults, so it joins under a sharper one, and can only raise the score.
-        """
-        used = [i for i in standard if weights[i] > 0]
-        means = []
-        for labelled in False, True:
-            if members := [i for i in used if self.labelled[i] == labelled and not self.specialist[i]]:
-                share = sum(weights[i] for i in members)
-                means.append((reduce(operator.add, (standard[i] * (weights[i] / share) for i in members)), share))
-        general = _soft_maximum(means, self.sharpness), sum(share for _, share in means)
-        return _soft_maximum([general, *((standard[i], weights[i]) for i in used if self.specialist[i])], 1.0)
+    def standard_cells(self, number: int, cells: Array) -> Array:
+        return self.terms[number].standard(cells, None)
 
 
-def _soft_maximum(weighted: Sequence[tuple[Array, float]], sharpness: float) -> Array:
-    if len(weighted) == 1:
-        return weighted[0][0]
-    xp, total = namespace(weighted[0][0]), sum(weight for _, weight in weighted)
-    terms = xp.stack([sharpness * scores + math.log(weight / total) for scores, weight in weighted])
-    high = xp.amax(terms, 0)
-    return (high + xp.log(xp.exp(terms - high).sum(0))) / sharpness
+def without_specks(cells: Array, share: float) -> Array:
+    """Cap the cells at the highest level that a connected area of this share of the image reaches."""
+    if not share or (fewest := min(cells.size, math.ceil(cells.size * share))) <= 1:
+        return cells
+
+    def wide_enough(level: float) -> bool:
+        areas, _ = ndimage.label(cells >= level, np.ones((3, 3)))
+        return bool(np.bincount(areas.ravel())[1:].max() >= fewest)
+
+    levels = np.sort(cells, axis=None)[::-1].tolist()
+    return cells.clip(max=levels[bisect_left(levels, True, key=wide_enough)])

@@ -9,16 +9,17 @@ import numpy as np
 from PIL import Image
 
 from dlmsvdd.arrays import fetch
+from dlmsvdd.backbones.branches import Branch, FeatureMaps
+from dlmsvdd.backbones.extract import Batch, Extracted, Extractor
 from dlmsvdd.config import Subject
-from dlmsvdd.features.branches import WHOLE_IMAGE, Branch, FeatureMaps
-from dlmsvdd.features.extract import Batch, Extracted, Extractor
 from dlmsvdd.images.decode import ImageSource
 from dlmsvdd.model.classifier import Classifier
-from dlmsvdd.model.decision import POSE, TAUGHT, DecisionRule, Measurement
+from dlmsvdd.model.decision import DecisionRule
 from dlmsvdd.model.neighbours import NeighbourIndex, Role
-from dlmsvdd.model.scoring import ScoringModule
+from dlmsvdd.model.scoring import Scoring
+from dlmsvdd.recipe import Recipe
 from dlmsvdd.results import Result
-from dlmsvdd.runtimes.threads import thread_count
+from dlmsvdd.threads import thread_count
 
 
 @dataclass(frozen=True)
@@ -26,14 +27,15 @@ class Model:
     """An image passes through the first three fields in turn."""
 
     extractor: Extractor  # image -> feature maps
-    scoring: ScoringModule  # feature maps -> score and anomaly map
-    decision: DecisionRule  # score and anomaly map -> verdict, regions and warnings
+    scoring: Scoring  # feature maps -> score and anomaly map
+    decision: DecisionRule  # score and anomaly map -> verdict, regions and findings
     classifiers: dict[Subject, Classifier]
     neighbours: NeighbourIndex
+    recipe: Recipe
 
     @property
     def has_anomaly_map(self) -> bool:
-        return bool(self.scoring.patch_heads)
+        return any(head.branch.view.scope == "patch" for head in self.scoring.heads)
 
     @property
     def branches(self) -> list[Branch]:
@@ -46,24 +48,25 @@ class Model:
         images: Sequence[tuple[str, ImageSource]],
         heatmaps: bool,
         why: int,
-        observe: Callable[[int, FeatureMaps], None] | None = None,
+        observe: Callable[[int, Extracted], None] | None = None,
     ) -> Iterator[Result]:
         """Yield a result for each (name, image), in order. `why` is how many of the nearest good images to name.
 
         `observe` gets each readable image's position and features, on any thread, before its result is yielded.
         They include the whole-image embedding.
         """
-        branches = {*self.branches, *[WHOLE_IMAGE] * bool(why or observe)}
+        embedding = self.extractor.embedding
+        branches = {*self.branches, embedding} if why or observe else {*self.branches}
         embedded = [branch for branch in branches if branch.view.scope == "image"]
 
         def judge(position: int, extracted: Extracted, readings: list[np.ndarray]) -> Result:
-            features = extracted.features | dict(zip(embedded, readings, strict=False))
             if observe:
-                observe(position, features)
-            found = self._measure(extracted._replace(features=features), readings[len(embedded) :])
-            result = self.decision.result(images[position][0], found, heatmaps)
+                observe(position, extracted)
+            features = extracted.features | dict(zip(embedded, readings, strict=False))
+            name, cells = images[position][0], readings[len(embedded) :]
+            result = self.result(name, extracted._replace(features=features), cells, heatmaps)
             if why:
-                result.nearest = self.neighbours.nearest(features[WHOLE_IMAGE], why, self.extractor.backbone.gpu)
+                result.nearest = self.neighbours.nearest(features[embedding], why, self.extractor.gpu)
             return result
 
         def finish(batch: Batch) -> list[Result]:
@@ -82,9 +85,32 @@ class Model:
 
         return self.extractor.stream_batches([image for _, image in images], branches, finish)
 
+    def result(self, name: str, image: Extracted, readings: Sequence[np.ndarray], heatmap: bool = False) -> Result:
+        """Judge an image by what `Scoring.read` gave for it."""
+        (features, shot), decision, number = image, self.decision, None
+        variant = self.classifiers["variant"](features, None) if "variant" in self.classifiers else None
+        if variant:
+            decision, number = decision.for_variant(self.classifiers["variant"].names[variant.number]), variant.number
+        area, sure_score = math.prod(decision.inspected(shot.statistics)), self.decision.sure_score
+        fused = self.scoring.judge(
+            readings, area, shot.filled, None if number is None else np.array([number]), sure_score
+        )
+        objection = next(iter(decision.objections(shot)), None)
+        score = max(float(fused.score), sure_score) if objection else float(fused.score)
+        result = decision.result(name, score, fused.anomaly_map, shot, heatmap)
+        if variant:
+            _, result.variant, result.variant_probability = variant
+        if score > decision.review_threshold:  # only a defect has a kind, or a scorer that found it
+            result.scorer = objection or self.scoring.heads[int(np.argmax(fused.leads))].scorer
+            if "kind" in self.classifiers:
+                _, result.kind, result.kind_probability = self.classifiers["kind"](features, fused.anomaly_map)
+        return result
+
     def role(self, features: FeatureMaps) -> Role | None:
         """What the model used this very picture for, if anything."""
-        return self.neighbours.role(features[WHOLE_IMAGE], self.extractor.backbone.precision == "int8")
+        return self.neighbours.role(
+            features[self.extractor.embedding], self.extractor.backbones[-1].precision == "int8"
+        )
 
     def warm_up(self) -> None:
         """Score a blank image, alone and on each core, so that sessions are open and buffers are in place."""
@@ -92,19 +118,3 @@ class Model:
         Image.new("RGB", (int(usual.width), int(usual.height))).save(png, "PNG", compress_level=1)
         for count in {1, thread_count()}:
             list(self.score([("", png.getvalue())] * count, self.has_anomaly_map, why=0))
-
-    def _measure(self, extracted: Extracted, readings: list[np.ndarray]) -> Measurement:
-        features, statistics, pose, filled, doubts = extracted
-        area = math.prod(self.decision.inspected(statistics))
-        score, anomaly_map, by_head, taught = self.scoring.judge(readings, area, filled)
-        if (lost := pose is not None and not pose.found) or taught:
-            score = max(score, self.decision.sure_score)
-        flagged = float(score) > self.decision.review_threshold  # only a defect has a kind, or a scorer that found it
-        classes = {
-            subject: classify(features, anomaly_map)
-            for subject, classify in self.classifiers.items()
-            if flagged or subject == "variant"
-        }
-        leader = self.scoring.heads[self.scoring.fusion.leader(by_head)].scorer if flagged else None
-        leader = POSE if lost else TAUGHT if taught else leader
-        return Measurement(float(score), leader, anomaly_map, statistics, pose, classes, doubts)

@@ -1,53 +1,59 @@
-"""The layout scorer, for logical faults: a piece that is missing, extra, misplaced or does not match the rest.
+"""`layout`, for logical faults: a piece that is missing, extra, misplaced or does not match the rest.
 
 Every cell of such an image may be a good one, so a memory bank passes it. This scorer rebuilds the whole image as a
-mixture of good images, and scores what is left over.
+mixture of good images, and scores what is left over in each zone.
 """
 
 from collections.abc import Sequence
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import Self
 
-import torch
-from torch import Tensor
-
-from dlmsvdd.arrays.named import Tensors
-from dlmsvdd.boundary.fit import seeded
-from dlmsvdd.config import Config
-from dlmsvdd.features.views import CONTRAST, View
-from dlmsvdd.functions.layout_residual import LayoutResidual, zone_means
-from dlmsvdd.scorers.pose import ZONES, place_share
-from dlmsvdd.scorers.projection import principal_axes
-from dlmsvdd.scorers.protocol import Fit
-
-MIN_PLACE_SHARE = 0.5  # where parts move more than this allows, their layout says little
-ZONE_DIMENSIONS, MAX_RANK = 96, 128
-RIDGE = 0.1  # of the mean variance; a way of varying that is fainter than this is not forgiven
+from dlmsvdd import recipe
+from dlmsvdd.arrays import Array, namespace
+from dlmsvdd.scorers.cells import Fields, Fit
 
 
-class Layout:
-    view: ClassVar[View] = CONTRAST
-    labelled: ClassVar[bool] = False
-    specialist: ClassVar[bool] = True
+@dataclass(frozen=True)
+class Layout(Fields):
+    mean: Array  # (zones, zones, axes). It reads that many of the leading axes
+    basis: Array  # (rank, zones * zones * axes), each row shrunk by the ridge
 
-    def candidates(self, config: Config, good: Sequence[Tensor], defects: int) -> list[int]:
-        """Its one setting is the seed. A zone cannot tell a fault's area, so `min_defect_area` rules it out."""
-        return [config.seed] if place_share(good) >= MIN_PLACE_SHARE and not config.min_defect_area else []
+    def __call__(self, cells: Array) -> Array:
+        return namespace(cells).length(self._zones_and_residual(cells)[1], 2)[:, :, 0]
 
-    def fit(
-        self, good: Sequence[Tensor], faults: Sequence[Tensor], bank_size: int, candidates: Sequence[int]
-    ) -> list[Fit]:
-        zones = torch.stack([zone_means(features, ZONES) for features in good])
-        # Past the number of independent zones, rounding error would choose the axes.
-        independent = sum(min(each.shape[0], ZONES) * min(each.shape[1], ZONES) for each in good) - 1
-        dimensions = min(ZONE_DIMENSIONS, independent)
-        axes = principal_axes(zones.flatten(0, 2), dimensions, seeded(candidates[0]), whiten=False).matrix
-        assert axes is not None
-        images = zones @ axes
+    def with_good(self, cells: Array, hottest: list[int]) -> Self:
+        """Add the direction that rebuilds this image."""
+        zones, residual = (each.ravel() for each in self._zones_and_residual(cells))
+        direction = residual / max(float(residual @ zones), 1e-12) ** 0.5
+        return replace(self, basis=namespace(cells).concatenate([self.basis, direction[None]]))
+
+    def _zones_and_residual(self, cells: Array) -> tuple[Array, Array]:
+        zones = zone_means(cells[:, :, : self.mean.shape[2]], len(self.mean)) - self.mean
+        return zones, zones - (self.basis @ zones.reshape(-1) @ self.basis).reshape(zones.shape)
+
+
+def fit_layout(maps: Sequence[Array], folds: Sequence[int], numbers: recipe.Layout) -> Fit:
+    xp = namespace(maps[0])
+    zones = xp.stack([zone_means(each[:, :, : numbers.axes], numbers.zones) for each in maps])
+
+    def fitted(without: int | None) -> Layout:
+        images = zones[[number for number, fold in enumerate(folds) if fold != without]]
         centred = (images - images.mean(0)).flatten(1).double()
-        variances, mixtures = torch.linalg.eigh(centred @ centred.T)  # there are far fewer images than coordinates
-        shrink = (variances + RIDGE * variances.mean()).clamp_min(1e-12).rsqrt()
-        basis = ((mixtures * shrink).T[-MAX_RANK:] @ centred).float()
-        return [Fit(LayoutResidual(axes, images.mean(0), basis))]
+        variances, mixtures = xp.linalg.eigh(centred @ centred.T)  # there are far fewer images than coordinates
+        shrink = (variances + numbers.ridge * variances.mean()).clamp_min(1e-9).rsqrt()
+        return Layout(images.mean(0), ((mixtures * shrink).T[-numbers.rank :] @ centred).float())
 
-    def load(self, tensors: Tensors) -> LayoutResidual:
-        return LayoutResidual.load(tensors)
+    return Fit.across(folds, fitted)
+
+
+def zone_means(features: Array, zones: int) -> Array:
+    """Average a feature map of any size over a fixed grid: (rows, columns, width) -> (zones, zones, width)."""
+    xp, (rows, columns, width) = namespace(features), features.shape
+
+    def overlaps(count: int) -> Array:
+        """Along one axis, the share of each zone that each cell covers: (zones, count)."""
+        cells, starts = (xp.astype(xp.arange(n, device=features.device), features.dtype) for n in (count, zones))
+        cells, starts = cells * zones / count, starts[:, None]
+        return (xp.minimum(cells + zones / count, starts + 1) - xp.maximum(cells, starts)).clip(min=0.0)
+
+    return overlaps(columns) @ (overlaps(rows) @ features.reshape(rows, -1)).reshape(zones, columns, width)

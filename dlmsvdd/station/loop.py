@@ -13,6 +13,7 @@ import numpy as np
 
 from dlmsvdd.connectors.plc.handshake import BEAT_SECONDS, STALLED_SECONDS, Cycle, Fault, Handshake, Outcome
 from dlmsvdd.connectors.protocol import Frame, Sink, Source
+from dlmsvdd.findings import warning
 from dlmsvdd.images.picture import Picture
 from dlmsvdd.results import MAX_PART_ID, FrameCounts, FrameResult, Result, StationStatus
 from dlmsvdd.station.delivery import Delivery
@@ -120,9 +121,9 @@ class Station:
         cycle = self._handshake.answer(frame.began, outcome)
         refused = cycle.fault if cycle else Fault.NONE
         if self._handshake.triggered and not cycle:
-            result.warnings = [*(result.warnings or ()), "No trigger waited for this frame, so the PLC was not told."]
+            result.add(warning("no_trigger", "No trigger waited for this frame, so the PLC was not told."))
         elif refused:
-            result.warnings = [*(result.warnings or ()), f"The PLC had been told to reject this part: error {refused}."]
+            result.add(warning("already_rejected", f"The PLC had been told to reject this part: error {refused}."))
         return self._stored(
             frame,
             running,
@@ -143,7 +144,7 @@ class Station:
                 log.exception("'%s' could not be scored", frame.name)
                 result = Result(file=frame.name, error=f"scoring failed: {str(error) or type(error).__name__}")
         if frame.warnings:
-            result.warnings = [*(result.warnings or ()), *frame.warnings]
+            result.add(*(warning("source_problem", message) for message in frame.warnings))
         return result
 
     def _without_frame(self, cycle: Cycle) -> FrameResult:

@@ -18,7 +18,7 @@ from dlmsvdd.client import Client
 from dlmsvdd.data.listing import printable
 from dlmsvdd.detector import Detector
 from dlmsvdd.errors import ModelError, ServiceError
-from dlmsvdd.record import misses_most_defects
+from dlmsvdd.findings import blockers
 from dlmsvdd.station.state import State
 
 log = logging.getLogger(__name__)
@@ -143,6 +143,6 @@ def is_ref(model: ModelGiven) -> bool:
 
 def _warmed(detector: Detector) -> Detector:
     detector._trained.warm_up()
-    if misses_most_defects(detector.record.metrics["recall"]):
-        log.warning("%s", detector.record.warnings[0])
+    for finding in blockers(detector.record.findings):
+        log.warning("%s", finding.message)
     return detector

@@ -1,1 +1,1 @@
-"""Statistics on scores, in NumPy alone: thresholds, p-values and AUROC."""
+"""AUROC and rates, with their intervals, in NumPy alone."""

@@ -1,189 +1,186 @@
-"""Cross-fitting the scorers, so that every training image has a score from a fit that never saw it.
+"""Fitting the scorers on the frozen networks, so that every image has a score from a fit that never saw its part."""
 
-Each scorer is fitted once without each fold, and once on all images for the model to serve.
-"""
-
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dlmsvdd.boundary.fit import Boundary
-from dlmsvdd.boundary.selection import choose
-from dlmsvdd.config import Config, ViewScope, changed_keys
-from dlmsvdd.features.branches import Branch, FeatureMaps
-from dlmsvdd.features.views import CONTRAST, SECOND
-from dlmsvdd.functions.protocol import ScoreFunction
-from dlmsvdd.model.fusion import Fusion, Scale
-from dlmsvdd.model.scoring import Head
-from dlmsvdd.progress import Progress
-from dlmsvdd.scorers import SCORERS, all_scorers
-from dlmsvdd.scorers.protocol import SPECIALIST_PORTION, Fit, Scorer
-from dlmsvdd.stats.ranking import auroc
-from dlmsvdd.training.allowance import HeldOutFit, with_allowance
-from dlmsvdd.training.mining import Fault, locate_faults
-from dlmsvdd.training.training_set import ALWAYS_FITTED, TrainingSet, indices
-from dlmsvdd.training.views import ViewPrior, view_scopes
-
-BACKGROUND_IMAGES = 5
-EDGE_POINTS = 8  # in the bank, for each cell of an image
+from dlmsvdd.arrays import fetch
+from dlmsvdd.backbones.branches import Branch
+from dlmsvdd.backbones.preprocess import NetworkInput, Prepared
+from dlmsvdd.boundary.selection import usual_settings
+from dlmsvdd.model.fusion import Term
+from dlmsvdd.progress import track
+from dlmsvdd.scorers.cells import Fit, cells_of
+from dlmsvdd.scorers.layout import fit_layout
+from dlmsvdd.scorers.margin import faulty_cells, fit_margin
+from dlmsvdd.scorers.surface import fit_surface
+from dlmsvdd.threads import parallel_map
+from dlmsvdd.training.drawing import draw_defects, relit
+from dlmsvdd.training.solver import settings_for, solver
+from dlmsvdd.training.training_set import TrainingSet
 
 
-@dataclass(frozen=True)
-class CrossFit:
-    """A scorer's head, which the model will serve, and the held-out evidence about it."""
+@dataclass
+class Scorer:
+    """A fitted scorer, and its held-out evidence."""
 
-    head: Head
-    background: float  # the mean score of good cells
-    boundary: Boundary | None
-    note: str | None
-    settings: Any  # the candidate that won
-    trials: list[tuple[Any, float | None]]  # every candidate, with its held-out AUROC
-    faults: Sequence[Fault]  # those that it was fitted on
-    without: dict[int, ScoreFunction]  # for each fold, a fit that never saw it
-    scores: np.ndarray  # each image's held-out score; NaN where there is none
+    name: str
+    branch: Branch
+    fit: Fit
+    unseen: np.ndarray  # marks the images that it can give a held-out score
+    term: Term = field(init=False)  # without its weight and scales
+    cell_spread: float = field(init=False)
+    cells: dict[int, np.ndarray] = field(init=False)  # the held-out cell scores of images in memory
+    scores: np.ndarray = field(init=False)  # each image's held-out score; NaN where there is none
 
-    @property
-    def scorer(self) -> Scorer:
-        return all_scorers()[self.head.scorer]
+    def held_out(self, cells: Tensor, fold: int) -> Tensor:
+        return torch.as_tensor(self.fit.without.get(fold, self.fit.served)(cells))
 
-    def scale(self, anomalous: np.ndarray) -> Scale:
-        return Scale.of(self.scores[~anomalous])
+    def take(self, data: TrainingSet, cells: dict[int, Tensor]) -> "Scorer":
+        """Keep the first held-out cell scores, which show what a good cell scores."""
+        self.cells, self.scores = (
+            dict(zip(cells, fetch(list(cells.values())), strict=True)),
+            np.full(len(data.folds), np.nan),
+        )
+        good = np.concatenate([each.ravel() for index, each in self.cells.items() if data.good[index]])
+        numbers, tiles = (
+            data.recipe.layout if self.name == "layout" else data.recipe.fusion,
+            data.extractor.preprocessing.tiles,
+        )
+        self.cell_spread = float(np.subtract(*np.quantile(good, [0.84, 0.16]))) / 2
+        self.term = Term(
+            top_share=numbers.top_share / (1 if self.name == "layout" else tiles**2),
+            blind_share=numbers.blind_share if self.branch.view.scope == "patch" else None,
+            background=np.median(good),
+        )
+        for index, each in self.cells.items():
+            self.pool(data, index, each)
+        return self
 
-    def held_out_score(self, data: TrainingSet, index: int, features: FeatureMaps) -> float:
-        """Score an image's features with the fit that never saw its fold."""
-        return data.score(self.without[data.folds[index]], features[self.head.branch], self.head.softness)
+    def pool(self, data: TrainingSet, index: int, cells: np.ndarray) -> None:
+        """With no minimum area: a threshold calibrated on suppressed scores would fall, and undo it."""
+        self.scores[index] = self.term.pooled(self.term.inspected(cells, data.shots[index].filled))
 
 
-def fit_scorers(data: TrainingSet, config: Config, prior: ViewPrior, progress: Progress) -> list[CrossFit]:
-    """Cross-fit every scorer that the settings and the data can use, on the frozen network."""
-    defects = data.anomalous.any()
-    # Without defects nothing can give the image view a share that it starts without, and it needs the last stage.
-    scopes = [scope for scope in view_scopes(config) if scope == "patch" or prior.image_share or defects]
-    usable = {name: scorer for name, scorer in data.scorers.items() if scorer.view.scope in scopes}
-    fits: list[CrossFit] = []
-    for name, scorer in sorted(usable.items(), key=lambda each: each[1].labelled):
-        faults: Sequence[Fault] = ()
-        if scorer.labelled and (not defects or config.boundary.label_free_weight == 1):
+@torch.no_grad()
+def fit_label_free(data: TrainingSet) -> list[Scorer]:
+    """`surface` on each view, and `layout` on the first. A zone cannot tell an area, so `min_defect_area` rules it out."""
+    config, numbers, scorers = data.config, data.recipe.surface, []
+    pictures = [(i, data.cells[i]) for i in data.held(data.good)] + [each for each in data.turned if data.good[each[0]]]
+    for branch in track(data.branches, len(data.branches), "fitting the good images", data.progress):
+        maps, folds = zip(
+            *((cells[branch], int(data.folds[i])) for i, cells in pictures if branch in cells), strict=True
+        )
+        scope, size = branch.view.scope, getattr(config.views, branch.view.scope).bank_size
+        if size == "auto":
+            size = min(
+                numbers.bank[scope], numbers.bank_per_cell * len(cells_of(maps[0])) if scope == "patch" else 10**9
+            )
+        settings = settings_for(config, scope, numbers.gamma[scope], 1, _images(maps, branch))
+        fit = fit_surface(maps, folds, size, numbers.clustering_axes, solver(settings), settings.gamma)
+        scorers.append(_scored(data, "surface", branch, fit))
+        if scope == "patch" and not branch.network and not config.min_defect_area:
+            scorers.append(_scored(data, "layout", branch, fit_layout(maps, folds, data.recipe.layout)))
+    return scorers
+
+
+@torch.no_grad()
+def fit_labelled(data: TrainingSet, label_free: Sequence[Scorer]) -> list[Scorer]:
+    """`margin` on the strongest network of each view. Where there is only one, drawn defects join the known ones."""
+    config, good, defects, scorers = data.config, data.held(data.good), data.held(data.anomalous), []
+    for scope in config.views.shares if config.boundary.label_free_weight != 1 else ():
+        guide, numbers = guide_of(label_free, scope), data.recipe.margin
+        maps, gamma, nu = [data.cells[i][guide.branch] for i in good], numbers.gamma, numbers.nu
+        faults = [(cells_of(data.cells[i][guide.branch])[fault_of(data, guide, i)], data.folds[i]) for i in defects]
+        if scope == "image":
+            size = config.views.image.bank_size
+            numbers = numbers.model_copy(
+                update={"typical": data.recipe.surface.bank[scope] if size == "auto" else size, "mined": 0, "rounds": 0}
+            )
+            gamma, nu = usual_settings(len(defects))
+        elif len(data.extractor.backbones) == 1:
+            faults += _made_faults(data, guide, good, defects)
+        if not faults:
             continue
-        if scorer.labelled:
-            guide = next(fit.head for fit in fits if fit.scorer.view.scope == scorer.view.scope)
-            faults = locate_faults(data, guide, Branch(scorer.view), progress)
-        good = data.good_features(Branch(scorer.view))
-        if candidates := scorer.candidates(config, good, len({fault.image for fault in faults})):
-            fits.append(_cross_fit(data, config, name, candidates, faults, progress))
-    return fits
+        data.progress("fitting the defects", 0, 1)
+        solve = solver(settings_for(config, scope, gamma, nu, _images(maps, guide.branch)))
+        oddness, rng = [torch.from_numpy(guide.cells[i]) for i in good], np.random.default_rng(config.seed)
+        fit = fit_margin(maps, oddness, data.folds[good].tolist(), faults, solve, numbers, rng)
+        scorers.append(_scored(data, "margin", guide.branch, fit, len({fold for _, fold in faults}) > 1))
+        data.progress("fitting the defects", 1, 1)
+    return scorers
 
 
-def quick_scores(data: TrainingSet, config: Config, scope: ViewScope, progress: Progress) -> np.ndarray:
-    """Each image's highest standardised label-free score, held out. Banks are smaller, and see fewer cells."""
-    found = []
-    for scorer in (each for each in data.scorers.values() if each.view.scope == scope and not each.labelled):
-        folds = _Folds(data, scorer, (), _bank_size(data, config, scope) // 3, 1 if scorer.specialist else 2)
-        if candidates := scorer.candidates(config, data.good_features(Branch(scorer.view)), 0)[:1]:
-            (cells,), _ = folds.hold_out(candidates, partial(progress, "checking labels"))
-            scores = _pooled(data, cells)
-            found.append(Scale.of(scores[~data.anomalous])(scores) + np.log(SPECIALIST_PORTION) * scorer.specialist)
-    return np.asarray(np.max(found, axis=0))
+def guide_of(scorers: Sequence[Scorer], scope: str) -> Scorer:
+    """The `surface` scorer of a view's strongest network, which is the last."""
+    return [each for each in scorers if each.name == "surface" and each.branch.view.scope == scope][-1]
 
 
-def fused_scores(fits: Sequence[CrossFit], fusion: Fusion) -> np.ndarray:
-    """Each image's held-out score from all the scorers together."""
-    return np.asarray(fusion([fit.scores for fit in fits]))
+def fault_of(data: TrainingSet, guide: Scorer, index: int) -> np.ndarray:
+    return faulty_cells(guide.cells[index], data.mask(index), data.recipe.margin)
 
 
-def held_out_auroc(scores: np.ndarray, anomalous: np.ndarray) -> float | None:
-    scored = np.isfinite(scores)
-    return auroc(scores[scored], anomalous[scored]) if len(set(anomalous[scored])) == 2 else None
+def _scored(data: TrainingSet, name: str, branch: Branch, fit: Fit, holds_out_defects: bool = True) -> Scorer:
+    scorer = Scorer(name, branch, fit, ~data.anomalous | holds_out_defects)
+    images = data.held(scorer.unseen & ~data.unfit)
+    return scorer.take(data, {i: scorer.held_out(data.cells[i][branch], data.folds[i]) for i in images})
 
 
-def background_of(function: ScoreFunction, good: Sequence[Tensor]) -> float:
-    """The mean score of a good image's cells."""
-    return float(torch.stack([function(features).mean() for features in good[:BACKGROUND_IMAGES]]).median())
+def _images(maps: Sequence[Tensor], branch: Branch) -> Tensor | None:
+    return torch.stack([each.flatten() for each in maps]) if branch.view.scope == "image" else None
 
 
-def _bank_size(data: TrainingSet, config: Config, scope: ViewScope) -> int:
-    """Unless it is given, edge's bank follows the size of its images, so the search is a fixed share of a score."""
-    size: int = getattr(config.views, scope).bank_size
-    if config.preset != "edge" or scope != "patch" or "views.patch.bank_size" in changed_keys(config):
-        return size
-    return min(size, EDGE_POINTS * data.good_features(Branch(CONTRAST))[0][..., 0].numel())
+def _made_faults(data: TrainingSet, guide: Scorer, good: list[int], defects: list[int]) -> list[tuple[Tensor, int]]:
+    """The faulty cells of defects that are drawn on good images, and of flipped, moved and relit known ones."""
+    recipe, steps, device = data.recipe, data.extractor.preprocessing, data.extractor.backbones[0].device
+    drawn = (recipe.margin.drawn_beside_known if defects else recipe.margin.drawn) // steps.tiles
+    copies = min(recipe.margin.copies, recipe.margin.copied // steps.tiles // max(1, len(defects)))
+    hosts = np.bincount(np.arange(drawn) % len(good))
+
+    def made(job: tuple[int, int]) -> list[tuple[Tensor, int]]:
+        (index, count), rng = job, np.random.default_rng([data.config.seed, job[0]])
+        image = data.prepared(index).inputs[0]
+        pixels = steps.formats[0].colours(torch.from_numpy(image.detail).to(device)).expand(count, -1, -1, -1)
+        if data.anomalous[index]:
+            pixels, masks = _varied(relit(pixels, recipe.drawing, rng), _mask_of(data, guide, index, pixels), rng)
+        else:
+            pixels, masks = draw_defects(pixels, recipe.drawing, rng)
+        tile = partial(torch.Tensor.narrow, dim=1, start=0, length=image.whole.shape[1])
+        inputs = [NetworkInput(tile(x)[:, :, : image.whole.shape[2]], x) for x in steps.formats[0].normalised(pixels)]
+        found = []
+        for features, mask in zip(
+            data.extractor.extract([Prepared([x]) for x in inputs], [guide.branch]), masks.cpu().numpy(), strict=True
+        ):
+            cells = data.projections[guide.branch](features[guide.branch])
+            if mask.any():
+                (oddness,) = fetch([guide.held_out(cells, data.folds[index])])
+                found.append((cells_of(cells)[faulty_cells(oddness, mask, recipe.margin)], data.folds[index]))
+        return found
+
+    jobs = [*zip(good, hosts.tolist(), strict=False), *((index, copies) for index in defects if copies)]
+    return [
+        each for found in track(parallel_map(made, jobs), len(jobs), "drawing defects", data.progress) for each in found
+    ]
 
 
-def _cross_fit(
-    data: TrainingSet, config: Config, name: str, candidates: Sequence[Any], faults: Sequence[Fault], progress: Progress
-) -> CrossFit:
-    scorer, scope = SCORERS[name], SCORERS[name].view.scope
-    folds = _Folds(data, scorer, faults, _bank_size(data, config, scope))
-    phase = f"fitting the {scope} view{' to defects' * bool(faults)}"
-    if scorer.specialist or scorer.view == SECOND:
-        phase = f"fitting the {name} scorer"
-    steps, good = len(folds.numbers) + 1, data.good_features(Branch(scorer.view))
-    cells, functions = folds.hold_out(candidates, lambda done, _: progress(phase, done, steps))
-    scores = np.array([_pooled(data, each) for each in cells])
-    scored = np.isfinite(scores[0])
-    best = choose(list(scores[:, scored]), data.anomalous[scored])
-    # The first candidate always comes too, as in the folds: a scorer may choose its bank with it.
-    final = folds.fit(data.in_memory, [candidates[0], candidates[best]] if best else candidates[:1])[-1]
-    fit = HeldOutFit(final.function, {fold: each[best] for fold, each in functions.items()}, cells[best], final.note)
-    if scope == "patch":
-        fit = with_allowance(fit, data)
-        scores[best] = _pooled(data, fit.cells)
-    progress(phase, steps, steps)
-    return CrossFit(
-        head=Head(name, Branch(scorer.view), fit.function),
-        background=background_of(fit.function, good),
-        boundary=final.boundary,
-        note=fit.note,
-        settings=candidates[best],
-        trials=[(tried, held_out_auroc(each, data.anomalous)) for tried, each in zip(candidates, scores, strict=True)],
-        faults=faults,
-        without=fit.without,
-        scores=scores[best],
-    )
+def _mask_of(data: TrainingSet, guide: Scorer, index: int, pixels: Tensor) -> Tensor:
+    """A defect's mask at the size of its pixels. Without one, its oddest cells stand in."""
+    if (mask := data.mask(index)) is None:
+        mask = np.zeros(guide.cells[index].shape, bool)
+        mask.flat[fault_of(data, guide, index)] = True
+    return torch.nn.functional.adaptive_max_pool2d(pixels.new_tensor(mask)[None], pixels.shape[-2:])[0] > 0
 
 
-def _pooled(data: TrainingSet, cells: dict[int, np.ndarray]) -> np.ndarray:
-    """Each image's score, from its cells'; NaN where there are none."""
-    return np.array([float(data.pooling(cells[i])) if i in cells else np.nan for i in range(len(data.folds))])
-
-
-@dataclass(frozen=True)
-class _Folds:
-    """Fits one scorer on subsets of the training set."""
-
-    data: TrainingSet
-    scorer: Scorer
-    faults: Sequence[Fault]
-    bank_size: int
-    step: int = 1  # it fits on every `step`-th row and column of cells
-
-    @property
-    def numbers(self) -> list[int]:
-        return sorted(set(self.data.folds.tolist()) - {ALWAYS_FITTED})
-
-    def fit(self, used: np.ndarray, candidates: Sequence[Any]) -> Sequence[Fit]:
-        faults = [fault.vectors for fault in self.faults if used[fault.image]]
-        good = self.data.good_features(Branch(self.scorer.view), used)
-        good = good if self.step == 1 else [features[:: self.step, :: self.step] for features in good]
-        return self.scorer.fit(good, faults, self.bank_size, candidates)
-
-    def hold_out(
-        self, candidates: Sequence[Any], report: Callable[[int, int], None]
-    ) -> tuple[list[dict[int, np.ndarray]], dict[int, list[ScoreFunction]]]:
-        """Return each candidate's held-out cell scores by image, and what was fitted without each fold."""
-        data, functions = self.data, {}
-        cells: list[dict[int, np.ndarray]] = [{} for _ in candidates]
-        report(0, len(self.numbers))
-        for done, fold in enumerate(self.numbers, 1):
-            functions[fold] = [fit.function for fit in self.fit(data.folds != fold, candidates)]
-            held = indices(data.in_memory & (data.folds == fold))
-            maps = [data.features(index, Branch(self.scorer.view)) for index in held]
-            for found, function in zip(cells, functions[fold], strict=True):
-                found.update(zip(held, data.cell_scores(function, maps), strict=True))
-            report(done, len(self.numbers))
-        return cells, functions
+def _varied(pixels: Tensor, mask: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    """Flip each image and move it by up to a cell. Whole pixels move, since a blur would mark these as the defects."""
+    layers, (height, width), found = torch.cat([pixels, mask.expand(len(pixels), 1, -1, -1)], 1), mask.shape, []
+    for each in torch.nn.functional.pad(layers, [8] * 4, "reflect"):
+        top, left = rng.integers(17, size=2).tolist()
+        found.append(
+            each[:, top : top + height, left : left + width].flip([axis for axis in (1, 2) if rng.random() < 0.5])
+        )
+    return torch.stack(found)[:, :3], torch.stack(found)[:, 3] > 0

@@ -1,34 +1,40 @@
-"""The first stage of training: load the backbone, read the images, and settle how they are preprocessed."""
+"""The first stage of training: load the backbones, read the images, and settle how they are prepared."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
+from scipy import ndimage
 
+from dlmsvdd.alignment.fit import fit_alignment
+from dlmsvdd.alignment.search import Search
+from dlmsvdd.alignment.warp import cut
+from dlmsvdd.backbones.backbone import Backbone
+from dlmsvdd.backbones.extract import Extractor
+from dlmsvdd.backbones.loading import load_backbones
+from dlmsvdd.backbones.precision import choose_precision
+from dlmsvdd.backbones.preprocess import InputFormat, Preprocessing
 from dlmsvdd.boundary.fit import check_margin_weight
 from dlmsvdd.config import Config, changed_keys
-from dlmsvdd.data.samples import Dataset
+from dlmsvdd.data.samples import Dataset, Sample
 from dlmsvdd.data.survey import Survey, survey
+from dlmsvdd.devices import resolve_device
 from dlmsvdd.errors import ConfigError, ImageError
-from dlmsvdd.features.align import cut
-from dlmsvdd.features.backbone import Backbone
-from dlmsvdd.features.extract import Extractor
-from dlmsvdd.features.loading import backbone_of
-from dlmsvdd.features.preprocess import Preprocessing
-from dlmsvdd.images.decode import decode_mask
-from dlmsvdd.progress import Progress
-from dlmsvdd.runtimes.devices import resolve_device
-from dlmsvdd.runtimes.threads import parallel_map
-from dlmsvdd.training.finetune.objective import check_objective
-from dlmsvdd.training.views import view_scopes
+from dlmsvdd.findings import Finding, info
+from dlmsvdd.images.decode import decode_mask, read_picture
+from dlmsvdd.progress import Progress, track
+from dlmsvdd.recipe import Recipe, Sizes
+from dlmsvdd.threads import parallel_map
+from dlmsvdd.training.objective import check_objective
 
-AUTO_SIDES = range(256, 385, 32)  # what `image_size: auto` chooses among
-PRESET_SIDES = {"accurate": range(320, 385, 32), "edge": range(144, 321, 16)}
-EDGE_SHRINK = 0.5  # edge's side, as a share of the originals'
 MAX_MASK_SIDE = 4096
 MAX_TILED_PIXELS = 4096**2
 
 
 def read_inputs(
-    dataset: Dataset, config: Config, progress: Progress, backbone: Backbone | None
-) -> tuple[Survey, Extractor[Backbone]]:
+    dataset: Dataset, config: Config, recipe: Recipe, progress: Progress, backbones: Sequence[Backbone] | None
+) -> tuple[Survey, Extractor[Backbone], list[Finding]]:
     """Return the usable images and their extractor. All that can be refused is refused here, before any long work."""
     resolve_device(config.device)
     ignored = _read_ignore_mask(config)
@@ -36,17 +42,43 @@ def read_inputs(
         check_margin_weight(config.boundary.margin_weight)
     check_objective(config, dataset.samples)
     progress("loading the backbone", 0, 1)
-    backbone = backbone or backbone_of(config)
+    backbones = backbones or load_backbones(config)
     progress("loading the backbone", 1, 1)
     found = survey(dataset, progress, parallel_map, config.roi)
     check_objective(config, found.samples)
-    steps, (height, width) = _preprocessing(config, backbone, found), found.originals.max(0).tolist()
+    steps, (height, width) = _preprocessing(config, recipe.sizes, backbones, found), found.originals.max(0).tolist()
     if outside := [list(box) for box in config.ignore_boxes if box[0] >= width or box[1] >= height]:
         raise ConfigError(f"ignore_boxes: {outside[0]} lies outside the images, which are up to {width}x{height}")
     if (hidden := steps.hidden(ignored, (height, width))) is not None and cut(hidden, config.roi).all():
         key = "ignore_boxes" if config.ignore_boxes else "the white of ignore_mask"
         raise ConfigError(f"{key} covers the whole {'roi' if config.roi else 'image'}, so nothing would be inspected")
-    return found, Extractor(backbone, steps, ignored)
+
+    def sketches(samples: Sequence[Sample], search: Search) -> list[np.ndarray]:
+        each = parallel_map(lambda sample: extractor.read(sample.source).sketch(search), samples)
+        return list(track(each, len(samples), "finding the part", progress)) if samples else []
+
+    extractor = Extractor(backbones, steps, ignored)
+    aligner, aligned = fit_alignment(
+        found, sketches, lambda size: steps.hidden(ignored, size), config, recipe.alignment
+    )
+    extractor = replace(extractor, aligner=aligner)
+    precision, rounded = choose_precision(found, extractor, config, recipe, progress)
+    extractor = replace(extractor, backbones=[backbones[0].changed(precision=precision), *backbones[1:]])
+    side = np.sqrt(np.median(found.sizes.prod(1)))
+    size = f"image_size is {steps.formats[0].size} and tiles is {steps.tiles}, for originals of about {side:.0f} pixels a side."
+    return found, extractor, [*found.findings, info("size", size), *aligned, *rounded]
+
+
+def with_moved_copies(found: Survey, count: int) -> Survey:
+    """A lone good image cannot be held out, so copies of it that are moved a little give the scores their scale."""
+    (index,) = np.flatnonzero(~found.anomalous).tolist()
+    picture, copies = read_picture(found.samples[index].source), []
+    for shift in np.random.default_rng(0).uniform(-0.03, 0.03, (count, 2)) * picture.size:
+        pixels = ndimage.shift(picture.pixels, (*shift, 0), order=1, mode="mirror")
+        copies.append(replace(found.samples[index], source=replace(picture, pixels=pixels), mask=None, group="copy"))
+    rows = [*range(len(found.samples)), *[index] * count]
+    arrays = {name: getattr(found, name)[rows] for name in ("originals", "groups", "anomalous")}
+    return replace(found, samples=found.samples + copies, copies=count, **arrays)
 
 
 def _read_ignore_mask(config: Config) -> np.ndarray | None:
@@ -65,31 +97,44 @@ def _read_ignore_mask(config: Config) -> np.ndarray | None:
     return np.logical_or.reduceat(rows, np.arange(0, width, step), 1)
 
 
-def _preprocessing(config: Config, backbone: Backbone, found: Survey) -> Preprocessing:
-    size, spec = config.image_size, backbone.spec
-    if not backbone.taps.any_size:
+def _preprocessing(config: Config, sizes: Sizes, backbones: Sequence[Backbone], found: Survey) -> Preprocessing:
+    size, first, original = config.image_size, backbones[0], float(np.sqrt(np.median(found.sizes.prod(1))))
+    tiles, patches = 1 if config.tiles == "auto" else config.tiles, "patch" in config.views.shares
+    if not first.taps.any_size:
         asked = "image_size" in changed_keys(config) and size != "auto"
-        if asked and tuple(np.broadcast_to(size, 2)) != spec.usual_size:
-            raise ConfigError(f"image_size must be {list(spec.usual_size)}: {config.backbone} takes no other size")
-        size = spec.usual_size
-    elif size == "auto":  # only the patch view gains from detail, and only where the originals have it
-        detail = np.sqrt(np.median(found.sizes.prod(1))) / config.tiles if "patch" in view_scopes(config) else 0
-        detail = min(detail, MAX_TILED_PIXELS**0.5 / config.tiles)
-        sides = PRESET_SIDES.get(config.preset, AUTO_SIDES)
-        detail *= EDGE_SHRINK if config.preset == "edge" else 1
-        size = max((side for side in sides if side <= detail), default=sides[0])
-    if (pixels := int(np.broadcast_to(size, 2).prod()) * config.tiles**2) > MAX_TILED_PIXELS:
+        if asked and tuple(np.broadcast_to(size, 2)) != first.spec.usual_size:
+            raise ConfigError(
+                f"image_size must be {list(first.spec.usual_size)}: {config.backbone} takes no other size"
+            )
+        size = first.spec.usual_size
+    elif size == "auto" and not patches:
+        size = sizes.whole
+    elif size == "auto":
+        detail = sizes.of_original * original / tiles
+        size = int(min(np.clip(detail // 16 * 16, sizes.smallest, sizes.largest), MAX_TILED_PIXELS**0.5 // tiles))
+    side = float(np.broadcast_to(size, 2).prod()) ** 0.5
+    if config.tiles == "auto" and patches and found.defect_widths:
+        wanted = sizes.defect_pixels / np.quantile(found.defect_widths, 0.25) * original / side
+        tiles = int(np.clip(min(math.ceil(wanted), original // side, MAX_TILED_PIXELS**0.5 // side), 1, 16))
+    if (pixels := round(side**2) * tiles**2) > MAX_TILED_PIXELS:
         raise ConfigError(f"image_size and tiles come to {pixels:,} pixels, and the limit is {MAX_TILED_PIXELS:,}")
-    if config.min_defect_area >= np.median(found.sizes.prod(1)):
+    if config.min_defect_area >= original**2:
         raise ConfigError(f"min_defect_area is {config.min_defect_area} pixels, and the training images have no more")
+
+    formats = []
+    for backbone, scale in zip(backbones, (1, sizes.second), strict=False):
+        own = round(size * scale) if isinstance(size, int) else (round(size[0] * scale), round(size[1] * scale))
+        spec, taps = backbone.spec, backbone.taps
+        formats.append(
+            InputFormat(
+                size=own if taps.any_size else spec.usual_size, stride=taps.stride, mean=spec.mean, std=spec.std
+            )
+        )
     return Preprocessing(
         intensity=found.intensity,
-        size=size,
-        stride=backbone.taps.stride,
-        tiles=config.tiles,
+        formats=formats,
+        tiles=tiles,
         roi=config.roi,
         ignore_boxes=config.ignore_boxes,
         fill="border" if config.align == "rigid" else "reflection",  # a wide mirror would show the part twice
-        mean=spec.mean,
-        std=spec.std,
     )

@@ -1,145 +1,118 @@
 """The stages of training, from a data set to a model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
+import torch
 
+from dlmsvdd.arrays import fetch
+from dlmsvdd.backbones.backbone import Backbone
+from dlmsvdd.backbones.caches import TensorCache
+from dlmsvdd.boundary.checkpoint import Checkpoints
+from dlmsvdd.calibration.outliers import find_outliers
 from dlmsvdd.config import Config
 from dlmsvdd.data.samples import Dataset
-from dlmsvdd.features.backbone import Backbone
-from dlmsvdd.features.branches import WHOLE_IMAGE
-from dlmsvdd.model.decision import DecisionRule
-from dlmsvdd.model.fusion import Fusion
 from dlmsvdd.model.io.torch_networks import as_graphs
 from dlmsvdd.model.model import Model
-from dlmsvdd.model.regions import RegionFinder
-from dlmsvdd.model.scoring import ScoringModule
-from dlmsvdd.model.strays import calibrate_without_strays
+from dlmsvdd.model.neighbours import MAX_EXAMPLES, NeighbourIndex, stacked
+from dlmsvdd.model.scoring import Head, Scoring
 from dlmsvdd.progress import Progress, TimeLeft
-from dlmsvdd.runtimes.caches import TensorCache
-from dlmsvdd.stats.calibration import Calibration
-from dlmsvdd.training.alignment import Alignment, fit_alignment, lost_warnings
-from dlmsvdd.training.arithmetic import Arithmetic, choose_arithmetic
-from dlmsvdd.training.classifiers import fit_classifiers
-from dlmsvdd.training.crops.tuning import train_on_crops
-from dlmsvdd.training.crossfit import CrossFit, fit_scorers, fused_scores
-from dlmsvdd.training.finetune.checkpoint import Checkpoints
-from dlmsvdd.training.finetune.tuning import Tuning, fine_tune
-from dlmsvdd.training.held_out import score_the_rest
-from dlmsvdd.training.inputs import read_inputs
-from dlmsvdd.training.mislabels import leave_out_suspects
-from dlmsvdd.training.summary import summarise
+from dlmsvdd.recipe import RECIPES
+from dlmsvdd.scorers.conditions import Guard
+from dlmsvdd.training.classifiers import Classifiers
+from dlmsvdd.training.crossfit import Scorer, fit_label_free, fit_labelled, guide_of
+from dlmsvdd.training.inputs import read_inputs, with_moved_copies
+from dlmsvdd.training.network import train_network
+from dlmsvdd.training.summary import decision_rule
 from dlmsvdd.training.time_left import Estimator, plan_work
-from dlmsvdd.training.training_set import TrainingSet, extract_training_set, indices
-from dlmsvdd.training.turns import add_copies
-from dlmsvdd.training.views import ViewPrior, given_image_share, view_prior, view_scopes
-from dlmsvdd.training.weights import fit_fusion, with_portion, with_reserve
-
-
-@dataclass(frozen=True)
-class Prepared:
-    """The images with their features and parts, before anything is fitted."""
-
-    dataset: Dataset
-    data: TrainingSet
-    alignment: Alignment
-    arithmetic: Arithmetic
-    progress: Progress
-
-
-def train(
-    dataset: Dataset,
-    config: Config,
-    progress: Progress,
-    checkpoints: Checkpoints | None = None,
-    cache: TensorCache | None = None,
-    time_left: TimeLeft | None = None,
-) -> Model:
-    """Fit a model to a dataset. Pass `cache` to keep features."""
-    return served(fit_model(prepare(dataset, config, progress, None, cache, time_left), config, checkpoints))
-
-
-def served(model: Model) -> Model:
-    """A fitted model as it would be once saved and loaded on its device."""
-    model = replace(model, extractor=replace(model.extractor, backbone=model.extractor.backbone.changed(cache=None)))
-    return model if model.extractor.backbone.gpu is not None else as_graphs(model)
+from dlmsvdd.training.training_set import TrainingSet, indices, load
+from dlmsvdd.training.weights import fit_fusion, fused_scores
 
 
 def prepare(
     dataset: Dataset,
     config: Config,
     progress: Progress,
-    backbone: Backbone | None,
-    cache: TensorCache | None,
-    time_left: TimeLeft | None,
-) -> Prepared:
-    survey, extractor = read_inputs(dataset, config, progress, backbone)
-    alignment = fit_alignment(survey, extractor, config, progress)
-    extractor = replace(extractor, aligner=alignment.aligner)
-    arithmetic = choose_arithmetic(survey, extractor, config, progress)
-    extractor = replace(extractor, backbone=extractor.backbone.changed(precision=arithmetic.precision, cache=cache))
+    cache: TensorCache | None = None,
+    time_left: TimeLeft | None = None,
+    backbones: Sequence[Backbone] | None = None,
+) -> TrainingSet:
+    """The images with their cells and parts, before anything is fitted. Pass `cache` to keep features."""
+    recipe = RECIPES[config.preset]
+    survey, extractor, findings = read_inputs(dataset, config, recipe, progress, backbones)
+    if (~survey.anomalous).sum() == 1:
+        survey = with_moved_copies(survey, recipe.outliers.moved_copies)
+    extractor = replace(extractor, backbones=[each.changed(cache=cache) for each in extractor.backbones])
+    data = TrainingSet(survey, extractor, config, recipe, progress, dataset.readings, findings)
     if time_left:
-        progress = Estimator(plan_work(survey, extractor.preprocessing, config), progress, time_left)
-    data = extract_training_set(survey, extractor, config, progress)
-    return Prepared(dataset, data, alignment, arithmetic, progress)
+        data.progress = Estimator(plan_work(data), progress, time_left)
+    load(data)
+    return data
 
 
-def fit_model(prepared: Prepared, config: Config, checkpoints: Checkpoints | None) -> Model:
-    data, progress = prepared.data, prepared.progress
-    prior = view_prior(config, data.good_features(WHOLE_IMAGE), data.survey.sizes)
-    data = add_copies(data, config, progress)
-    data = leave_out_suspects(data, config, prior, progress)
+def fit_model(data: TrainingSet, checkpoints: Checkpoints | None = None) -> Model:
+    scorers = _without_outliers(data, fit_label_free(data))
+    guide = guide_of(scorers, next(iter(data.config.views.shares)))
+    scorers += fit_labelled(data, scorers)
+    trained = train_network(data, scorers, checkpoints)
+    if trained.scorer:  # on whole images it takes the place of the frozen boundary
+        scorers = [each for each in scorers if each.name != "margin" or each.branch.view != trained.scorer.branch.view]
+        scorers.append(trained.scorer)
+    _score_the_rest(data, scorers)
 
-    # Fit on the frozen network. Its fusion guides fine-tuning and the classifiers.
-    frozen_fits = fit_scorers(data, config, prior, progress)
-    frozen_fusion = fit_fusion(frozen_fits, data.anomalous, config, prior)
-    tuning = _train_network(data, config, prior, frozen_fits, frozen_fusion, progress, checkpoints)
-    classifiers = fit_classifiers(data, config, frozen_fits, frozen_fusion, progress, checkpoints)
+    classifiers = Classifiers()
+    trained = classifiers.fit_variants(data, None if trained.epochs else checkpoints) or trained
+    variants = classifiers.fitted["variant"].names if classifiers.fitted else []
+    fusion, branches = fit_fusion(data, scorers, variants), list(data.projections)
+    heads = [Head(each.name, each.branch, branches.index(each.branch), each.fit.served) for each in scorers]
+    scoring = Scoring(heads, list(data.projections.values()), fusion, scorers.index(guide))
+    classifiers.fit_kinds(data, scoring)
 
-    # Fuse again, with any fine-tuned scorer and every image's held-out score, and calibrate on the result.
-    held_out = score_the_rest(data, frozen_fits, tuning, progress)
-    data = held_out.data
-    fusion = fit_fusion(held_out.served[: len(frozen_fits)], data.anomalous, config, prior)
-    if added := tuning.added:
-        fusion = with_portion(fusion, held_out.served[-1].scale(data.anomalous), added.donors, added.portion)
-    fusion = with_reserve(fusion, int(data.anomalous.sum()), config, prior)
-    scores = fused_scores(held_out.served, fusion)
-    calibration, defect_scores, strays = _calibrate(data, config, scores, tuning)
-    record = summarise(prepared.dataset, data, config, prior, held_out, tuning, classifiers, fusion, calibration)
-    record.choices[1:1] = [*prepared.alignment.notes, *prepared.arithmetic.notes]
-    record.warnings += [*prepared.alignment.warnings, *prepared.arithmetic.warnings, *lost_warnings(data)]
-
-    heads, backgrounds = [fit.head for fit in held_out.served], [fit.background for fit in held_out.served]
-    scoring = ScoringModule(heads, backgrounds, data.pooling, fusion, highest_good=float(calibration.scores[-1]))
-    names = {subject: classifier.names for subject, classifier in classifiers.fitted.items()}
-    doubts = data.parts.warnings(data.survey) + strays
-    decision = DecisionRule(config, calibration, defect_scores, held_out.usual, RegionFinder(), names, record, doubts)
-    return Model(data.extractor, scoring, decision, classifiers.fitted, held_out.neighbours)
+    decision = decision_rule(data, scorers, fusion, fused_scores(data, scorers, fusion, variants), trained, classifiers)
+    return Model(data.extractor, scoring, decision, classifiers.fitted, _neighbours(data), data.recipe)
 
 
-def _train_network(
-    data: TrainingSet,
-    config: Config,
-    prior: ViewPrior,
-    frozen: Sequence[CrossFit],
-    fusion: Fusion,
-    progress: Progress,
-    checkpoints: Checkpoints | None,
-) -> Tuning:
-    """Train on crops, unless the whole image matters more, or the objective or the backbone needs whole images."""
-    patches = "patch" in view_scopes(config) and (prior.image_share <= 0.5 or given_image_share(config) is not None)
-    crops = patches and config.objective.name == "none" and data.extractor.backbone.taps.any_size
-    return (train_on_crops if crops else fine_tune)(data, config, frozen, fusion, progress, checkpoints)
+def served(model: Model) -> Model:
+    """A fitted model as it would be once saved and loaded on its device."""
+    backbones = [each.changed(cache=None) for each in model.extractor.backbones]
+    model = replace(model, extractor=replace(model.extractor, backbones=backbones))
+    return model if model.extractor.gpu is not None else as_graphs(model)
 
 
-def _calibrate(
-    data: TrainingSet, config: Config, scores: np.ndarray, tuning: Tuning
-) -> tuple[Calibration, np.ndarray, list[str]]:
-    """Split held-out scores into the good images', which set the threshold, and the known defects'."""
-    good = indices(~data.anomalous & tuning.calibrates(data))
-    names, defects = [data.survey.samples[i].name for i in good], scores[data.anomalous & np.isfinite(scores)]
-    calibration, warnings = calibrate_without_strays(
-        names, data.survey.groups[good].tolist(), scores[good], defects, config
-    )
-    return calibration, defects, warnings
+def _without_outliers(data: TrainingSet, scorers: list[Scorer]) -> list[Scorer]:
+    """Fit again if some good images look like defects. One of them in the bank would make its whole kind look normal."""
+    own = np.array([each.variant or "" for each in data.survey.samples])
+    # A declared variant is expected to stand out while it is too rare to have a scale of its own.
+    common = [
+        name for name in set(own) if data.count_parts(data.good & (own == name)) >= data.recipe.fusion.variant_parts
+    ]
+    judged = data.held(data.good & np.isin(own, common))
+    if data.config.fit_suspects or not judged:
+        return scorers
+    scores = fused_scores(data, scorers, fit_fusion(data, scorers, common), common)
+    data.outliers[judged] = find_outliers(scores[judged], data.parts[judged].tolist(), data.recipe.outliers)
+    return fit_label_free(data) if data.outliers.any() else scorers
+
+
+@torch.no_grad()
+def _score_the_rest(data: TrainingSet, scorers: Sequence[Scorer]) -> None:
+    """Stream the images that did not fit in memory. Each joins the part and the fold of a near-duplicate that did."""
+    rest = [index for index in range(len(data.folds)) if index not in data.cells]
+    guard = Guard.of(np.stack([data.shots[i].frame for i in data.held(data.good)]), data.recipe.conditions)
+    for index, image in data.extract(rest, {*data.projections, data.extractor.embedding}, "calibrating"):
+        if not data.anomalous[index] and not data.config.fit_suspects and guard.objection(image.shot.frame):
+            data.unfit[index] = True
+            continue
+        like = data.same_part(data.survey.samples[index], image)
+        if like is not None:
+            data.parts[index], data.folds[index] = data.parts[like], data.folds[like]
+        cells = data.projected(image.features)
+        for scorer in (each for each in scorers if each.unseen[index if like is None else like]):
+            scorer.pool(data, index, *fetch([scorer.held_out(cells[scorer.branch], data.folds[index])]))
+
+
+def _neighbours(data: TrainingSet) -> NeighbourIndex:
+    good, defects = indices(data.good & data.given)[:MAX_EXAMPLES], indices(data.anomalous)
+    names, embeddings = [data.survey.samples[i].name for i in good], np.stack([data.embeddings[i] for i in good])
+    return NeighbourIndex(names, embeddings, stacked([data.embeddings[index] for index in defects]))

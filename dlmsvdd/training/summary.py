@@ -1,101 +1,170 @@
-"""Writing the record of a training run."""
+"""The end of training: the calibration, the guard, and the record with its findings."""
+
+from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
-from dlmsvdd.boundary.selection import MIN_TO_COMPARE
-from dlmsvdd.config import Config
-from dlmsvdd.data.samples import Dataset
-from dlmsvdd.model.fusion import Fusion
-from dlmsvdd.record import BoundaryRecord, PartCounts, Record, Trial
-from dlmsvdd.stats.calibration import Calibration
+from dlmsvdd.calibration.baseline import baseline_of, conditions_of
+from dlmsvdd.calibration.conformal import calibrate, calibrate_variants
+from dlmsvdd.calibration.outliers import outlier_findings
+from dlmsvdd.data.samples import Skipped
+from dlmsvdd.data.vocabulary import listed
+from dlmsvdd.findings import Finding, info, warning
+from dlmsvdd.images.statistics import UsualRange
+from dlmsvdd.model.decision import DecisionRule
+from dlmsvdd.model.fusion import Fusion, Term
+from dlmsvdd.model.regions import RegionFinder
+from dlmsvdd.record import BoundaryRecord, PartCounts, Record, Suspect
+from dlmsvdd.scorers.conditions import Guard
+from dlmsvdd.stats.ranking import auroc
+from dlmsvdd.training.advice import camera_findings, size_findings, unused_setting_findings
 from dlmsvdd.training.classifiers import Classifiers
-from dlmsvdd.training.crossfit import CrossFit, fused_scores, held_out_auroc
-from dlmsvdd.training.finetune.tuning import Tuning
-from dlmsvdd.training.held_out import HeldOut
-from dlmsvdd.training.mislabels import find_suspects, suspect_warnings
-from dlmsvdd.training.setting_warnings import size_warnings, unused_setting_warnings
-from dlmsvdd.training.training_set import TrainingSet
-from dlmsvdd.training.views import ViewPrior
-from dlmsvdd.training.weights import fit_fusion
+from dlmsvdd.training.crossfit import Scorer
+from dlmsvdd.training.network import Trained
+from dlmsvdd.training.training_set import TrainingSet, indices
+from dlmsvdd.training.weights import LABELLED
+
+UNFIT = "it is blank, unlit, cut or recoloured beside the other good images"
 
 
-def summarise(
-    dataset: Dataset,
+def decision_rule(
     data: TrainingSet,
-    config: Config,
-    prior: ViewPrior,
-    held_out: HeldOut,
-    tuning: Tuning,
-    classes: Classifiers,
+    scorers: Sequence[Scorer],
     fusion: Fusion,
-    calibration: Calibration,
-) -> Record:
-    anomalous, survey, frozen = data.anomalous, data.survey, held_out.frozen
-    parts = PartCounts(good=data.count_parts(), calibration=data.count_parts(tuning.calibrates(data)))
-    notes = [tuning.note] * bool(tuning.epochs and classes.tuning)
-    diverged = tuning.diverged or bool(classes.tuning and classes.tuning.diverged)
-    tuning = classes.tuning or tuning  # with no defects, the network may have been trained for the variants
-    # A fine-tuned scorer has held-out scores for some folds only, so suspects are sought with the frozen ones.
-    suspects = find_suspects(data, fused_scores(frozen, fit_fusion(frozen, anomalous, config, prior)))
-    weighted = list(zip(held_out.served, fusion.weights, strict=True))
-    boundaries = [record for fit, weight in weighted if (record := _boundary_record(fit, weight, anomalous))]
-    choices = [f"The whole-image view starts with a share of {prior.image_share:.2f}, because {prior.reason}."]
-    if config.image_size == "auto":
-        side, size = np.sqrt(np.median(survey.sizes.prod(1))), data.extractor.preprocessing.size
-        choices.append(f"image_size is {size}, for originals of about {side:.0f} pixels a side.")
-    choices += data.notes
-    choices += [fit.note for fit in held_out.served if fit.note]
-    choices += [f"The scorer {fit.head.scorer} has a weight of {w:.2f}." for fit, w in weighted if not fit.boundary]
-    if any(fit.scorer.labelled for fit in frozen):
-        compared = ", gamma and margin_weight" * bool(anomalous.sum() >= MIN_TO_COMPARE)
-        choices.append(f"Held-out AUROC chose the weights{compared}, except where the settings fix them.")
-    if not data.in_memory.all():
-        choices.append(f"{data.in_memory.sum()} images were kept for fitting, to bound memory; the rest were held out.")
+    scores: np.ndarray,
+    trained: Trained,
+    classifiers: Classifiers,
+) -> DecisionRule:
+    """`scores` has each image's held-out score. A good image calibrates if every scorer gave it one."""
+    config, samples, good = data.config, data.survey.samples, indices(data.good)
+    complete = np.all([np.isfinite(each.scores) for each in scorers], 0)
+    calibrates = data.good & complete
+    defects = data.anomalous & (complete | ~(data.anomalous & complete).any())
+    parts, variants = data.parts[calibrates].tolist(), [samples[index].variant for index in indices(calibrates)]
+    calibration, names = calibrate(scores[calibrates], parts), np.array([each.name for each in samples], object)
 
-    warnings = (
-        list(survey.warnings)
-        + size_warnings(data, config)
-        + unused_setting_warnings(config, boundaries, tuning, bool(classes.fitted))
-        + classes.warnings
-        + suspect_warnings(suspects, int(data.suspected.sum()))
+    boundaries = [
+        _boundary_record(data, *each) for each in zip(scorers, fusion.terms, strict=True) if each[0].fit.boundary
+    ]
+    faint = defects & (scores < np.median(calibration.scores))
+    suspects = sorted(indices(data.outliers), key=lambda i: -scores[i]) + sorted(indices(faint), key=scores.__getitem__)
+    groups = _found_groups(data)
+    findings = [
+        *data.findings,
+        *_findings_on_images(
+            names[data.unfit], names[faint], groups, int(data.good.sum()), data.count_parts(data.good)
+        ),
+        *camera_findings(data),
+        *size_findings(data),
+        *trained.findings,
+        *classifiers.findings,
+        *unused_setting_findings(config, boundaries, trained, bool(classifiers.fitted)),
+    ]
+    if (defects & ~complete).any():
+        message = "The known defects trained a scorer, so their held-out scores leave it out, and the recall runs low."
+        findings.append(info("recall_runs_low", message))
+    if (gap := max(each.gap for each in boundaries if not each.tuned)) > config.boundary.tol:
+        findings.append(warning("solver_gap", f"The solver stopped with a gap of {gap:.3g}, above boundary.tol."))
+    skipped, shots = (
+        data.survey.skipped + [Skipped(name, UNFIT) for name in names[data.unfit]],
+        [data.shots[i] for i in good],
     )
-    if diverged:
-        warnings.append("Training the network stopped early, as its loss became NaN. Lower training.learning_rate.")
-    if (gap := max(boundary.gap for boundary in boundaries)) > config.boundary.tol:
-        warnings.append(f"The solver stopped with a gap of {gap:.3g}, above boundary.tol.")
-    return Record(
-        data_hash=survey.data_hash,
+    record = Record(
+        data_hash=data.survey.data_hash,
         counts={
-            "normal": int((~anomalous).sum()),
-            "anomalous": int(anomalous.sum()),
-            "skipped": len(survey.skipped),
+            "normal": int((~data.anomalous & ~data.unfit & data.given).sum()),
+            "anomalous": int(data.anomalous.sum()),
+            "skipped": len(skipped),
             "calibration": len(calibration.scores),
         },
-        parts=parts,
-        readings=dataset.readings,
-        skipped=survey.skipped,
-        metrics={"auroc": held_out_auroc(fused_scores(held_out.served, fusion), anomalous)},
-        choices=[*choices, *notes, tuning.note],
+        parts=PartCounts(good=data.count_parts(~data.anomalous & ~data.unfit), calibration=calibration.parts),
+        readings=data.readings,
+        skipped=skipped,
+        metrics={"auroc": _auroc(np.where(calibrates | defects, scores, np.nan), data)},
+        choices=[each.message for each in findings if each.severity == "info"],
         boundaries=boundaries,
-        classes=classes.records,
-        epochs=tuning.epochs,
-        suspects=suspects,
-        warnings=warnings,
-        baseline=held_out.baseline,
+        classes=classifiers.records,
+        epochs=trained.epochs,
+        suspects=[
+            Suspect(file=names[i], labelled=samples[i].kind or "normal", score=scores[i], fitted=faint[i])
+            for i in suspects
+        ],
+        groups=groups,
+        findings=findings,
+        baseline=baseline_of([conditions_of(each.statistics) for each in shots], data.parts[good].tolist()),
+    )
+    return DecisionRule(
+        config,
+        calibration,
+        scores[defects],
+        UsualRange.of([each.statistics for each in shots]),
+        Guard.of(np.stack([each.frame for each in shots]), data.recipe.conditions),
+        RegionFinder(),
+        record,
+        [*outlier_findings(list(names[data.outliers])), *_lost_findings(data)],
+        by_variant=calibrate_variants(scores[calibrates], parts, variants),
     )
 
 
-def _boundary_record(fit: CrossFit, weight: float, anomalous: np.ndarray) -> BoundaryRecord | None:
-    if fit.boundary is None:
-        return None
+def _found_groups(data: TrainingSet) -> list[list[str]]:
+    members = defaultdict(list)
+    for index in indices(data.good & data.given):
+        if data.survey.samples[index].group is None:
+            members[data.parts[index]].append(data.survey.samples[index].name)
+    return sorted(
+        (sorted(names) for names in members.values() if len(names) > 1), key=lambda names: (-len(names), names)
+    )
+
+
+def _findings_on_images(
+    unfit: np.ndarray, faint: np.ndarray, groups: list[list[str]], images: int, parts: int
+) -> list[Finding]:
+    found = []
+    if len(unfit):
+        message = "These images are labelled good but are blank, unlit, cut or recoloured, so they were left out"
+        found.append(
+            warning("unfit_frames", f"{message}: {listed(unfit, most=20)}. Frames like them will be rejected.")
+        )
+    if groups:
+        message = (
+            f"The {images} good images seem to show about {parts} separate parts, and each counts once in the threshold. "
+            f"One of them is in {listed(groups[0], most=4)}. If every image shows a different part, set groups to off."
+        )
+        found.append((warning if parts < 0.9 * images else info)("repeated_parts", message))
+    if len(faint):
+        found.append(info("faint_defects", f"These known defects score like good images: {listed(faint, most=20)}."))
+    return found
+
+
+def _lost_findings(data: TrainingSet) -> list[Finding]:
+    """Such images are rejected whatever they score, so calibration does not allow for them."""
+    poses = {data.survey.samples[index].name: data.shots[index].pose for index in indices(data.good)}
+    lost = [name for name, pose in poses.items() if pose and not pose.found]
+    message = (
+        f"The part was not found in these good images: {listed(lost)}. Images like them will be rejected, which adds "
+        f"about {len(lost) / len(poses):.0%} to the false alarms. Keep the part and any roi clear of the image's edges, "
+        "or set align to off."
+    )
+    return [warning("part_not_found", message)] if lost else []
+
+
+def _auroc(scores: np.ndarray, data: TrainingSet) -> float | None:
+    scored = np.isfinite(scores) & ~data.outliers
+    return auroc(scores[scored], data.anomalous[scored]) if len(set(data.anomalous[scored])) == 2 else None
+
+
+def _boundary_record(data: TrainingSet, scorer: Scorer, term: Term) -> BoundaryRecord:
+    boundary = scorer.fit.boundary
+    assert boundary is not None and boundary.settings is not None
     return BoundaryRecord(
-        view=fit.scorer.view.scope,
-        labelled=fit.scorer.labelled,
-        tuned=fit.head.branch.tail is not None,
-        weight=weight,
-        auroc=held_out_auroc(fit.scores, anomalous),
-        gamma=fit.settings.gamma,
-        margin_weight=fit.settings.nu,
-        trials=[Trial(gamma=tried.gamma, margin_weight=tried.nu, auroc=area) for tried, area in fit.trials],
-        **{name: getattr(fit.boundary, name) for name in ("backend", "rank", "residual", "radius2", "margin2", "gap")},
+        scorer=scorer.name,
+        view=scorer.branch.view.scope,
+        labelled=scorer.name in LABELLED,
+        tuned=scorer.branch.tail is not None,
+        weight=term.weight,
+        auroc=_auroc(scorer.scores, data),
+        gamma=boundary.settings.gamma,
+        margin_weight=boundary.settings.nu,
+        **{name: getattr(boundary, name) for name in ("backend", "rank", "residual", "radius2", "margin2", "gap")},
     )

@@ -1,143 +1,142 @@
-"""Changing a scoring module so that it gets one more image right. docs/method.md has the method."""
+"""Changing a model so that it gets a few more images right: good cells join the bank, and faulty ones a boundary."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from dlmsvdd.arrays import fetch
-from dlmsvdd.features.branches import FeatureMaps
-from dlmsvdd.functions.bank_distance import BankDistance
+from dlmsvdd.arrays import Array, converted, fetch, to_numpy
+from dlmsvdd.backbones.extract import Extracted
+from dlmsvdd.boundary.fit import fit_boundary
+from dlmsvdd.data.samples import Sample
+from dlmsvdd.data.splits import FOLDS
 from dlmsvdd.functions.distances import squared_distances
-from dlmsvdd.functions.projection import cells_of
-from dlmsvdd.functions.protocol import Teachable
-from dlmsvdd.model.lessons import Alarms, Exemplars, Lessons, Pardons
-from dlmsvdd.model.scoring import ScoringModule
-from dlmsvdd.training.mining import faulty_cells
-
-UNUSUAL = 1.0  # spreads. A head that scores a good image under this is left alone
-NEW_CELLS, FIRST_PARDONS = 128, 4  # of one good image: the most that join a bank, and the first to be pardoned
-PARDON_LIMIT, FULL_PARDON = 0.5, 0.7
-CELLS_IN_A_MASK, CELLS_WITHOUT = 8, 3
-LOWEST_LIMIT, CLEARANCE, HIGHEST_LIMIT = 0.7, 0.1, 0.97  # an alarm's limit is this far over the likest good cell
-DISTINCT = 0.85  # the highest limit of a faulty cell that stands clear of the good ones
-SAME_CELL = 1e-4  # as a squared distance
+from dlmsvdd.model.model import Model
+from dlmsvdd.model.scoring import TAUGHT, Head
+from dlmsvdd.scorers.cells import ScoreFunction, cells_of
+from dlmsvdd.scorers.margin import Margin, Taught, faulty_cells, fit_margin
+from dlmsvdd.training.solver import settings_for, solver
 
 
-@dataclass(frozen=True)
-class Shown:
+@dataclass(frozen=True, eq=False)
+class Exemplar:
     """An image that is being taught."""
 
-    features: FeatureMaps
-    area: int  # of what is inspected, in pixels of the original
+    sample: Sample
+    extracted: Extracted
     mask: np.ndarray | None
-    filled: np.ndarray | None
 
-    def score(self, scoring: ScoringModule) -> float:
-        return float(scoring(self.features, self.area, self.filled).score)
+    def readings(self, model: Model) -> list[np.ndarray]:
+        return fetch(model.scoring.read(self.extracted.features))
 
-    def cell_scores(self, scoring: ScoringModule) -> list[np.ndarray]:
-        return scoring.cell_scores(fetch(scoring.read(self.features)), self.filled)
+    def is_right(self, model: Model) -> bool:
+        verdict = model.result("", self.extracted, self.readings(model)).verdict
+        return verdict == ("anomalous" if self.sample.anomalous else "normal")
 
-    def points(self, scoring: ScoringModule, guide: int) -> np.ndarray:
-        """Its cells in the guide's coordinates: (cells, dimensions)."""
-        return fetch([cells_of(scoring.lesson_cells(guide, self.features))])[0]
-
-
-def learn_good(scoring: ScoringModule, image: Shown, target: float) -> ScoringModule:
-    """Lower a good image's score to `target`: first by what the scorers can learn, and then by pardoning cells."""
-    heads = list(scoring.heads)
-    for number in _unusual_heads(scoring, image):
-        head = heads[number]
-        if isinstance(head.function, Teachable):
-            heat = scoring.standard_cells(number, head.cell_scores(image.features))
-            cells = _hottest(heat, int(np.clip((heat > 0).sum(), 1, NEW_CELLS)))
-            heads[number] = replace(head, function=head.function.with_good(image.features[head.branch], cells))
-    grown, count = replace(scoring, heads=heads), FIRST_PARDONS
-    while image.score(grown) > target and count < 4 * max(
-        math.prod(each.shape[:2]) for each in image.features.values()
-    ):
-        for scope in {heads[number].branch.view.scope for number in _unusual_heads(grown, image)}:
-            guide = _guide(grown, scope)
-            cells = _hottest(_heat(grown, image, guide), count)
-            grown = _with_pardons(grown, guide, _exemplars(scoring, image, guide, cells), image)
-        count *= 2
-    return grown
+    def guide_cells(self, model: Model) -> Tensor:
+        return torch.as_tensor(cells_of(model.scoring.cells(self.extracted.features)[model.scoring.guide])).float()
 
 
-def spare(scoring: ScoringModule, image: Shown) -> ScoringModule:
-    """Narrow the alarms that a good image would raise, and drop those that it is too like."""
-    lessons = dict(scoring.lessons)
-    for guide, each in scoring.lessons.items():
-        if each.alarms:
-            cells = image.points(scoring, guide)
-            narrowed = _clear_of(each.alarms.exemplars, cells)
-            kept = narrowed.select(narrowed.likeness(cells).max(0) < narrowed.limits)
-            lessons[guide] = replace(each, alarms=replace(each.alarms, exemplars=kept) if kept else None)
-    return replace(scoring, lessons=lessons)
+def learn_good(model: Model, image: Exemplar) -> Model:
+    """Give each scorer the cells that it finds unusual, until the image scores like a usual good one."""
+    numbers = model.recipe.updates
+    for _ in range(numbers.rounds):
+        scoring, heads = model.scoring, list(model.scoring.heads)
+        pairs = zip(scoring.cells(image.extracted.features), image.readings(model), strict=True)
+        for number, (cells, scores) in enumerate(pairs):
+            function: Any = heads[number].function
+            heat = -1 if heads[number].scorer == TAUGHT else scoring.fusion.standard_cells(number, scores)
+            if not (count := int(np.sum(heat > 0))):
+                continue
+            hottest = np.argsort(-scores, axis=None)[: min(count, numbers.bank_cells)].tolist()
+            if isinstance(function, Margin):
+                function = _solved_again(
+                    model, heads[number], function, cells_of(cells)[hottest[: numbers.margin_cells]]
+                )
+            else:
+                function = function.with_good(cells, hottest)
+            heads[number] = replace(heads[number], function=function)
+        model = replace(model, scoring=replace(scoring, heads=heads))
+        if (model.result("", image.extracted, image.readings(model)).p_value or 0) > numbers.usual_p_value:
+            break
+    return model
 
 
-def learn_defect(
-    scoring: ScoringModule, image: Shown, good: Sequence[Shown], level: float
-) -> tuple[ScoringModule, bool]:
-    """Raise a defect's score over `level`. Also returns whether its cells stand clear of all known good ones."""
-    guide = _guide(scoring, "patch" if scoring.patch_heads else "image")
-    faulty = faulty_cells(_heat(scoring, image, guide), image.mask, CELLS_IN_A_MASK, CELLS_WITHOUT)
-    found = _exemplars(scoring, image, guide, np.flatnonzero(faulty))
+def learn_defects(model: Model, defects: Sequence[Exemplar], good: Sequence[Exemplar]) -> tuple[Model, bool, int]:
+    """Solve the boundary of all taught defects again, against the bank and the cells of these good images.
 
-    known = scoring.lessons.get(guide, Lessons())
-    others = [*fetch([scoring.bank(guide).appearances]), *(each.points(scoring, guide) for each in good)]
-    others += [known.pardons.exemplars.points] if known.pardons else []
-    found = _clear_of(replace(found, limits=np.full_like(found.limits, LOWEST_LIMIT)), np.concatenate(others))
-    chosen = found.select(found.limits <= max(DISTINCT, float(found.limits.min())))
-    assert chosen is not None
-    alarms = Alarms(chosen.joined(known.alarms.exemplars if known.alarms else None), np.array(level))
-    taught = replace(scoring, lessons=scoring.lessons | {guide: replace(known, alarms=alarms)})
-    return taught, bool(chosen.limits.max() <= DISTINCT)
+    It stands beside the calibrated scorers, whose scores must not move. Also returns whether it clears the bank's points
+    when they are held out, and how many earlier defects it no longer holds.
+    """
+    scoring, numbers, guide = model.scoring, model.recipe.updates, model.scoring.heads[model.scoring.guide]
+    heads = [head for head in scoring.heads if not isinstance(head.function, Taught)]
+    earlier = [converted(x.function, torch.as_tensor) for x in scoring.heads if isinstance(x.function, Taught)]
+    shown = [each.guide_cells(model) for each in good]
+    if not defects and not any(taught(cells).isfinite().any() for taught in earlier for cells in shown):
+        return model, True, 0
 
+    def unlike(points: Tensor, others: Sequence[Tensor]) -> Tensor:
+        """The newer label of a cell wins."""
+        points = points.float()
+        return (
+            points[squared_distances(points, torch.cat(list(others))).amin(1) > numbers.same_cell] if others else points
+        )
 
-def _unusual_heads(scoring: ScoringModule, image: Shown) -> list[int]:
-    scores = scoring(image.features, image.area, image.filled).by_head
-    standard = [float(scale(score)) for scale, score in zip(scoring.fusion.scales, scores, strict=True)]
-    return [number for number, each in enumerate(standard) if each >= min(UNUSUAL, max(standard))]
-
-
-def _guide(scoring: ScoringModule, scope: str) -> int:
-    """The number of the label-free head whose coordinates a scope's lessons use."""
-    heads = enumerate(scoring.heads)
-    return next(i for i, head in heads if head.branch.view.scope == scope and isinstance(head.function, BankDistance))
-
-
-def _heat(scoring: ScoringModule, image: Shown, guide: int) -> np.ndarray:
-    """On the guide's grid, the highest standardised score that a head of its scope gives."""
-    branch, cells = scoring.heads[guide].branch, image.cell_scores(scoring)
-    rows, columns, _ = image.features[branch].shape
-    maps = [scoring.standard_cells(number, cells[number]) for number in scoring.peers(guide)]
-    return np.asarray(np.max([each.reshape(rows, len(each) // rows, columns, -1).max((1, 3)) for each in maps], 0))
+    faults = [each.guide_cells(model)[_fault(model, each)] for each in defects]
+    bank = unlike(torch.as_tensor(guide.function.bank), faults)  # type: ignore[attr-defined]
+    faults += [anchor[None] for taught in earlier for anchor in unlike(taught.anchors, shown)]
+    carried = [unlike(each.margin.faulty, shown) for each in earlier if each.margin.faulty is not None]
+    taught, distinct = _separate(model, guide, torch.cat([bank, *shown]), faults, carried) if faults else (None, True)
+    if taught:
+        heads.append(replace(guide, scorer=TAUGHT, function=_placed(taught, guide.function)))
+    lost = [x.anchors if not taught else x.anchors[~taught(x.anchors).isfinite()] for x in earlier]
+    return replace(model, scoring=replace(scoring, heads=heads)), distinct, sum(map(len, lost))
 
 
-def _hottest(heat: np.ndarray, count: int) -> np.ndarray:
-    return np.argsort(-heat, axis=None)[:count]
+def _separate(
+    model: Model, guide: Head, good: Tensor, faults: list[Tensor], carried: list[Tensor]
+) -> tuple[Taught | None, bool]:
+    """Put the boundary midway between the good cells and the faults. Its kernel narrows until each fault is past it."""
+    recipe, config, scope = model.recipe, model.decision.config, guide.branch.view.scope
+    slices = [good[fold::FOLDS] for fold in range(min(FOLDS, len(good)))]
+    nearness = [-squared_distances(each, torch.cat(faults)).amin(1) for each in slices]
+    settings = settings_for(config, scope, recipe.margin.gamma, recipe.margin.nu, good)
+    for _ in range(recipe.updates.rounds):
+        known, rng = [(each, FOLDS) for each in faults + carried], np.random.default_rng(config.seed)
+        fit = fit_margin(slices, nearness, range(len(slices)), known, solver(settings), recipe.margin, rng)
+        anchors = torch.stack([each[fit.served(each).argmax()] for each in faults])
+        edge, peaks = fit.served(good).max(), fit.served(anchors)
+        if peaks.min() > edge:
+            break
+        settings = replace(settings, gamma=settings.gamma * recipe.updates.narrower)
+    if not (peaks > edge).any():
+        return None, True
+    cut = (edge + peaks[peaks > edge].min()) / 2
+    assert isinstance(fit.served, Margin)
+    margin = replace(fit.served, offset=fit.served.offset - cut)
+    distinct = all(fit.without[fold](each).max() < cut for fold, each in enumerate(slices))
+    return Taught(margin, anchors[peaks > edge], good.new_tensor(model.decision.sure_score)), distinct
 
 
-def _exemplars(scoring: ScoringModule, image: Shown, guide: int, cells: np.ndarray) -> Exemplars:
-    (bank,), points = fetch([scoring.bank(guide).appearances]), image.points(scoring, guide)[cells]
-    distances = squared_distances(points, bank)  # the bank has the cell itself if the picture was once called good
-    origins = bank[np.where(distances > SAME_CELL, distances, math.inf).argmin(1)]
-    return Exemplars(points, origins, np.full_like(points[:, 0], PARDON_LIMIT))
+def _fault(model: Model, image: Exemplar) -> list[int]:
+    return list(faulty_cells(image.readings(model)[model.scoring.guide], image.mask, model.recipe.margin).tolist())
 
 
-def _clear_of(exemplars: Exemplars, good: np.ndarray) -> Exemplars:
-    needed = (exemplars.likeness(good).max(0) + CLEARANCE).clip(max=HIGHEST_LIMIT)
-    return replace(exemplars, limits=np.maximum(exemplars.limits, needed))
-
-
-def _with_pardons(scoring: ScoringModule, guide: int, found: Exemplars, image: Shown) -> ScoringModule:
-    """A pardoned cell is lowered to where an image of such cells would score as the usual good one."""
-    levels = [float(scoring.usual_cell(*each)) for each in enumerate(image.cell_scores(scoring))]
-    known = scoring.lessons.get(guide, Lessons())
-    pardons = Pardons(
-        found.joined(known.pardons.exemplars if known.pardons else None), np.array(levels), np.array(FULL_PARDON)
+def _solved_again(model: Model, head: Head, margin: Margin, cells: Array) -> ScoreFunction:
+    """With these good cells beside the points that carried it. Elsewhere it hardly moves."""
+    if margin.settings is None:
+        return margin
+    good, faulty = (torch.as_tensor(each).float() for each in (margin.good, margin.faulty))
+    good, (gamma, nu, c1, c2) = torch.cat([good, torch.as_tensor(cells)]), margin.settings.tolist()
+    settings = replace(
+        settings_for(model.decision.config, head.branch.view.scope, gamma, nu), gamma=gamma, c1=c1, c2=c2
     )
-    return replace(scoring, lessons=scoring.lessons | {guide: replace(known, pardons=pardons)})
+    return _placed(Margin.of(fit_boundary(good, faulty, settings), good, faulty), margin)
+
+
+def _placed(function: ScoreFunction, beside: ScoreFunction) -> ScoreFunction:
+    """In NumPy, if that is how the model scores."""
+    return converted(function, to_numpy) if isinstance(next(iter(beside.tensors().values())), np.ndarray) else function

@@ -4,15 +4,12 @@ import time
 
 import numpy as np
 
-from dlmsvdd.config import Config
-from dlmsvdd.data.survey import Survey
-from dlmsvdd.features.preprocess import Preprocessing
 from dlmsvdd.progress import Progress, TimeLeft
-from dlmsvdd.training.crops.tuning import usual_epochs
-from dlmsvdd.training.training_set import room_in_memory
-from dlmsvdd.training.views import view_scopes
+from dlmsvdd.training.training_set import TrainingSet
 
-CROP_EPOCH = 180.0  # in passes of the network over 256 x 256 pixels, as all work is counted here
+# Work is counted in passes of ResNet-18 over 256 x 256 pixels.
+CROP_EPOCH = 180.0
+TRANSFORMER = 7.0  # for the same pixels
 MIN_DONE = 0.03  # of the work, before its pace says anything
 
 
@@ -41,21 +38,20 @@ class Estimator:
         self.progress(phase, done, total)
 
 
-def plan_work(survey: Survey, steps: Preprocessing, config: Config) -> dict[str, float]:
-    """The long phases in order, each with its work. The factors are rough, and were measured on ResNet-18."""
-    area = float(np.prod(steps.input_size(tuple(survey.sizes[0])))) * config.tiles**2 / 256**2
-    images, defects = len(survey.samples), bool(survey.anomalous.any())
-    kept = min(images, room_in_memory(survey, steps, config))
-    plan = {"extracting features": kept * area}
-    if "patch" in view_scopes(config):
-        plan["finding repeated parts"] = 0.2 * kept * area * (config.groups == "auto")
-        plan["checking labels"] = 0.3 * kept * area * (not config.fit_suspects)
-        plan["fitting the patch view"] = 1.2 * kept * area
-        plan["fitting the patch view to defects"] = (200 + 0.4 * kept * area) * defects
-        epochs = usual_epochs(config, int((~survey.anomalous).sum()))
-        plan |= {f"epoch {epoch}: training": CROP_EPOCH + 15 * area * (epoch > 1) for epoch in range(1, epochs + 1)}
-        plan["scoring held-out images"] = 0.6 * kept * area * bool(epochs)
-    else:
-        for epoch in range(1, 1 + (config.epochs if isinstance(config.epochs, int) and defects else 0)):
-            plan[f"epoch {epoch}: training"] = (3 if config.training.stages == "all" else 1) * kept * area
-    return plan | {"calibrating": 1.5 * (images - kept) * area}
+def plan_work(data: TrainingSet) -> dict[str, float]:
+    """The long phases in order, each with its work. The factors are rough."""
+    config, steps, images = data.config, data.extractor.preprocessing, len(data.folds)
+    areas = np.prod(steps.input_sizes(tuple(data.survey.sizes[0])), 1) * steps.tiles**2 / 256**2
+    each = float(areas @ [TRANSFORMER if backbone.taps.tokens else 1 for backbone in data.extractor.backbones])
+    kept, defects = min(images, data.room), bool(data.anomalous.any())
+    epochs = config.epochs if config.epochs != "auto" else data.recipe.training.epochs if defects else 0
+    plan, epoch = {"extracting features": kept * each}, (3 if config.training.stages == "all" else 1) * kept * each
+    if "patch" in config.views.shares:
+        plan["fitting the good images"], epoch = 0.7 * kept * areas.sum(), CROP_EPOCH
+        plan["drawing defects"] = data.recipe.margin.drawn * areas[0] * 1.5 if len(areas) == 1 else 0
+        plan["fitting the defects"] = 100 + 0.3 * kept * areas[-1] if defects or len(areas) == 1 else 0
+    plan |= {f"epoch {number}: training": epoch for number in range(1, epochs + 1)}
+    return plan | {
+        "scoring held-out images": kept * areas[0] if epochs else 0,
+        "calibrating": 1.5 * (images - kept) * each,
+    }

@@ -1,149 +1,163 @@
-"""The training images, their folds, and the frozen features of as many as a fixed amount of memory holds."""
+"""The training images, their parts and folds, and the cells of as many as a fixed amount of memory holds."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, islice
 
 import numpy as np
 import torch
-from scipy.cluster.hierarchy import leaves_list, linkage
-from torch import Tensor
 
-from dlmsvdd.arrays import fetch
+from dlmsvdd.arrays import to_numpy
+from dlmsvdd.backbones.backbone import Backbone
+from dlmsvdd.backbones.branches import Branch, FeatureMaps, patch_branch
+from dlmsvdd.backbones.extract import Extracted, Extractor, Shot
+from dlmsvdd.backbones.preprocess import NetworkInput, Prepared
+from dlmsvdd.calibration.groups import Groups, find_groups
 from dlmsvdd.config import Config
+from dlmsvdd.data.samples import Sample
 from dlmsvdd.data.splits import assign_folds
 from dlmsvdd.data.survey import Survey
 from dlmsvdd.errors import DataError, ImageError
-from dlmsvdd.features.backbone import Backbone
-from dlmsvdd.features.branches import WHOLE_IMAGE, Branch, FeatureMaps
-from dlmsvdd.features.extract import Extracted, Extractor
-from dlmsvdd.features.preprocess import NetworkInput, Preprocessing
-from dlmsvdd.functions.protocol import ScoreFunction
+from dlmsvdd.findings import Finding
 from dlmsvdd.images.decode import decode_mask
-from dlmsvdd.model.pooling import Pooling
 from dlmsvdd.progress import Progress, track
-from dlmsvdd.scorers import scorers_for
-from dlmsvdd.scorers.protocol import Scorer
-from dlmsvdd.training.parts import FoundParts, find_parts
-from dlmsvdd.training.views import view_scopes
+from dlmsvdd.recipe import Recipe
+from dlmsvdd.scorers.cells import Projection, cells_of
+from dlmsvdd.scorers.conditions import unfit_frames
+from dlmsvdd.threads import parallel_map
 
-MAX_CELLS = 2**18  # of good images in memory; defects get a quarter as many
-MIN_IN_MEMORY, MAX_IN_MEMORY = 10, 4000  # images
-FEW_GOOD = 100
-ALWAYS_FITTED = -1  # the fold of defects that are too few to hold any out
+# Each flips these axes of (channel, row, column), and may then swap rows for columns.
+TURNS = {"flips": [((1,), False), ((2,), False), ((1, 2), False)]}
+TURNS["all"] = TURNS["flips"] + [(axes, True) for axes in ((), (1,), (2,), (1, 2))]
 
 
-@dataclass(frozen=True)
+@dataclass
 class TrainingSet:
     """Images are numbered as the survey's samples, and each array has an entry for each."""
 
     survey: Survey
     extractor: Extractor[Backbone]
-    pooling: Pooling
-    folds: np.ndarray
-    in_memory: np.ndarray  # scorers are fitted on these; the others are only scored
-    suspected: np.ndarray  # labelled good, but they look like defects; they too are only scored
-    extracted: dict[int, Extracted]  # of the images in memory
-    parts: FoundParts  # the survey's groups already have them
-    copies: dict[tuple[int, Branch], list[Tensor]] = field(default_factory=dict)  # of good images, turned or flipped
-    notes: Sequence[str] = ()  # for the record
+    config: Config
+    recipe: Recipe
+    progress: Progress
+    readings: list[str]
+    findings: list[Finding]  # of reading the images
+    projections: dict[Branch, Projection] = field(default_factory=dict)  # of each view that the scorers read
+    cells: dict[int, FeatureMaps] = field(default_factory=dict)  # of the images in memory, which scorers are fitted on
+    turned: list[tuple[int, FeatureMaps]] = field(default_factory=list)  # the cells of copies that `turns` asks for
+    shots: dict[int, Shot] = field(default_factory=dict)  # of every image that has been read
+    embeddings: dict[int, np.ndarray] = field(default_factory=dict)  # likewise
+    searched: dict[str | None, tuple[list[int], Groups]] = field(default_factory=dict)  # for repeated parts, by variant
 
-    @property
-    def anomalous(self) -> np.ndarray:
-        return self.survey.anomalous
-
-    @property
-    def scorers(self) -> dict[str, Scorer]:
-        return scorers_for(self.extractor.backbone.taps)
+    def __post_init__(self) -> None:
+        self.anomalous, self.parts = self.survey.anomalous, self.survey.groups.copy()
+        self.folds, self.given = (
+            np.zeros_like(self.parts),
+            np.arange(len(self.parts)) < len(self.parts) - self.survey.copies,
+        )
+        self.unfit, self.outliers = np.zeros((2, len(self.parts)), bool)  # labelled good, and left out
+        extractor, shares = self.extractor, self.config.views.shares
+        self.branches = [patch_branch(each.taps, i) for i, each in enumerate(extractor.backbones) if "patch" in shares]
+        self.branches += [extractor.embedding] if "image" in shares else []
 
     @property
     def good(self) -> np.ndarray:
-        """The good images to fit on."""
-        return np.asarray(self.in_memory & ~self.anomalous & ~self.suspected)
+        return np.asarray(~(self.anomalous | self.unfit | self.outliers))
 
-    def count_parts(self, among: np.ndarray | bool = True) -> int:
-        """How many separate parts the good images show."""
-        return len(set(self.survey.groups[~self.anomalous & among].tolist()))
+    def held(self, among: np.ndarray) -> list[int]:
+        """The numbers of those of these images that are in memory."""
+        return [index for index in indices(among) if index in self.cells]
 
-    def good_features(self, branch: Branch, among: np.ndarray | bool = True) -> list[Tensor]:
-        """The feature maps of the good images, and then of their copies."""
-        images = indices(self.good & among)
-        copies = [copy for index in images for copy in self.copies.get((index, branch), ())]
-        return [self.features(index, branch) for index in images] + copies
-
-    def features(self, index: int, branch: Branch) -> Tensor:
-        """The feature map of an image in memory."""
-        return self.extracted[index].features[branch]
+    def count_parts(self, among: np.ndarray) -> int:
+        return len(set(self.parts[among].tolist()))
 
     def mask(self, index: int) -> np.ndarray | None:
-        """The mask of an image in memory, over what is inspected."""
+        """The mask of an image, over what is inspected. An empty one says nothing."""
         if (source := self.survey.samples[index].mask) is None:
             return None
-        return self.extractor.inspected(
-            decode_mask(source, tuple(self.survey.originals[index])), self.extracted[index].pose
+        mask = self.extractor.inspected(
+            decode_mask(source, tuple(self.survey.originals[index])), self.shots[index].pose
         )
+        return mask if mask.any() else None
 
-    def network_input(self, index: int) -> NetworkInput:
+    def prepared(self, index: int) -> Prepared:
         try:
             return self.extractor.prepare(self.survey.samples[index].source)[0]
         except ImageError as error:
             raise self._changed(index, str(error)) from error
 
-    def extract(self, images: Sequence[int], branches: Collection[Branch]) -> Iterator[tuple[int, Extracted]]:
-        """Read these images again, and yield each one's number and features."""
-
-        def numbered(position: int, extracted: Extracted | str) -> tuple[int, Extracted]:
+    def extract(
+        self, images: Sequence[int], branches: Collection[Branch], phase: str
+    ) -> Iterator[tuple[int, Extracted]]:
+        """Read these images, and yield each one's number and features."""
+        sources = [self.survey.samples[index].source for index in images]
+        found = self.extractor.stream(sources, branches, lambda position, each: (images[position], each))
+        for index, extracted in track(found, len(images), phase, self.progress) if images else ():
             if isinstance(extracted, str):
-                raise self._changed(images[position], extracted)
-            return images[position], extracted
+                raise self._changed(index, extracted)
+            self.shots.setdefault(index, extracted.shot)
+            if self.extractor.embedding in branches:
+                self.embeddings[index] = to_numpy(extracted.features[self.extractor.embedding]).ravel()
+            yield index, extracted
 
-        return self.extractor.stream([self.survey.samples[index].source for index in images], branches, numbered)
+    def projected(self, features: FeatureMaps) -> FeatureMaps:
+        return {branch: project(features[branch]) for branch, project in self.projections.items() if branch in features}
 
-    def features_of(self, images: Sequence[int], branches: Collection[Branch]) -> Iterator[tuple[int, FeatureMaps]]:
-        """As `extract`, but from memory where it can be, and so in another order."""
-        held = {i for i in images if i in self.extracted and self.extracted[i].features.keys() >= set(branches)}
-        yield from ((index, self.extracted[index].features) for index in sorted(held))
-        yield from ((i, each.features) for i, each in self.extract([i for i in images if i not in held], branches))
+    def same_part(self, sample: Sample, image: Extracted) -> int | None:
+        """For an image that is not in memory, the number of one that is and that shows the same part."""
+        if sample.anomalous or sample.group is not None or sample.variant not in self.searched:
+            return None
+        (images, groups), branch = self.searched[sample.variant], self.branches[0]
+        found = groups.part_of(self.projections[branch](image.features[branch]), image.shot.thumbnail)
+        return None if found is None else images[found]
 
-    @torch.no_grad()
-    def cell_scores(self, function: ScoreFunction, maps: Iterable[Tensor]) -> list[np.ndarray]:
-        return fetch([function(each) for each in maps])
-
-    def scores(self, function: ScoreFunction, maps: Iterable[Tensor], softness: float | None = None) -> list[float]:
-        """Score images with no minimum area: a threshold calibrated on suppressed scores would fall, and undo it."""
-        return [float(self.pooling(cells, softness)) for cells in self.cell_scores(function, maps)]
-
-    def score(self, function: ScoreFunction, features: Tensor, softness: float | None = None) -> float:
-        return self.scores(function, [features], softness)[0]
+    @property
+    def room(self) -> int:
+        """How many good images' cells are kept."""
+        steps, numbers = self.extractor.preprocessing, self.recipe.cells
+        height, width = steps.input_sizes(tuple(self.survey.sizes[0]))[-1]
+        each = (
+            height * width * (steps.tiles / steps.formats[-1].stride) ** 2 if "patch" in self.config.views.shares else 1
+        )
+        return int(np.clip(numbers.in_memory / each, *numbers.images_in_memory))
 
     def _changed(self, index: int, cause: str) -> DataError:
         return DataError(f"{self.survey.samples[index].name} changed during training: {cause}")
 
 
-def extract_training_set(survey: Survey, extractor: Extractor, config: Config, progress: Progress) -> TrainingSet:
-    """Deal the images into folds, and extract the features of as many as fit in memory."""
-    anomalous, folds, scopes = survey.anomalous, _folds(survey, config.seed), view_scopes(config)
-    room = room_in_memory(survey, extractor.preprocessing, config)
-    kept = _sample_folds(~anomalous, folds, room, config.seed)
-    kept |= _sample_folds(anomalous, folds, max(MIN_IN_MEMORY, room // 4), config.seed)
+@torch.no_grad()
+def load(data: TrainingSet) -> None:
+    """Extract the cells that fit in memory, set unfit frames aside, find repeated parts, and deal the folds."""
+    config, samples, rng = data.config, data.survey.samples, np.random.default_rng(data.config.seed)
+    turn = _turns([(each.kind, each.variant) for each in samples], rng)  # so that a rare variant is in memory too
+    good, defects = (sorted(indices(data.anomalous == side), key=turn.__getitem__) for side in (False, True))
+    good, defects = good[: data.room], defects[: max(data.recipe.cells.images_in_memory[0], data.room // 4)]
+    stream = data.extract(good + defects, {*data.branches, data.extractor.embedding}, "extracting features")
+    first = list(
+        islice(stream, min(len(good), max(2, data.room * data.recipe.cells.for_axes // data.recipe.cells.in_memory)))
+    )
+    for branch in data.branches:
+        vectors = torch.cat([cells_of(each.features[branch]) for _, each in first])
+        patches = branch.view.scope == "patch"
+        data.projections[branch] = (
+            Projection.onto_axes(vectors, data.recipe.cells.axes) if patches else Projection(vectors.mean(0))
+        )
+    stream, first = chain(iter(first), stream), []
+    data.cells = {index: data.projected(each.features) for index, each in stream}
 
-    pooling = Pooling(tiles=config.tiles, min_area=config.min_defect_area)
-    data = TrainingSet(survey, extractor, pooling, folds, kept, np.zeros_like(kept), {}, FoundParts(WHOLE_IMAGE, {}))
-    branches = {WHOLE_IMAGE, *(Branch(each.view) for each in data.scorers.values() if each.view.scope in scopes)}
-    extracted = dict(track(data.extract(indices(kept), branches), int(kept.sum()), "extracting features", progress))
-    parts = find_parts(survey, extracted, config, progress)
-    grouped = replace(survey, groups=parts.grouped(survey.groups))
-    if kept.all() and (~anomalous).sum() < FEW_GOOD:
-        folds = _folds(grouped, config.seed, _by_likeness([each.features[WHOLE_IMAGE] for each in extracted.values()]))
-    elif (grouped.groups != survey.groups).any():
-        folds = _folds(grouped, config.seed)
-    return replace(data, survey=grouped, folds=folds, extracted=extracted, parts=parts)
-
-
-def room_in_memory(survey: Survey, steps: Preprocessing, config: Config) -> int:
-    """How many good images' features are kept."""
-    height, width = steps.input_size(tuple(survey.sizes[0]))
-    room = MAX_CELLS / (height * width * (config.tiles / steps.stride) ** 2)
-    return int(np.clip(room, MIN_IN_MEMORY, MAX_IN_MEMORY)) if "patch" in view_scopes(config) else MAX_IN_MEMORY
+    frames, variants = np.stack([data.shots[index].frame for index in good]), [samples[i].variant for i in good]
+    most = 0 if config.fit_suspects else data.recipe.outliers.share
+    data.unfit[good] = unfit_frames(frames, variants, most, data.recipe.conditions)
+    if config.groups == "auto":
+        _find_parts(data)
+    parts = data.parts if data.count_parts(data.good) > 1 else np.where(data.good, np.arange(len(samples)), data.parts)
+    by_variant = np.unique([each.variant or "" for each in samples], return_inverse=True)[1] + rng.random(len(samples))
+    data.folds[~data.unfit] = assign_folds(
+        parts[~data.unfit], data.anomalous[~data.unfit], config.seed, by_variant[~data.unfit]
+    )
+    if config.turns in TURNS:
+        _add_turned_copies(data)
 
 
 def indices(chosen: np.ndarray) -> list[int]:
@@ -151,27 +165,38 @@ def indices(chosen: np.ndarray) -> list[int]:
     return list(np.flatnonzero(chosen).tolist())
 
 
-def _folds(survey: Survey, seed: int, turns: np.ndarray | None = None) -> np.ndarray:
-    folds = assign_folds(survey.groups, survey.anomalous, seed, turns)
-    if len(set(folds[survey.anomalous])) < 2:
-        folds[survey.anomalous] = ALWAYS_FITTED
-    return folds
+def _turns(classes: Sequence[object], rng: np.random.Generator) -> dict[int, int]:
+    """Each item's place in a random order of its class."""
+    members = defaultdict(list)
+    for index in rng.permutation(len(classes)).tolist():
+        members[classes[index]].append(index)
+    return {index: turn for each in members.values() for turn, index in enumerate(each)}
 
 
-def _by_likeness(embeddings: Sequence[Tensor]) -> np.ndarray:
-    """Each image's place in an order that puts like images side by side.
+def _find_parts(data: TrainingSet) -> None:
+    """Each declared variant is searched apart, so that no variant is taken for a part."""
+    members = defaultdict(list)
+    for index in data.held(data.good):
+        if data.survey.samples[index].group is None:
+            members[data.survey.samples[index].variant].append(index)
+    for variant, images in track(members.items(), len(members), "finding repeated parts", data.progress):
+        maps, thumbnails = [data.cells[i][data.branches[0]] for i in images], [data.shots[i].thumbnail for i in images]
+        groups = find_groups(maps, np.stack(thumbnails), data.recipe.groups)
+        data.searched[variant], data.parts[images] = (images, groups), data.parts[images][groups.parts]
 
-    Held out together, the only two of a kind would both score as outliers, though the served model knows their kind.
-    With few images they would then set the threshold.
-    """
-    points = torch.stack([each.flatten() for each in embeddings])
-    return np.argsort(leaves_list(linkage(points.cpu().numpy(), "average")))
 
+def _add_turned_copies(data: TrainingSet) -> None:
+    """As many as memory allows. Where not all fit, each image takes other turns than the last."""
+    good, swaps = data.held(data.good), all(each.taps.any_size for each in data.extractor.backbones)
+    turns = [(axes, swapped) for axes, swapped in TURNS[data.config.turns] if swaps or not swapped]
+    count, branches = min(len(turns), data.room // len(good) - 1), [b for b in data.branches if b.view.scope == "patch"]
 
-def _sample_folds(among: np.ndarray, folds: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """Mark at most `count` of the images, at random, taken from each fold in turn."""
-    turn = np.full(len(among), np.inf)
-    for fold in np.unique(folds[among]):
-        members = among & (folds == fold)
-        turn[members] = np.random.default_rng(seed).permutation(members.sum())
-    return among & np.isin(np.arange(len(among)), np.argsort(turn, kind="stable")[:count])
+    def turned(position: int) -> list[FeatureMaps]:
+        image, copies = data.prepared(good[position]), []
+        for axes, swapped in (turns[(position * count + number) % len(turns)] for number in range(count)):
+            flipped = [[np.flip(x, axes).swapaxes(1, 1 + swapped) for x in each] for each in image.inputs]
+            copies.append(Prepared([NetworkInput(*each) for each in flipped]))
+        return [data.projected(each) for each in data.extractor.extract(copies, branches)]
+
+    found = track(parallel_map(turned, range(len(good))), len(good), "turning the good images", data.progress)
+    data.turned = [(index, each) for index, copies in zip(good, found, strict=True) for each in copies]

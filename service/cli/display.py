@@ -10,6 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, TaskID, TextColumn, Tim
 from rich.progress import Progress as Bars
 
 from dlmsvdd.data.samples import Skipped
+from dlmsvdd.findings import Finding
 from dlmsvdd.service.logs import plain
 
 LOG_SECONDS = 10.0
@@ -57,6 +58,12 @@ def say(text: str = "") -> None:
 
 def remark(text: str) -> None:
     print(plain(text), file=sys.stderr)
+
+
+def show_findings(findings: Sequence[Finding]) -> None:
+    for each in findings:
+        if each.severity != "info":
+            remark(f"Warning: {each.message} [{each.code}{', blocking' if each.severity == 'blocking' else ''}]")
 
 
 def list_skipped(skipped: Sequence[Skipped], title: str = "Skipped") -> None:

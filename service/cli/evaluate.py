@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dlmsvdd.service.cli.display import list_skipped, progress_bars, remark, say
+from dlmsvdd.service.cli.display import list_skipped, progress_bars, remark, say, show_findings
 from dlmsvdd.service.cli.options import AllNormal, Anomalous, Data, Device, ModelFolder, Normal, Skip, label_options
 from dlmsvdd.service.cli.score import CHECK_FAILED, SOME_NOT_SCORED
 
@@ -53,8 +53,7 @@ def evaluate(
         print(json.dumps(evaluation.model_dump(mode="json")))
     else:
         _print_table(evaluation)
-    for warning in evaluation.warnings:
-        remark(f"Warning: {warning}")
+    show_findings(evaluation.findings)
     for check in evaluation.checks:
         (remark if as_json else say)(str(check))
     raise typer.Exit(CHECK_FAILED if not evaluation.passed else SOME_NOT_SCORED if evaluation.unscored else 0)

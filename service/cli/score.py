@@ -15,10 +15,10 @@ import typer
 
 from dlmsvdd.errors import ConfigError, DataError
 from dlmsvdd.evaluation.results_csv import COLUMNS, row
+from dlmsvdd.findings import blockers
 from dlmsvdd.progress import silent
-from dlmsvdd.record import misses_most_defects
 from dlmsvdd.results import MAX_NEIGHBOURS, Result
-from dlmsvdd.service.cli.display import list_skipped, progress_bars, remark, say
+from dlmsvdd.service.cli.display import list_skipped, progress_bars, say, show_findings
 from dlmsvdd.service.cli.options import Device, ModelFolder
 
 SOME_NOT_SCORED, CHECK_FAILED = 1, 3  # exit codes
@@ -56,8 +56,7 @@ def score(
     from dlmsvdd.detector import Detector
 
     detector = Detector.load(folder, device=device)
-    if misses_most_defects(detector.record.metrics["recall"]):
-        remark(f"Warning: {detector.record.warnings[0]}")
+    show_findings(blockers(detector.record.findings))
     pictures = _picture_paths(files, heatmaps) if heatmaps else []
     write, verdicts = _write_json if as_json else _csv_writer() if as_csv else _write_text, set()
     # On a terminal the results show the progress themselves.

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dlmsvdd.errors import ConfigError
-from dlmsvdd.service.cli.display import progress_bars, remark, say
+from dlmsvdd.service.cli.display import progress_bars, say, show_findings
 from dlmsvdd.service.cli.options import AllNormal, Anomalous, ModelFolder, Normal, Skip, label_options
 
 if TYPE_CHECKING:
@@ -69,11 +69,12 @@ def _describe(detector: "Detector") -> None:
     config, record = detector.config, detector.record
     rate = detector._trained.decision.promised_false_alarms
     say(threshold_line(detector))
+    for variant in record.classes.get("variant", ()):
+        say(f"  For the variant {variant.name}: {variant.threshold:.3f}.")
     if config.review_rate is not None:
         say(f"A further {100 * max(0, config.review_rate - rate):.3g}% of good images go to review.")
     if record.metrics["recall"] is not None:
         say(f"It catches {record.metrics['recall']:.0%} of the known defects, each held out of the fit.")
     if record.expected_false_alarms:
         say(record.choices[-1])
-    for warning in record.warnings:
-        remark(f"Warning: {warning}")
+    show_findings(record.findings)

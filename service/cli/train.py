@@ -7,7 +7,7 @@ import typer
 
 from dlmsvdd.data.vocabulary import listed
 from dlmsvdd.record import Record
-from dlmsvdd.service.cli.display import list_skipped, progress_bars, remark, say
+from dlmsvdd.service.cli.display import list_skipped, progress_bars, remark, say, show_findings
 from dlmsvdd.service.cli.options import (
     AllNormal,
     Anomalous,
@@ -37,6 +37,7 @@ def train(
     cache: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep up to 2 GiB of features here, for training again.")
     ] = None,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Also show the scorers, and all that was chosen.")] = False,
 ) -> None:
     """Train a model on good images, and on any known defects."""
     from dlmsvdd.config import Config
@@ -58,29 +59,41 @@ def train(
 
     record = detector.record
     list_skipped(record.skipped)
-    for line in _summary(record):
+    for line in [
+        *_summary(record),
+        *(_details(record) if verbose else ()),
+        threshold_line(detector),
+        f"Saved to {out}",
+    ]:
         say(line)
-    say(threshold_line(detector))
-    say(f"Saved to {out}")
-    for warning in record.warnings:
-        remark(f"Warning: {warning}")
+    show_findings(record.findings)
 
 
 def _summary(record: Record) -> list[str]:
-    counts, metrics = record.counts, record.metrics
+    counts, recall = record.counts, record.metrics["recall"]
     lines = [
         f"Trained on {counts['normal']} good and {counts['anomalous']} defective images; {counts['skipped']} skipped."
     ]
-    if record.parts and record.parts.good < counts["normal"]:
+    if recall is None:
+        lines.append("No defect was known, so check what it catches with `dlmsvdd evaluate`.")
+    else:
+        lines.append(f"It caught {recall:.0%} of the known defects, each held out of the fit.")
+    return lines
+
+
+def _details(record: Record) -> list[str]:
+    lines = []
+    if record.parts:
         lines.append(
             f"The good images show {record.parts.good} parts, and {record.parts.calibration} set the threshold."
         )
+    lines += [f"  One part: {listed(names, most=len(names))}" for names in record.groups]
     for boundary in record.boundaries:
-        name = f"{boundary.view} view, {'with defects' if boundary.labelled else 'label-free'}:"
+        name = f"{boundary.scorer}, {boundary.view} view:"
         evidence = "" if boundary.auroc is None else f", held-out AUROC {boundary.auroc:.3f}"
-        lines.append(f"  {name:26} weight {boundary.weight:.2f}{evidence}")
-    if metrics["auroc"] is not None:
-        lines.append(f"On held-out training images: AUROC {metrics['auroc']:.3f}, recall {metrics['recall']:.0%}.")
+        lines.append(f"  {name:22} weight {boundary.weight:.2f}{evidence}")
+    if record.metrics["auroc"] is not None:
+        lines.append(f"On held-out training images: AUROC {record.metrics['auroc']:.3f}.")
     for subject, classes in record.classes.items():
         shares = [each.accuracy for each in classes if each.accuracy is not None]
         evidence = f"; held-out accuracy {sum(shares) / len(shares):.0%}" if shares else ""

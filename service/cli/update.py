@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from dlmsvdd.service.cli.display import progress_bars, remark, say
+from dlmsvdd.service.cli.display import progress_bars, say, show_findings
 from dlmsvdd.service.cli.options import AllNormal, Anomalous, ModelFolder, Normal, Skip, label_options
 
 
@@ -29,6 +29,5 @@ def update(
     for line in record.updates[-1].readings:
         say(line)
     say(record.updates[-1].summary)
-    for warning in record.warnings:
-        remark(f"Warning: {warning}")
+    show_findings(record.findings)
     say(f"Saved the model in {out}.")

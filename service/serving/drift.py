@@ -17,12 +17,13 @@ WINDOW = max(WINDOWS)
 def measure_drift(store: Store, version: Version, count: int = STREAM) -> DriftReply:
     """Compute a version's drift, from enough results for the newest `count` levels to rest on whole windows."""
     results, stored = store.history.stream(version.model, version.version, count + WINDOW - 1), version.record
+    calibration = (stored.get("parts") or stored["counts"])["calibration"]
     p_values = [each.p_value for each in results]
     recent, points, levels = p_values[-WINDOW:], [], {}
     if len(results) >= MIN_IMAGES:
         conditions, draws = [each.conditions for each in results], [each.draw for each in results]
         baseline = Baseline(**stored["baseline"]) if stored.get("baseline") and all(conditions) else None
-        by_cause = levels_by_cause(p_values, stored["counts"]["calibration"], conditions, baseline, draws)
+        by_cause = levels_by_cause(p_values, calibration, conditions, baseline, draws)
         levels = {cause: round(float(each[-1]), 4) for cause, each in by_cause.items()}
         pairs = list(zip(results, np.max(list(by_cause.values()), axis=0).round(4).tolist(), strict=True))
         points = [DriftPointReply(time=row.created_at, level=level) for row, level in pairs[MIN_IMAGES - 1 :][-STREAM:]]

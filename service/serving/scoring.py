@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from dlmsvdd.errors import DlmsvddError
+from dlmsvdd.findings import blockers, warning
 from dlmsvdd.images.footprint import Footprint, footprint
 from dlmsvdd.replies import PartResult
 from dlmsvdd.results import MAX_NEIGHBOURS, Result
@@ -82,8 +83,10 @@ class ScoringPool:
             return list(zip(results, sources, strict=True))
 
         # A rate that the request names may be lower than the version can promise.
-        warnings = detector.record.warnings if options.false_alarm_rate else []
-        added = [warning for warning in warnings if warning not in version.record["warnings"]]
+        findings = blockers(detector.record.findings) if options.false_alarm_rate else []
+        added = [
+            warning(each.code, each.message) for each in findings if each.message not in version.record["warnings"]
+        ]
         answers: list[PartResult] = []
         costs = [each.bytes for each in await _footprints([each.upload for each in inputs])]
         for share in _batches(costs, self._memory.size // CONCURRENT_CALLS):
@@ -92,7 +95,8 @@ class ScoringPool:
                 scored = await self._batcher.run(kind, inputs[share], partial(self.run, work))
                 await _stop_if(gone)
                 for each, (result, content) in zip(inputs[share], scored, strict=True):
-                    result.warnings = None if result.warnings is None else result.warnings + added
+                    if not result.error:
+                        result.add(*added)
                     answers.append(PartResult(**dict(result), part_id=each.part_id, metadata=each.metadata))
                     self._metrics.images.labels(result.verdict or "error").inc()
                     if options.record:

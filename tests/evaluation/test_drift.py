@@ -6,9 +6,9 @@ from scipy.stats import norm
 
 from dlmsvdd.evaluation.drift import MIN_IMAGES, drift_levels, levels_by_cause
 from dlmsvdd.evaluation.review_queue import Candidate, draw_holdout
-from dlmsvdd.model.conditions import baseline_of
+from dlmsvdd.calibration.baseline import baseline_of
 from dlmsvdd.results import Conditions
-from dlmsvdd.stats.calibration import calibrate
+from dlmsvdd.calibration.conformal import calibrate
 
 
 def levels(rng, stream, count=200):

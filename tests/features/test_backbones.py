@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 
 from dlmsvdd import Config, ConfigError, Detector
-from dlmsvdd.features.loading import fetch_backbone
-from dlmsvdd.features.views import CONTRAST, SECOND
+from dlmsvdd.backbones.loading import fetch_backbone
+from dlmsvdd.backbones.views import CONTRAST, SECOND
 from dlmsvdd.model.io.saved import in_torch
 from tests.parts import fit, holds, plate, scores, spotted
 

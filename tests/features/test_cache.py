@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from dlmsvdd import Detector
-from dlmsvdd.features.backbone import Backbone
-from dlmsvdd.runtimes.caches import DiskCache
+from dlmsvdd.backbones.backbone import Backbone
+from dlmsvdd.backbones.caches import DiskCache
 from tests.parts import plate
 from tests.runtimes.test_runtime import GOOD, IMAGES, SMALL
 

@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 
 from dlmsvdd import ConfigError, Detector, ModelError
-from dlmsvdd.features.loading import fetch_backbone
+from dlmsvdd.backbones.loading import fetch_backbone
 from dlmsvdd.model.io.folder import read_folder, write_folder
 from tests.parts import defect, fit, plate, scores
 

@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from dlmsvdd import DataError, Detector, TrainingWarning
 from dlmsvdd.data.samples import Dataset, Sample
-from dlmsvdd.runtimes.graph import open_session
+from dlmsvdd.backbones.graph import open_session
 from tests.parts import fit, holds, plate, scores
 
 SIZE = 144, 192

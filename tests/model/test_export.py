@@ -10,7 +10,7 @@ import torch
 
 from dlmsvdd import ConfigError, ModelError
 from dlmsvdd.model.io.export import _trace
-from dlmsvdd.runtimes.graph import open_session
+from dlmsvdd.backbones.graph import open_session
 from tests.parts import defect, fit, plate, spotted, write
 
 IMAGES = [plate(900), defect(901)[0], defect(902, (150, 333), 30)[0], plate(903, (500, 40)), np.zeros((9, 9), np.uint8)]

@@ -6,7 +6,7 @@ import pytest
 from dlmsvdd import Config, ConfigError, DataError, Detector
 from dlmsvdd.data.samples import Dataset, Sample
 from dlmsvdd.images.geometry import over_frame
-from dlmsvdd.runtimes.graph import open_session
+from dlmsvdd.backbones.graph import open_session
 from tests.parts import fit, holds, plate, spotted, write
 
 FRAME, LEFT, TOP = (750, 1000), 610, 220

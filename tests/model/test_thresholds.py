@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import norm
 
 from dlmsvdd import ConfigError, DataError, Detector, TrainingWarning
-from dlmsvdd.stats.calibration import calibrate, design_effect
+from dlmsvdd.calibration.conformal import calibrate, design_effect
 from tests.parts import defect, plate, scores, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::dlmsvdd.TrainingWarning")

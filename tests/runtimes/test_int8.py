@@ -9,7 +9,7 @@ import pytest
 
 from dlmsvdd import Config, ConfigError, Detector, ModelError
 from dlmsvdd.model.io.folder import read_folder, write_folder
-from dlmsvdd.runtimes.graph import Graph
+from dlmsvdd.backbones.graph import Graph
 from tests.model.test_export import check_file
 from tests.parts import defect, fit, plate, scores
 
@@ -62,12 +62,12 @@ def test_a_cpu_that_computes_otherwise_is_refused(trained, monkeypatch):
 
 
 def test_a_probe_that_one_rounding_changes_is_accepted(trained, monkeypatch):
-    from dlmsvdd.features.graph_backbone import probe_pixels
+    from dlmsvdd.backbones.onnx_backbone import probe_pixels
 
     def nudged(*given):
         return (pixels := probe_pixels(*given)) + np.random.default_rng(0).normal(0, 1e-3, pixels.shape).astype("f")
 
-    monkeypatch.setattr("dlmsvdd.features.graph_backbone.probe_pixels", nudged)
+    monkeypatch.setattr("dlmsvdd.backbones.onnx_backbone.probe_pixels", nudged)
     assert Detector.load(trained[1]).threshold == trained[0].threshold
 
 
@@ -94,8 +94,8 @@ def test_where_rounding_could_hide_a_defect_auto_keeps_float32_and_int8_warns(im
 
 
 def test_a_backbone_that_cannot_be_quantised_stays_in_float32_unless_int8_is_asked_for(monkeypatch):
-    monkeypatch.setattr("dlmsvdd.features.backbone._whole_graph", lambda _: 1 / 0)
-    monkeypatch.setattr("dlmsvdd.features.backbone.FEATURES_VERSION", -1)  # so that no kept graph is found
+    monkeypatch.setattr("dlmsvdd.backbones.backbone._whole_graph", lambda _: 1 / 0)
+    monkeypatch.setattr("dlmsvdd.backbones.backbone.FEATURES_VERSION", -1)  # so that no kept graph is found
     assert "cannot be quantised" in " ".join(fit(GOOD[:8], **SMALL, precision="auto").record.choices)
     with pytest.raises(ConfigError, match="precision is int8, but this backbone cannot be quantised"):
         fit(GOOD[:8], **SMALL, precision="int8")

@@ -7,13 +7,13 @@ import pytest
 import torch
 
 from dlmsvdd import Config, ConfigError, Detector
-from dlmsvdd.features.backbone import Backbone
-from dlmsvdd.features.loading import fetch_backbone
-from dlmsvdd.features.network import Staged
-from dlmsvdd.features.spec import Taps
-from dlmsvdd.features.views import IMAGE
-from dlmsvdd.runtimes import devices, tracing
-from dlmsvdd.runtimes.graph import Graph
+from dlmsvdd.backbones.backbone import Backbone
+from dlmsvdd.backbones.loading import fetch_backbone
+from dlmsvdd.backbones.network import Staged
+from dlmsvdd.backbones.spec import Taps
+from dlmsvdd.backbones.views import IMAGE
+from dlmsvdd.backbones import devices, tracing
+from dlmsvdd.backbones.graph import Graph
 from tests.parts import defect, fit, plate, scores
 
 IMAGES = [plate(900), defect(901)[0], defect(902, (150, 333), 30)[0], plate(903, (500, 40))]
@@ -129,7 +129,7 @@ def test_a_batch_that_was_halved_grows_again(monkeypatch):
 
     full = backbone.max_batch
     assert [backbone.within_memory(work) for _ in range(2)] == [full // 4] * 2
-    monkeypatch.setattr("dlmsvdd.features.backbone.RECOVERY_SECONDS", 0)
+    monkeypatch.setattr("dlmsvdd.backbones.backbone.RECOVERY_SECONDS", 0)
     assert [backbone.within_memory(work) for _ in range(3)] == [full // 2, full, full]
 
 

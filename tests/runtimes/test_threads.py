@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from dlmsvdd.runtimes import threads
+from dlmsvdd.backbones import threads
 from tests.parts import fit
 from tests.runtimes.test_runtime import GOOD, IMAGES, SMALL
 
@@ -63,7 +63,7 @@ def test_blas_is_serial_during_work_and_restored_after_it_whichever_thread_asks(
     script = """
 from concurrent.futures import ThreadPoolExecutor
 import numpy, threadpoolctl
-from dlmsvdd.runtimes.threads import parallel_map
+from dlmsvdd.threads import parallel_map
 
 def blas(_=None):
     return max(each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas")

@@ -1,7 +1,7 @@
 import torch
 
 from dlmsvdd import Config
-from dlmsvdd.features.views import CONTRAST
+from dlmsvdd.backbones.views import CONTRAST
 from dlmsvdd.functions.projection import Projection
 from dlmsvdd.scorers.bank import memory_bank
 from tests.parts import fit, plate

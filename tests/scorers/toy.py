@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from dlmsvdd.arrays import namespace
-from dlmsvdd.features.views import View
+from dlmsvdd.backbones.views import View
 from dlmsvdd.scorers.protocol import Fit
 
 

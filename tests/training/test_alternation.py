@@ -9,7 +9,7 @@ from dlmsvdd.model.io.saved import in_torch
 from dlmsvdd.progress import silent
 from dlmsvdd.training import pipeline
 from dlmsvdd.training.finetune import problems, tuning
-from dlmsvdd.training.finetune.checkpoint import Checkpoints
+from dlmsvdd.boundary.checkpoint import Checkpoints
 from tests.parts import defect, fit, plate, scores
 
 SIZE, BACKBONE = (64, 64), "resnet18.a1_in1k"  # the clutter and the learning rates below are made for this network

@@ -11,7 +11,7 @@ from dlmsvdd.data.supplied import open_data
 from dlmsvdd.kernels import BACKENDS
 from dlmsvdd.progress import silent
 from dlmsvdd.training import pipeline
-from dlmsvdd.training.finetune.checkpoint import Checkpoints
+from dlmsvdd.boundary.checkpoint import Checkpoints
 from dlmsvdd.training.finetune.objective import OBJECTIVES
 from tests.parts import defect, fit, plate, scores, write
 

@@ -20,7 +20,7 @@ from dlmsvdd.training.crops.evidence import Evidence, weigh
 from dlmsvdd.training.crops.pixels import Places, busy_places, window
 from dlmsvdd.training.crops.sampling import CropSampler, GoodImage
 from dlmsvdd.training.crops.synthetic import add_defect
-from dlmsvdd.training.finetune.checkpoint import Checkpoints
+from dlmsvdd.boundary.checkpoint import Checkpoints
 from tests.parts import defect, fit, holds, plate, scores, write
 
 SIDE = 64

@@ -6,7 +6,7 @@ from dlmsvdd.data.splits import assign_folds
 from dlmsvdd.model.strays import calibrate_without_strays
 from dlmsvdd.scorers.label_free import LabelFreeBoundary
 from dlmsvdd.scorers.layout import Layout
-from dlmsvdd.stats.calibration import without_stray
+from dlmsvdd.calibration.conformal import without_stray
 from dlmsvdd.training import training_set
 from tests.parts import defect, encoded, fit, plate, scores, spotted, write
 

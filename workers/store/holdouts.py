@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, Row, select
 
-from dlmsvdd.data.survey import MIN_GOOD
 from dlmsvdd.errors import DataError
 from dlmsvdd.evaluation.review_queue import Candidate, draw_holdout
 from dlmsvdd.replies import DatasetSummaryReply
@@ -42,11 +41,8 @@ def check_enough_is_left(connection: Connection, dataset: str, snapshot: int, he
         for index, row in enumerate(connection.execute(_ROWS.where(in_snapshot(dataset, snapshot))))
         if row.kind is None
     }
-    if (left := len(good - set(held))) < MIN_GOOD <= len(good):
-        raise DataError(
-            f"training needs {MIN_GOOD} good images, and this holdout would leave {left} of the {len(good)}. "
-            "Add good images, or set holdout to 0"
-        )
+    if good and good <= set(held):
+        raise DataError("this holdout would leave no good image to train on. Add good images, or set holdout to 0")
 
 
 def _known(connection: Connection, versions: Sequence[Version]) -> tuple[set[str], set[str]]:

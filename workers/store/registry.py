@@ -7,7 +7,6 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, exists, insert, select
 
-from dlmsvdd.record import misses_most_defects
 from dlmsvdd.replies import UNFINISHED, ModelSummaryReply, PageReply
 from dlmsvdd.workers.store.database import Database, Now, read_page, storable, upsert
 from dlmsvdd.workers.store.errors import ConflictError, NotFoundError
@@ -106,7 +105,7 @@ class Registry:
 def register(
     connection: Connection, name: str, saved: SavedModel, job_id: str | None, based_on: Version | None = None
 ) -> int:
-    """Add a model's next version, inside the caller's transaction. The first serves, unless it misses most defects."""
+    """Add a model's next version, inside the caller's transaction. The first serves, unless a finding blocks it."""
     number: int = connection.execute(
         upsert(connection, models)
         .values(name=name, latest_version=1, created_at=Now())
@@ -117,7 +116,7 @@ def register(
     connection.execute(
         insert(versions).values(model=name, version=number, job=job_id, created_at=Now(), **origin, **asdict(saved))
     )
-    if number == 1 and not misses_most_defects(saved.record.get("metrics", {}).get("recall")):
+    if number == 1 and not any(each["severity"] == "blocking" for each in saved.record.get("findings", ())):
         alias = {"model": name, "alias": DEFAULT_ALIAS, "version": number}
         connection.execute(insert(aliases).values(alias))
         connection.execute(insert(alias_moves).values(**alias, action="first", created_at=Now()))

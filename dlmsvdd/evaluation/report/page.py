@@ -41,8 +41,8 @@ def write_report(file: Path, model: Model, evaluation: Evaluation, outcomes: Seq
     if evaluation.auroc is not None:
         drawers |= {"ROC curve": charts.roc, "Precision and recall": charts.precision_recall}
     rising = sorted(outcomes, key=lambda outcome: outcome.score)
-    misses = [each for each in rising if each.sample.anomalous and each.score <= evaluation.threshold]
-    alarms = [each for each in reversed(rising) if not each.sample.anomalous and each.score > evaluation.threshold]
+    misses = [each for each in rising if each.sample.anomalous and not each.flagged]
+    alarms = [each for each in reversed(rising) if not each.sample.anomalous and each.flagged]
 
     pages = Environment(
         loader=PackageLoader("dlmsvdd.evaluation.report", "."), autoescape=True, undefined=StrictUndefined

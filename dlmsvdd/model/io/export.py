@@ -14,12 +14,16 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+from dlmsvdd.alignment.warp import cut, warp
 from dlmsvdd.arrays import converted
+from dlmsvdd.backbones.branches import FeatureMaps
+from dlmsvdd.backbones.exporter import export_graph
+from dlmsvdd.backbones.frame import frame_measures, sampled_lines, thumbnail_of
+from dlmsvdd.backbones.graph import Graph, open_session
+from dlmsvdd.backbones.onnx_backbone import OnnxBackbone
+from dlmsvdd.backbones.preprocess import NetworkInput, Prepared
 from dlmsvdd.data.files import atomic_write
 from dlmsvdd.errors import ConfigError, ModelError
-from dlmsvdd.features.align import warp
-from dlmsvdd.features.graph_backbone import GraphBackbone
-from dlmsvdd.features.preprocess import NetworkInput
 from dlmsvdd.images.geometry import Size, box_size
 from dlmsvdd.model.decision import heatmap_of
 from dlmsvdd.model.io.saved import in_torch
@@ -27,8 +31,6 @@ from dlmsvdd.model.io.splicing import StandIn, splice
 from dlmsvdd.model.io.torch_networks import with_networks
 from dlmsvdd.model.model import Model
 from dlmsvdd.package import version
-from dlmsvdd.runtimes.graph import Graph, open_session
-from dlmsvdd.runtimes.onnx_graphs import export_graph
 
 Depth = Literal["uint8", "uint16", "float32"]
 
@@ -52,10 +54,10 @@ def export_model(model: Model, file: Path, dtype: Depth | None) -> None:
 
     low, high = model.decision.usual.low, model.decision.usual.high
     usual = round((low.height + high.height) / 2), round((low.width + high.width) / 2)
-    fixed, causes = steps.input_size(box_size(steps.roi) if steps.roi else usual), []
-    one_size = isinstance(steps.size, tuple) or steps.roi is not None
+    fixed, causes = steps.input_sizes(box_size(steps.roi) if steps.roi else usual), []
+    one_size = isinstance(steps.formats[0].size, tuple) or steps.roi is not None
     # Tiles are laid out as they are traced, and some backbones can be traced at one size only.
-    for size in [fixed] if config.tiles > 1 or one_size else [None, fixed]:
+    for size in [fixed] if steps.tiles > 1 or one_size else [None, fixed]:
         try:
             graph = _checked_graph(model, dtype, size, usual)
             break
@@ -73,88 +75,120 @@ def export_model(model: Model, file: Path, dtype: Depth | None) -> None:
         raise ModelError(f"cannot write '{file}': {error.strerror}") from error
 
 
-def _checked_graph(model: Model, dtype: Depth, size: Size | None, usual: Size) -> bytes:
+def _checked_graph(model: Model, dtype: Depth, size: list[Size] | None, usual: Size) -> bytes:
     """Trace the model, and refuse a graph that disagrees with it. With a `size`, the network sees only that size."""
     levels = model.extractor.preprocessing.intensity.levels(dtype)
     shapes = [(*usual, 3), (*usual, 1), *([] if size else [(70, 190, 3), (210, 90, 1)])]
     probes = [_probe(shape, levels, dtype) for shape in shapes]
-    tolerance = INT8_TOLERANCE if model.extractor.backbone.precision == "int8" else TOLERANCE
+    tolerance = INT8_TOLERANCE if model.extractor.backbones[0].precision == "int8" else TOLERANCE
     results = list(model.score([("", pixels) for pixels in probes], model.has_anomaly_map, why=0))
     graph = _with_metadata(_trace(model, dtype, size, usual), model, dtype).SerializeToString()
     session = open_session(graph, torch.get_num_threads())
     for pixels, expected in zip(probes, results, strict=True):
         found = session.run(None, {"image": pixels})
-        np.testing.assert_allclose(found[0], expected.score or 0, *tolerance)
-        pose = model.extractor.prepare(pixels)[0].pose
+        np.testing.assert_allclose(found[:2], [expected.score or 0, expected.threshold or 0], *tolerance)
+        pose = model.extractor.prepare(pixels)[1].pose
         if expected.heatmap is not None and (pose is None or pose.matrix is None):  # a moved map has another grid
             values = heatmap_of(np.asarray(found[-1]), model.decision.config.roi, pixels.shape[:2]).values
             np.testing.assert_allclose(values, expected.heatmap.values, *tolerance)
     return bytes(graph)
 
 
-def _trace(model: Model, dtype: Depth, size: Size | None, usual: Size) -> onnx.ModelProto:
-    """Two graphs, joined. The first computes the network's input size, which the exporter cannot carry further."""
+def _trace(model: Model, dtype: Depth, size: list[Size] | None, usual: Size) -> onnx.ModelProto:
+    """Two graphs, joined. The first computes the networks' input sizes, which the exporter cannot carry further."""
     model, graphs = _traceable(model)
-    extractor, scoring = model.extractor, model.scoring
-    steps, good_scores = extractor.preprocessing, torch.from_numpy(model.decision.calibration.scores).float()
-    (black, white), names = steps.intensity.levels(dtype), ["whole", "detail"][: 1 + (steps.tiles > 1)]
+    extractor, decision, steps = model.extractor, model.decision, model.extractor.preprocessing
+    (black, white), aligner = steps.intensity.levels(dtype), extractor.aligner
 
-    count, aligner = len(names), extractor.aligner
-    names += ["matrix", "found", "filled"][: 2 + (steps.fill == "reflection")] if aligner else []
-
-    def prepare(image: Tensor) -> list[Tensor]:
+    def prepare(image: Tensor) -> dict[str, Tensor]:
         planes = steps.planes((image.float() - black) / (white - black))
         placed = aligner(planes, steps.roi) if aligner else None
         prepared = steps(planes, extractor.ignored, size, placed.matrix if placed else None)
-        placing = [placed.matrix, placed.found, prepared.filled] if placed else []
-        return [each for each in [prepared.whole, prepared.detail][:count] + placing if each is not None]
+        found = {f"whole{number}": each.whole for number, each in enumerate(prepared.inputs)}
+        found |= {f"detail{number}": each.detail for number, each in enumerate(prepared.inputs) if steps.tiles > 1}
+        rejected = [] if placed is None else [~placed.found]
+        if decision.guard:
+            small = thumbnail_of(steps.formats[0].colours(prepared.inputs[0].whole))
+            measures = frame_measures(small, sampled_lines(cut(planes, steps.roi)[0].permute(1, 2, 0)))
+            rejected.append(decision.guard.outside(measures).any())
+        found |= {"rejected": torch.stack(rejected).any()} if rejected else {}
+        found |= {"matrix": placed.matrix, "unseen": ~placed.whole} if placed else {}
+        return found if prepared.filled is None else found | {"filled": prepared.filled}
 
-    def score(*prepared: Tensor) -> list[Tensor]:
-        image = NetworkInput(prepared[0], prepared[count - 1])
-        (features,) = extractor.extract([image], {head.branch for head in scoring.heads})
-        readings = [each.float() for each in scoring.read(features)]  # every ONNX runtime has float32
-        value, anomaly_map, _, taught = scoring.judge(readings, usual[0] * usual[1], *prepared[count + 2 :])
-        if isinstance(taught, Tensor):
-            value = value.clamp_min(model.decision.sure_score).where(taught, value)
-        if aligner:
-            matrix, found = prepared[count : count + 2]
-            value = value.where(found, value.clamp_min(model.decision.sure_score))
-            if anomaly_map is not None and not steps.roi:
-                anomaly_map = warp(anomaly_map[None, None], _inverse(matrix), None, "bilinear")[0, 0]
-        threshold = torch.full_like(value, model.decision.threshold)
-        p_value = (1 + (good_scores >= value).float().sum()) / (len(good_scores) + 1)
-        return [value, threshold, p_value, value > threshold, *([] if anomaly_map is None else [anomaly_map])]
+    def score(*tensors: Tensor) -> list[Tensor]:
+        given = dict(zip(examples, tensors, strict=True))
+        inputs = [NetworkInput(given[f"whole{n}"], given.get(f"detail{n}")) for n in range(len(steps.formats))]
+        variants = (
+            model.classifiers["variant"].branches if "variant" in model.classifiers and decision.by_variant else []
+        )
+        (features,) = extractor.extract([Prepared(inputs)], {*variants, *(head.branch for head in model.scoring.heads)})
+        variant = _variant(model, features) if variants else None
+        readings = [each.float() for each in model.scoring.read(features)]  # every ONNX runtime has float32
+        value, anomaly_map, _ = model.scoring.judge(
+            readings, usual[0] * usual[1], given.get("filled"), variant, decision.sure_score
+        )
+        if "rejected" in given:
+            value = value.clamp_min(decision.sure_score).where(given["rejected"], value)
+        if aligner and anomaly_map is not None and not steps.roi:
+            anomaly_map = warp(anomaly_map[None, None], _inverse(given["matrix"]), None, "bilinear")[0, 0]
+        threshold, p_value = _threshold_and_p_value(model, value, variant)
+        anomalous = (value > threshold) | given["unseen"] if aligner else value > threshold
+        return [value, threshold, p_value, anomalous, *([] if anomaly_map is None else [anomaly_map])]
 
     image = torch.from_numpy(np.zeros((*(usual if steps.roi else (120, 200)), 3), dtype))
-    first = export_graph(prepare, {"image": image}, names, {0: 1, 1: 1, 2: 1})
-    examples = dict(zip(names, prepare(image), strict=True))
+    examples = prepare(image)
+    first = export_graph(
+        lambda x: list(prepare(x).values()), {"image": image}, list(examples), {"image": {0: 1, 1: 1, 2: 1}}
+    )
     with torch.no_grad():
         score(*examples.values())  # which fills in what scorers cache, and a trace cannot compute
-    second = export_graph(
-        score, examples, OUTPUTS[: 4 + model.has_anomaly_map], {} if size else dict.fromkeys((1, 2), steps.stride)
-    )
+    strides = {"filled": steps.formats[0].stride} | {f"whole{n}": each.stride for n, each in enumerate(steps.formats)}
+    free = {} if size else {name: {1: stride, 2: stride} for name, stride in strides.items()}
+    second = export_graph(score, examples, OUTPUTS[: 4 + model.has_anomaly_map], free)
     for axis, name in enumerate(("height", "width", "channels")):
         first.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = name
     first = onnx.compose.add_prefix(first, "prepare/", rename_inputs=False)
-    return onnx.compose.merge_models(first, splice(second, graphs), [(f"prepare/{name}", name) for name in names])
+    return onnx.compose.merge_models(first, splice(second, graphs), [(f"prepare/{name}", name) for name in examples])
+
+
+def _variant(model: Model, features: FeatureMaps) -> Tensor:
+    """The number of the likeliest variant, (1,)."""
+    classifier = model.classifiers["variant"]
+    point = features[classifier.branches[0]].reshape(1, -1) * classifier.scales
+    return torch.as_tensor(classifier.recogniser.scaling.logits(classifier.recogniser.boundaries.excess(point))).argmax(
+        1
+    )
+
+
+def _threshold_and_p_value(model: Model, score: Tensor, variant: Tensor | None) -> tuple[Tensor, ...]:
+    rules = [model.decision] if variant is None else map(model.decision.for_variant, model.classifiers["variant"].names)
+    found = []
+    for rule in rules:
+        scores, weights = (
+            torch.from_numpy(each).float() for each in (rule.calibration.scores, rule.calibration.weights)
+        )
+        p_value = (1 + (weights * (scores >= score)).sum()) / (rule.calibration.parts + 1)
+        found.append(torch.stack([torch.full_like(score, rule.threshold), p_value]))
+    return (found[0] if variant is None else torch.stack(found).index_select(0, variant)[0]).unbind()
 
 
 def _traceable(model: Model) -> tuple[Model, list[Graph]]:
     """The model as torch code. int8 networks have none, so they are returned to be spliced in."""
-    backbone, graphs = model.extractor.backbone, list[Graph]()
+    backbones, graphs = model.extractor.backbones, list[Graph]()
 
     def stand_in(graph: Graph) -> Any:
         graphs.append(graph)
         return StandIn(graph, len(graphs) - 1)
 
-    if isinstance(backbone, GraphBackbone) and backbone.precision == "int8":
-        backbone = replace(backbone, graph=stand_in(backbone.graph))
-        model = with_networks(model, backbone, lambda branch: stand_in(branch.tail), torch.from_numpy)
+    if isinstance(backbones[0], OnnxBackbone) and backbones[0].precision == "int8":
+        backbones = [replace(each, graph=stand_in(each.graph)) for each in backbones]
+        model = with_networks(model, backbones, lambda branch: stand_in(branch.tail), torch.from_numpy)
     else:
         model = in_torch(model)
-        model.extractor.backbone.runtime = "torch"
-    lessons = {i: converted(each, lambda x: torch.from_numpy(x).float()) for i, each in model.scoring.lessons.items()}
-    return replace(model, scoring=replace(model.scoring, lessons=lessons)), graphs
+        for backbone in model.extractor.backbones:
+            backbone.on_graphs = False
+    variant = {name: converted(each, torch.from_numpy) for name, each in model.classifiers.items() if name == "variant"}
+    return replace(model, classifiers=variant), graphs
 
 
 def _inverse(matrix: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from typing import Any
 from dlmsvdd.data.files import PARTIAL
 from dlmsvdd.errors import ModelError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 _WEIGHTS = re.compile(r"weights-[0-9a-f]{12}\.safetensors")
 _CLUTTER = (".ds_store", "thumbs.db", "desktop.ini")

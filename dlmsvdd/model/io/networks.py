@@ -1,54 +1,47 @@
 """How a model's networks are stored, and opening them as graphs. `torch_networks` does what takes torch."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from dlmsvdd.arrays import Array
 from dlmsvdd.arrays.named import Tensors, flatten, group
+from dlmsvdd.backbones.branches import Branch, FeatureSource
+from dlmsvdd.backbones.graph import Graph
+from dlmsvdd.backbones.onnx_backbone import OnnxBackbone
 from dlmsvdd.errors import ConfigError
-from dlmsvdd.features.branches import Branch, FeatureSource
-from dlmsvdd.features.graph_backbone import GraphBackbone
-from dlmsvdd.features.views import View
-from dlmsvdd.model.io.manifest import Manifest
-from dlmsvdd.runtimes.graph import Graph
+from dlmsvdd.model.io.manifest import SavedBackbone
 
-FROZEN = "backbone"  # the name of the frozen network's tensors. A tail's are named after its head or classifier
+FROZEN = "backbone", "second"  # the names of the frozen networks' tensors. A tail's are named after what reads it
 PROBE_TOLERANCE = 0.01  # of the probe's largest value. Devices differ by a hundredth of that
 INT8_TOLERANCE = 0.03  # one value that rounds the other way changes the rounding of many after it
 
 
-class StoredNetworks(NamedTuple):
-    tensors: Tensors
-    probe: list[float] | None  # both as in the manifest
-    graph_probe: list[float] | None
-
-
-class Networks(Protocol):
-    """A saved model's networks, opened in one way."""
+class OpenedNetwork(Protocol):
+    """One of a saved model's networks, opened in one way."""
 
     @property
     def backbone(self) -> FeatureSource: ...
 
-    def tail(self, name: str, view: View, start: int) -> Any: ...
+    def tail(self, name: str, start: int, last: int) -> Any: ...
 
     def placed(self, array: np.ndarray) -> Array:
         """An array as the backbone's features are held."""
 
     def check(self, branches: Sequence[Branch]) -> None:
-        """Raise ConfigError unless they compute here what they did in training."""
+        """Raise ConfigError unless it computes here what it did in training."""
 
 
-class GraphNetworks:
-    def __init__(self, manifest: Manifest, tensors: Tensors) -> None:
-        self._tensors, self._probe = tensors, manifest.graph_probe
-        precision = "int8" if manifest.scoring_path == "onnxruntime-int8" else "float32"
-        frozen = self._graph(FROZEN, 0)
-        self.backbone = GraphBackbone(frozen, manifest.backbone, manifest.taps, precision, manifest.probe)
+class GraphNetwork:
+    def __init__(self, saved: SavedBackbone, name: str, tensors: Tensors) -> None:
+        self._tensors, self._probe = tensors, saved.graph_probe
+        self.backbone = OnnxBackbone(self.tail(name, 0, 0), saved.spec, saved.taps, saved.precision, saved.probe)
 
-    def tail(self, name: str, view: View, start: int) -> Graph:
-        return self._graph(name, start)
+    def tail(self, name: str, start: int, last: int) -> Graph:
+        plans = group(self._tensors, f"graphs.{name}").items()
+        by_levels = {frozenset(map(int, levels.split("_"))): plan.tobytes() for levels, plan in plans}
+        return Graph(start, by_levels, group(self._tensors, name))
 
     def placed(self, array: np.ndarray) -> np.ndarray:
         return array
@@ -65,20 +58,20 @@ class GraphNetworks:
                 f"this CPU computes other features with ONNX Runtime than the model was calibrated on; {advice}"
             )
 
-    def _graph(self, name: str, start: int) -> Graph:
-        plans = group(self._tensors, f"graphs.{name}").items()
-        by_levels = {frozenset(map(int, levels.split("_"))): plan.tobytes() for levels, plan in plans}
-        return Graph(start, by_levels, group(self._tensors, name))
 
-
-def stored_graphs(backbone: GraphBackbone, tails: dict[str, Graph], branches: Sequence[Branch]) -> StoredNetworks:
+def stored_graphs(
+    backbone: OnnxBackbone, name: str, tails: dict[str, Graph], branches: Sequence[Branch]
+) -> tuple[SavedBackbone, Tensors]:
     groups: dict[str, Any] = {}
-    for name, graph in ({FROZEN: backbone.graph} | tails).items():
-        groups[name] = graph.weights
-        groups[f"graphs.{name}"] = {
+    for key, graph in ({name: backbone.graph} | tails).items():
+        groups[key] = graph.weights
+        groups[f"graphs.{key}"] = {
             "_".join(map(str, sorted(levels))): np.frombuffer(plan, np.uint8) for levels, plan in graph.plans.items()
         }
-    return StoredNetworks(flatten(groups), backbone.torch_probe, backbone.probe(branches))
+    probes = {"probe": backbone.torch_probe, "graph_probe": backbone.probe(branches)}
+    return SavedBackbone(spec=backbone.spec, taps=backbone.taps, precision=backbone.precision, **probes), flatten(
+        groups
+    )
 
 
 def agree(found: Sequence[float], expected: Sequence[float], tolerance: float) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from textwrap import shorten
 from typing import Any
@@ -10,39 +10,46 @@ from typing import Any
 import safetensors.numpy
 from safetensors import SafetensorError
 
+from dlmsvdd.alignment.search import Aligner
 from dlmsvdd.arrays import Array, to_numpy
 from dlmsvdd.arrays.named import Tensors, flatten, group
+from dlmsvdd.backbones.branches import Branch
+from dlmsvdd.backbones.extract import Extractor
+from dlmsvdd.backbones.graph import uses_graphs
+from dlmsvdd.backbones.onnx_backbone import OnnxBackbone
+from dlmsvdd.backbones.views import VIEWS
+from dlmsvdd.calibration.conformal import Calibration
 from dlmsvdd.config import stored_config
+from dlmsvdd.devices import means_gpu
 from dlmsvdd.errors import ConfigError, ModelError, NotInstalledError
-from dlmsvdd.features.align import Aligner
-from dlmsvdd.features.branches import Branch
-from dlmsvdd.features.extract import Extractor
-from dlmsvdd.features.graph_backbone import GraphBackbone
-from dlmsvdd.features.views import VIEWS, View
-from dlmsvdd.functions import FUNCTIONS
 from dlmsvdd.functions.centres import load_centre
-from dlmsvdd.functions.protocol import ScoreFunction
 from dlmsvdd.functions.recogniser import ClassBoundaries, Recogniser, Scaling
 from dlmsvdd.model.classifier import Classifier
 from dlmsvdd.model.decision import DecisionRule
 from dlmsvdd.model.io.folder import MANIFEST, read_folder, write_folder
-from dlmsvdd.model.io.manifest import Manifest, SavedClassifier, SavedHead, read_manifest
-from dlmsvdd.model.io.networks import GraphNetworks, Networks, stored_graphs
-from dlmsvdd.model.lessons import Lessons
+from dlmsvdd.model.io.format2.scorers import UNIT, Alarms, BankDistance, Pardons
+from dlmsvdd.model.io.manifest import Manifest, SavedBranch, SavedClassifier, SavedHead, read_manifest
+from dlmsvdd.model.io.networks import FROZEN, GraphNetwork, OpenedNetwork, stored_graphs
 from dlmsvdd.model.model import Model
 from dlmsvdd.model.neighbours import NeighbourIndex
-from dlmsvdd.model.scoring import Head, ScoringModule
+from dlmsvdd.model.scoring import Head, Scoring
 from dlmsvdd.package import needs_whole_product
-from dlmsvdd.runtimes import uses_graphs
-from dlmsvdd.runtimes.devices import means_gpu
-from dlmsvdd.stats.calibration import Calibration
+from dlmsvdd.recipe import RECIPES
+from dlmsvdd.scorers.cells import Projection, ScoreFunction
+from dlmsvdd.scorers.layout import Layout
+from dlmsvdd.scorers.margin import Margin, Taught
+from dlmsvdd.scorers.surface import Surface
 
 NO_GRAPHS = "this model has no ONNX graphs, which `dlmsvdd convert` adds. Converting it, or scoring with it as it is,"
+# Saved models name these classes, so the names never change.
+FUNCTIONS: dict[str, Callable[[Tensors], ScoreFunction]] = {
+    each.__name__: each.load for each in (Surface, Layout, Margin, Taught, BankDistance, Pardons, Alarms)
+}
 
 
 def save_model(model: Model, folder: Path) -> None:
     """With graphs, wherever its networks can be traced."""
-    if not isinstance(model.extractor.backbone, GraphBackbone):
+    if not isinstance(model.extractor.backbones[0], OnnxBackbone):
         from dlmsvdd.model.io.torch_networks import as_graphs
 
         model = as_graphs(model)
@@ -55,17 +62,20 @@ def load_model(folder: Path, device: str) -> Model:
     gpu, graphs = means_gpu(device), uses_graphs()  # a bad setting is not the model's fault
     fields, weights = read_folder(folder)
     try:
-        manifest, tensors = read_manifest(fields), safetensors.numpy.load(weights)
+        manifest, tensors = read_manifest(fields, safetensors.numpy.load(weights))
         del weights
-        if manifest.scoring_path == "onnxruntime-int8" or (manifest.graph_probe and graphs and not gpu):
-            return _assembled(manifest, tensors, GraphNetworks(manifest, tensors))
-        with needs_whole_product("this DLMSVDD_RUNTIME" if manifest.graph_probe else NO_GRAPHS):
+        first = manifest.backbones[0]
+        if first.precision == "int8" or (first.graph_probe and graphs and not gpu):
+            return _assembled(
+                manifest, tensors, [GraphNetwork(*x, tensors) for x in zip(manifest.backbones, FROZEN, strict=False)]
+            )
+        with needs_whole_product("this DLMSVDD_RUNTIME" if first.graph_probe else NO_GRAPHS):
             return _in_torch(manifest, tensors, device)
     except NotInstalledError:
         raise
     except ConfigError as error:
         raise ModelError(f"the model cannot be built: {error}") from error
-    except (ValueError, SafetensorError, KeyError, TypeError, RuntimeError) as error:
+    except (ValueError, SafetensorError, LookupError, TypeError, RuntimeError) as error:
         if isinstance(error, getattr(sys.modules.get("torch"), "OutOfMemoryError", ())):
             raise ModelError(f"the model does not fit in the free memory of {device}") from error
         raise ModelError(f"{MANIFEST} and the weights do not make a model: {shorten(str(error), 300)}") from error
@@ -77,119 +87,126 @@ def in_torch(model: Model) -> Model:
 
 
 def _in_torch(manifest: Manifest, tensors: Tensors, device: str) -> Model:
-    from dlmsvdd.model.io.torch_networks import TorchNetworks
+    from dlmsvdd.model.io.torch_networks import TorchNetwork
 
-    return _assembled(manifest, tensors, TorchNetworks(manifest, tensors, device))
+    return _assembled(
+        manifest, tensors, [TorchNetwork(*x, tensors, device) for x in zip(manifest.backbones, FROZEN, strict=False)]
+    )
 
 
 def _taken_apart(model: Model) -> tuple[Manifest, Tensors]:
-    extractor, scoring, decision, backbone = model.extractor, model.scoring, model.decision, model.extractor.backbone
+    extractor, scoring, decision = model.extractor, model.scoring, model.decision
+    calibration = decision.calibration
     groups: dict[str, Mapping[str, Array | None]] = {
-        "scores": {"good": decision.calibration.scores, "defects": decision.defect_scores},
+        "scores": {"good": calibration.scores, "weights": calibration.weights, "defects": decision.defect_scores},
         "examples": {name: getattr(model.neighbours, name) for name in ("embeddings", "defects", "calibrating")},
         "masks": {"ignored": extractor.ignored},
         "alignment": {"templates": extractor.aligner.templates if extractor.aligner else None},
     }
-    heads, classifiers, tails = [], {}, dict[str, Any]()
+    groups |= {
+        f"variants.{i}": {"scores": x.scores, "weights": x.weights} for i, x in enumerate(decision.by_variant.values())
+    }
+    groups |= {f"projections.{number}": vars(each) for number, each in enumerate(scoring.projections)}
+    heads, classifiers, tails = [], {}, [dict[str, Any]() for _ in extractor.backbones]
 
-    def save_tail(branch: Branch, prefix: str) -> int | None:
-        tails.update({f"{prefix}.tail": branch.tail} if branch.tail else {})
-        return branch.tail.start if branch.tail else None
+    def saved(branch: Branch, prefix: str) -> SavedBranch:
+        tails[branch.network].update({f"{prefix}.tail": branch.tail} if branch.tail else {})
+        start = branch.tail.start if branch.tail else None
+        return SavedBranch(view=branch.view.name, network=branch.network, levels=branch.levels, tail_start=start)
 
     for number, head in enumerate(scoring.heads):
-        groups[f"heads.{number}"] = head.function.tensors()
-        names = {"scorer": head.scorer, "view": head.branch.view.name, "function": type(head.function).__name__}
-        heads.append(SavedHead(**names, tail_start=save_tail(head.branch, f"heads.{number}"), softness=head.softness))
-    groups |= {f"lessons.{number}": lessons.tensors() for number, lessons in scoring.lessons.items()}
+        groups[f"heads.{number}"], branch = head.function.tensors(), saved(head.branch, f"heads.{number}")
+        heads.append(
+            SavedHead(
+                scorer=head.scorer, branch=branch, projection=head.projection, function=type(head.function).__name__
+            )
+        )
     for subject, classifier in model.classifiers.items():
-        groups[f"namers.{subject}"], limit = _classifier_tensors(classifier), classifier.recogniser.limit
+        groups[f"classifiers.{subject}"], limit = _classifier_tensors(classifier), classifier.recogniser.limit
         classifiers[subject] = SavedClassifier(
             names=classifier.names,
-            views=[branch.view.name for branch in classifier.branches],
-            tail_start=save_tail(classifier.branches[0], f"namers.{subject}"),
+            branches=[saved(branch, f"classifiers.{subject}") for branch in classifier.branches],
             limit=limit if math.isfinite(limit) else None,
+            least=classifier.least,
         )
-    if isinstance(backbone, GraphBackbone):
-        networks = stored_graphs(backbone, tails, model.branches)
-    else:
-        from dlmsvdd.model.io.torch_networks import stored_weights
+    backbones, tensors = [], flatten(groups)
+    for number, backbone in enumerate(extractor.backbones):
+        if isinstance(backbone, OnnxBackbone):
+            branches = [each for each in model.branches if each.network == number]
+            facts, weights = stored_graphs(backbone, FROZEN[number], tails[number], branches)
+        else:
+            from dlmsvdd.model.io.torch_networks import stored_weights
 
-        networks = stored_weights(backbone, tails)
-    path: Any = "onnxruntime-int8" if backbone.precision == "int8" else f"torch-{backbone.precision}"
+            facts, weights = stored_weights(backbone, FROZEN[number], tails[number])
+        backbones.append(facts)
+        tensors |= weights
     manifest = Manifest(
         config=decision.config.model_dump(mode="json"),
+        recipe=model.recipe if decision.guard else None,
         threshold=decision.threshold,
         fixed_threshold=decision.fixed_threshold,
-        calibration_warnings=list(decision.calibration_warnings),
-        highest_good=scoring.highest_good,
-        scoring_path=path,
+        calibration_findings=list(decision.calibration_findings),
+        scoring_path="onnxruntime-int8" if backbones[0].precision == "int8" else f"torch-{backbones[0].precision}",
         preprocessing=extractor.preprocessing,
         search=extractor.aligner.search if extractor.aligner else None,
-        backbone=backbone.spec,
-        taps=backbone.taps,
-        probe=networks.probe,
-        graph_probe=networks.graph_probe,
+        backbones=backbones,
         heads=heads,
-        backgrounds=list(scoring.backgrounds),
-        pooling=scoring.pooling,
-        fusion=scoring.fusion,
+        guide=scoring.guide,
+        fusion=scoring.fusion,  # type: ignore[arg-type]
+        guard=decision.guard,
         regions=decision.regions,
-        looks=decision.usual,
+        usual=decision.usual,
         record=decision.training_record,
         examples=model.neighbours.names,
-        namers=classifiers,
+        variants=list(decision.by_variant),
+        classifiers=classifiers,
     )
-    return manifest, {name: to_numpy(each) for name, each in (flatten(groups) | networks.tensors).items()}
+    return manifest, {name: to_numpy(each) for name, each in tensors.items()}
 
 
-def _assembled(manifest: Manifest, tensors: Tensors, networks: Networks) -> Model:
-    def branch(view: View, tail_start: int | None, prefix: str) -> Branch:
-        return Branch(view, None if tail_start is None else networks.tail(f"{prefix}.tail", view, tail_start))
+def _assembled(manifest: Manifest, tensors: Tensors, networks: Sequence[OpenedNetwork]) -> Model:
+    def branch(saved: SavedBranch, prefix: str) -> Branch:
+        start, view = saved.tail_start, (VIEWS | {UNIT.name: UNIT})[saved.view]
+        tail = None if start is None else networks[saved.network].tail(f"{prefix}.tail", start, saved.levels[-1])
+        return Branch(view, saved.network, saved.levels, tail)
 
-    heads, classifiers, views = [], {}, dict(VIEWS)
+    def placed(prefix: str) -> Tensors:
+        return {name: networks[0].placed(each) for name, each in group(tensors, prefix).items() if name[:5] != "tail."}
+
+    heads, classifiers = [], {}
     for number, head in enumerate(manifest.heads):
-        (view, load), prefix = _view_and_loader(head), f"heads.{number}"
-        own = {name: networks.placed(each) for name, each in group(tensors, prefix).items() if name[:5] != "tail."}
-        heads.append(Head(head.scorer, branch(view, head.tail_start, prefix), load(own), head.softness))
-        views[view.name] = view
-    for subject, saved in manifest.namers.items():
-        branches = [branch(views[view], saved.tail_start, f"namers.{subject}") for view in saved.views]
-        classifiers[subject] = _load_classifier(saved, branches, group(tensors, f"namers.{subject}"))
-    config, good, defects = stored_config(manifest.config), tensors["scores.good"], tensors["scores.defects"]
-    names = {subject: classifier.names for subject, classifier in classifiers.items()}
-    highest_good = float(good[-1]) if manifest.highest_good is None else manifest.highest_good
+        if head.function not in FUNCTIONS:
+            raise ConfigError(f"this release has no scorer {head.scorer!r}; upgrade dlmsvdd")
+        function = FUNCTIONS[head.function](placed(f"heads.{number}"))
+        heads.append(Head(head.scorer, branch(head.branch, f"heads.{number}"), head.projection, function))
+    projections = [Projection(**placed(f"projections.{i}")) for i in range(1 + max(x.projection for x in heads))]
+    for subject, saved in manifest.classifiers.items():
+        branches = [branch(each, f"classifiers.{subject}") for each in saved.branches]
+        classifiers[subject] = _load_classifier(saved, branches, group(tensors, f"classifiers.{subject}"))
     decision = DecisionRule(
-        config,
-        Calibration(good),
-        defects,
-        manifest.looks,
+        stored_config(manifest.config),
+        Calibration(tensors["scores.good"], tensors["scores.weights"]),
+        tensors["scores.defects"],
+        manifest.usual,
+        manifest.guard,
         manifest.regions,
-        names,
         manifest.record,
-        manifest.calibration_warnings,
+        manifest.calibration_findings,
         manifest.fixed_threshold,
+        {name: Calibration(**group(tensors, f"variants.{number}")) for number, name in enumerate(manifest.variants)},
     )
-    lessons = {i: Lessons.load(found) for i in range(len(heads)) if (found := group(tensors, f"lessons.{i}"))}
     aligner = Aligner(manifest.search, tensors["alignment.templates"]) if manifest.search else None
     model = Model(
-        Extractor(networks.backbone, manifest.preprocessing, tensors.get("masks.ignored"), aligner),
-        ScoringModule(heads, manifest.backgrounds, manifest.pooling, manifest.fusion, highest_good, lessons),
+        Extractor([each.backbone for each in networks], manifest.preprocessing, tensors.get("masks.ignored"), aligner),
+        Scoring(heads, projections, manifest.fusion, manifest.guide),
         decision,
         classifiers,
         NeighbourIndex(manifest.examples, **group(tensors, "examples")),
+        manifest.recipe or RECIPES[decision.config.preset],
     )
-    networks.check(model.branches)
+    for number, network in enumerate(networks):
+        network.check([each for each in model.branches if each.network == number])
     return model
-
-
-def _view_and_loader(head: SavedHead) -> tuple[View, Callable[[Tensors], ScoreFunction]]:
-    if head.view in VIEWS and head.function in FUNCTIONS:
-        return VIEWS[head.view], FUNCTIONS[head.function]
-    with needs_whole_product(f"the scorer {head.scorer!r}"):
-        from dlmsvdd.scorers import all_scorers
-    if (scorer := all_scorers().get(head.scorer)) is None:
-        raise ConfigError(f"this release has no scorer {head.scorer!r}; upgrade dlmsvdd")
-    return scorer.view, scorer.load
 
 
 def _classifier_tensors(classifier: Classifier) -> Tensors:
@@ -208,4 +225,4 @@ def _load_classifier(saved: SavedClassifier, branches: list[Branch], tensors: Te
     boundaries = ClassBoundaries(load_centre(group(tensors, "function")), **group(tensors, "spheres"))
     limit = math.inf if saved.limit is None else saved.limit
     recogniser = Recogniser(boundaries, tensors["points.means"], Scaling(**group(tensors, "scaling")), limit)
-    return Classifier(saved.names, branches, tensors["points.scales"], recogniser)
+    return Classifier(saved.names, branches, tensors["points.scales"], recogniser, saved.least)

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from dlmsvdd.arrays import to_numpy
-from dlmsvdd.runtimes.graph import Graph
-from dlmsvdd.runtimes.plans import pruned, self_contained
+from dlmsvdd.backbones.graph import Graph
+from dlmsvdd.backbones.plans import pruned, self_contained
 
 DOMAIN = "dlmsvdd"
 

@@ -1,0 +1,1 @@
+"""From an image to feature maps: the pretrained networks, and tracing, quantising and running them."""

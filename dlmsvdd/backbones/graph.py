@@ -1,0 +1,75 @@
+"""Stages of a network as ONNX Runtime executes them. This needs neither torch nor the onnx package."""
+
+import os
+import threading
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dlmsvdd.arrays import Array
+from dlmsvdd.errors import ConfigError
+from dlmsvdd.threads import thread_count
+
+_OPENING = threading.Lock()
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """It reads the level `start`. ONNX Runtime always executes a whole model, so each set of outputs has its own."""
+
+    start: int
+    plans: Mapping[frozenset[int], bytes]  # ONNX models, by the levels that they give
+    weights: Mapping[str, np.ndarray]  # which the plans name as their external data
+    _sessions: dict[tuple[int, frozenset[int], int], Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __call__(self, levels: Mapping[int, Array], wanted: Collection[int]) -> dict[int, Array]:
+        """Add the `wanted` levels to those that are known."""
+        if not (new := sorted(level for level in wanted if level > self.start)):
+            return dict(levels)
+        plan = min((each for each in self.plans if each.issuperset(new)), key=lambda each: (max(each), len(each)))
+        session, names = self._session(plan), list(map(level_name, new))
+        # One image at a time: a batch gains nothing, and its activations fall out of the CPU's cache.
+        runs = [session.run(names, {level_name(self.start): each[None]}) for each in levels[self.start]]
+        # Copies, since the runtime's own buffers would pin its arena for as long as they are kept.
+        return dict(levels) | {level: np.concatenate([run[i] for run in runs]) for i, level in enumerate(new)}
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return type(self), (self.start, self.plans, self.weights)  # a session cannot be pickled
+
+    def _session(self, plan: frozenset[int]) -> Any:
+        key = os.getpid(), plan, thread_count()  # a forked process needs its own
+        if key not in self._sessions:
+            with _OPENING:
+                if key not in self._sessions:
+                    self._sessions[key] = open_session(self.plans[plan], key[2], self.weights)
+        return self._sessions[key]
+
+
+def uses_graphs() -> bool:
+    """Whether models are saved with graphs, and score with them on a CPU."""
+    if (name := os.environ.get("DLMSVDD_RUNTIME") or "auto") not in ("auto", "onnxruntime", "torch"):
+        raise ConfigError(f"DLMSVDD_RUNTIME must be auto or torch or onnxruntime, and is {name!r}")
+    return name != "torch"
+
+
+def level_name(level: int) -> str:
+    return f"level_{level}"
+
+
+def open_session(model: bytes, threads: int, weights: Mapping[str, np.ndarray] | None = None) -> Any:
+    """Open a serialised model on ONNX Runtime's CPU provider. Its external data comes from `weights`, never a file."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports its use to its makers
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    options.enable_mem_pattern = False  # it would keep a plan for every size of image
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # the cores are needed between runs
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
+    if buffers := {name: each.reshape(-1).view(np.uint8) for name, each in (weights or {}).items()}:
+        options.add_external_initializers_from_files_in_memory(
+            list(buffers), list(buffers.values()), list(map(len, buffers.values()))
+        )
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

@@ -1,0 +1,31 @@
+"""What a saved model records about its backbone, so that it can be rebuilt with no download."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+
+class BackboneSpec(BaseModel):
+    """The architecture, and the pixel normalisation that it was trained with."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    library: str
+    architecture: str
+    options: dict[str, Any]
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+    usual_size: tuple[int, int]  # height and width that it was trained at
+    bgr: bool = False  # whether it takes blue first
+
+
+class Taps(BaseModel):
+    """Which of the network's levels are read out."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    patch: tuple[int, ...]  # the levels of the patch view
+    image: int  # the level of the whole-image view
+    stride: int  # the side of a cell, in pixels of the network's input
+    any_size: bool  # whether the network takes inputs of every size
+    tokens: bool  # whether it is a plain transformer, whose levels are all on one grid

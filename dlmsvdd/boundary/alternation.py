@@ -1,0 +1,149 @@
+"""DLM-SVDD's alternation: embed, solve the boundary, descend on the network, and keep the best epoch.
+
+It serves crops and whole images alike, since a whole image is a crop with one cell.
+"""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dlmsvdd.boundary.checkpoint import Checkpoints, restore, save
+from dlmsvdd.config import ViewScope
+from dlmsvdd.progress import Progress, track
+from dlmsvdd.record import Epoch
+
+B = TypeVar("B")
+T = TypeVar("T")
+
+
+class Batch(NamedTuple):
+    inputs: Tensor
+    labels: Tensor  # (items, cells): each cell's class. 0 is good, and -1 is not known
+
+
+class Task(Protocol[B]):
+    """What a network is trained on and for. B is the type of its boundary."""
+
+    network: nn.Module  # all that is trained. It stays in evaluation mode, so BatchNorm keeps its statistics
+    scope: ViewScope
+    rounds: int  # of descending and solving, in an epoch
+    keeps_best: bool  # or else the last epoch, where validation cannot tell good epochs apart
+
+    @property
+    def at_once(self) -> int:
+        """How many items may pass the network together."""
+
+    def batches(self, round_: int) -> Sequence[Batch]: ...
+
+    def embed(self, inputs: Tensor) -> Tensor:
+        """(items, cells, width)."""
+
+    def solve(self, features: Tensor, labels: Tensor, done: float) -> B:
+        """`done` is the share of training that has passed."""
+
+    def loss(self, boundary: B, features: Tensor, batch: Batch, done: float) -> Tensor: ...
+
+    def validate(self, boundary: B) -> float:
+        """The AUROC on items that do not train."""
+
+    def learning_rates(self, done: float) -> list[tuple[nn.Module, float]]: ...
+
+    def within_memory(self, work: Callable[[], T]) -> T:
+        """Call `work`, and again with a lower `at_once` if the device runs out of memory."""
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[B]):
+    epoch: int  # whose weights the task's network now has; 0 is the pretrained network
+    boundary: B
+    history: list[Epoch]
+    diverged: bool
+
+
+def alternate(task: Task[B], epochs: int, progress: Progress, checkpoints: Checkpoints | None = None) -> Outcome[B]:
+    """Train `task.network` in place. Every epoch ends on a solve, so a boundary matches its weights."""
+    total, network = epochs * task.rounds, task.network.requires_grad_(True)
+
+    def solved(round_: int, name: str) -> tuple[Sequence[Batch], B, float]:
+        batches = task.batches(round_)
+        return batches, *solve_on(task, batches, round_ / total, f"{name}: embedding", progress)
+
+    batches, boundary, first_spread = solved(0, "epoch 0")
+    optimiser = torch.optim.Adam([{"params": part.parameters()} for part, _ in task.learning_rates(0)], fused=True)
+    history = [Epoch(view=task.scope, epoch=0, loss=None, auroc=task.validate(boundary), spread=1)]
+    best, diverged = copy.deepcopy(network.state_dict()), False
+    if resumed := restore(checkpoints, network, optimiser):
+        history, best = resumed
+        batches, boundary, _ = solved(history[-1].epoch * task.rounds, f"resuming after epoch {history[-1].epoch}")
+
+    for epoch in range(len(history), epochs + 1):
+        loss = 0.0
+        for round_ in range((epoch - 1) * task.rounds, epoch * task.rounds):
+            steps = track(batches, len(batches), f"epoch {epoch}: training", progress)
+            done = [(round_ + step / len(batches)) / total for step in range(len(batches))]
+            loss += float(sum(_step(task, boundary, optimiser, *each) for each in zip(steps, done, strict=True))) / len(
+                done
+            )
+            if diverged := not all(each.isfinite().all() for each in network.parameters()):
+                break
+            batches, boundary, spread = solved(round_ + 1, f"epoch {epoch}")
+        if diverged:
+            break
+        figures = {"loss": loss / task.rounds, "auroc": task.validate(boundary), "spread": spread / first_spread}
+        history.append(Epoch(view=task.scope, epoch=epoch, **figures))
+        if _best_epoch(task, history) == epoch:
+            best = copy.deepcopy(network.state_dict())
+        save(checkpoints, network, optimiser, history, best)
+
+    optimiser.zero_grad()
+    network.requires_grad_(False).load_state_dict(best)
+    epoch = _best_epoch(task, history)
+    if diverged or epoch != history[-1].epoch:
+        boundary = solved(epoch * task.rounds, "the best epoch")[1]
+    return Outcome(epoch, boundary, history, diverged)
+
+
+@torch.no_grad()
+def solve_on(task: Task[B], batches: Sequence[Batch], done: float, phase: str, progress: Progress) -> tuple[B, float]:
+    """Embed the batches and solve. Also returns the variance of the good cells, which falls if they collapse."""
+    features = torch.cat([embedded(task, each.inputs) for each in track(batches, len(batches), phase, progress)])
+    labels = torch.cat([each.labels for each in batches])
+    return task.solve(features, labels, done), max(1e-12, float(features[labels == 0].var(0, correction=0).sum()))
+
+
+@torch.no_grad()
+def embedded(task: Task[Any], inputs: Tensor) -> Tensor:
+    return task.within_memory(lambda: torch.cat([task.embed(part) for part in inputs.split(task.at_once)]))
+
+
+def margin_loss(excess: Tensor, inside: Tensor | bool, margin: Tensor | float, temperature: float) -> Tensor:
+    """softplus(y (d - R) + M) for each point, from its `excess`, d - R. y is 1 if it belongs inside, and else -1."""
+    return F.softplus((2 * inside - 1) * excess + margin, 1 / temperature)
+
+
+def _step(task: Task[B], boundary: B, optimiser: torch.optim.Optimizer, batch: Batch, done: float) -> Tensor:
+    """One step of Adam, with the boundary held still. Returns the loss, which stays on the device."""
+
+    def gradient() -> Tensor:
+        optimiser.zero_grad()
+        losses = []
+        for part in map(Batch, batch.inputs.split(task.at_once), batch.labels.split(task.at_once)):
+            loss = task.loss(boundary, task.embed(part.inputs), part, done) * len(part.labels) / len(batch.labels)
+            loss.backward()
+            losses.append(loss.detach())
+        return torch.stack(losses).sum()
+
+    loss = task.within_memory(gradient)
+    for group, (_, rate) in zip(optimiser.param_groups, task.learning_rates(done), strict=True):
+        group["lr"] = rate
+    optimiser.step()
+    return loss
+
+
+def _best_epoch(task: Task[Any], history: Sequence[Epoch]) -> int:
+    return max(history, key=lambda each: each.auroc).epoch if task.keeps_best else history[-1].epoch

@@ -1,1 +1,0 @@
-"""From a decoded image to feature maps: preprocessing, the pretrained backbone, and the views of its levels."""

@@ -1,0 +1,108 @@
+"""`surface`: a cell's distance from a memory bank of good cells, under a narrow lp-SVDD. It needs no known defect."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+from dlmsvdd.arrays import Array, by_blocks, namespace, to_numpy
+from dlmsvdd.functions.distances import LOWEST_EXPONENT, squared_distances
+from dlmsvdd.scorers.cells import Fields, Fit, Solve, cells_of
+
+PER_ROUND, SHORTLIST = 100, 400  # a round of k-centre picks this many, among this many of the farthest points
+CACHED_WIDTH = 512  # gives blocks of rows that stay in a core's cache
+
+
+@dataclass(frozen=True)
+class Surface(Fields):
+    """Scores a cell x by the root of -log(sum_i weights_i k(bank_i, x)) / gamma, a soft distance from the bank.
+
+    That orders cells as their distance from the boundary's centre does, but keeps growing where the kernel underflows.
+    """
+
+    bank: Array  # (points, axes)
+    weights: Array  # (points,), with a mean near 1
+    gamma: Array
+
+    def __call__(self, cells: Array) -> Array:
+        xp, (gamma, bias) = namespace(cells), self._gamma_and_bias
+
+        def squared(block: Array) -> Array:
+            exponents = xp.add_product(bias, block, self.bank.T, 2 * gamma)  # lacks -gamma |x|^2, added below
+            top = xp.amax(exponents, 1)
+            exponents -= top[:, None]
+            return (block * block).sum(1) - (top + xp.log(xp.exp_in_place(exponents, LOWEST_EXPONENT).sum(1))) / gamma
+
+        squares = by_blocks(squared, cells_of(cells), len(self.bank)).reshape(cells.shape[:-1])
+        return xp.sqrt(squares.clip(min=0.0) + 1e-4)  # which is more than their rounding
+
+    def with_good(self, cells: Array, hottest: list[int]) -> Self:
+        """Add the cells at these positions to the bank."""
+        xp, points = namespace(cells), cells_of(cells)[hottest]
+        weights = xp.concatenate([self.weights, xp.ones_like(points[:, 0])])
+        return replace(self, bank=xp.concatenate([self.bank, points]), weights=weights)
+
+    @cached_property
+    def _gamma_and_bias(self) -> tuple[float, Array]:
+        gamma = float(self.gamma)
+        return gamma, namespace(self.weights).log(self.weights) - gamma * (self.bank * self.bank).sum(1)
+
+
+def fit_surface(maps: Sequence[Array], folds: Sequence[int], size: int, axes: int, solve: Solve, gamma: float) -> Fit:
+    """The bank holds the means of `size` clusters, which are chosen in the leading `axes`.
+
+    Every cell is a candidate, since a sample would miss the rare good cells that raise false alarms. The clusters and
+    their weights are chosen once, and a fold's bank has the means of the other folds' cells.
+    """
+    xp, cells = namespace(maps[0]), [cells_of(each) for each in maps]
+    owners = k_centre(xp.concatenate([each[:, :axes] for each in cells]), size).unique(return_inverse=True)[1]
+    sums = cells[0].new_zeros(max(folds) + 1, int(owners.max()) + 1, cells[0].shape[1])
+    counts = sums.new_zeros(sums.shape[:2])
+    for points, fold, owner in zip(cells, folds, owners.split([len(each) for each in cells]), strict=True):
+        sums[fold].index_add_(0, owner, points)
+        counts[fold].index_add_(0, owner, xp.ones_like(points[:, 0]))
+    boundary = solve(sums.sum(0) / counts.sum(0)[:, None], None)
+    weights = xp.astype(boundary.alpha * len(boundary.alpha), sums.dtype).clip(min=1e-3)
+
+    def fitted(without: int | None) -> Surface:
+        others = [fold for fold in range(len(sums)) if fold != without]
+        total, count = sums[others].sum(0), counts[others].sum(0)
+        return Surface((total / count[:, None])[count > 0], weights[count > 0], sums.new_tensor(gamma))
+
+    return replace(Fit.across(folds, fitted), boundary=boundary)
+
+
+def k_centre(points: Array, count: int) -> Array:
+    """Choose at most `count` centres that leave no point far away, and return each point's centre.
+
+    Each round picks greedily among the farthest few, so that the pass over all points is a matrix product.
+    """
+    xp = namespace(points)
+    if len(points) <= count:
+        return xp.arange(len(points), device=points.device)
+    chosen, norms, distance = 1, (points * points).sum(1), squared_distances(points, points[:1])[:, 0]
+    owner = xp.zeros(len(points), dtype=xp.int64, device=points.device)
+    while chosen < count:
+        gaps, shortlist = distance.topk(min(SHORTLIST, len(points)))
+        between = to_numpy(squared_distances(points[shortlist], points[shortlist]).fill_diagonal_(0))
+        left, picks = to_numpy(gaps), list[int]()
+        while len(picks) < min(PER_ROUND, count - chosen) and left.max() > 1e-5:
+            picks.append(int(left.argmax()))
+            left = left.clip(max=between[picks[-1]])
+        if not picks:
+            break
+        centres = points[shortlist[picks]]
+        nearest = _least_offsets(points, centres) + norms
+        moved = (nearest.index_fill_(0, shortlist[picks], 0) < distance).nonzero()[:, 0]  # few, and an argmin is slow
+        owner[moved] = chosen + _offsets(points[moved], centres).min(0).indices
+        chosen, distance = chosen + len(picks), xp.minimum(distance, nearest)
+    return owner
+
+
+def _least_offsets(points: Array, centres: Array) -> Array:
+    return by_blocks(lambda block: _offsets(block, centres).amin(0), points, CACHED_WIDTH)
+
+
+def _offsets(points: Array, centres: Array) -> Array:
+    """Squared distances less each point's squared norm: (centres, points)."""
+    return namespace(points).add_product((centres * centres).sum(1)[:, None], centres, points.T, -2)

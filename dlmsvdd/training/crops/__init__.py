@@ -1,1 +1,0 @@
-"""The alternation on crops, against known and synthetic defects. Start at `tuning.py`."""
