@@ -165,7 +165,7 @@ class Backbone:
         return None
 
     def _in_torch(self, pixels: Tensor, wanted: Collection[int]) -> Levels:
-        if self.device.type == "cuda":
+        if self.device.type != pixels.device.type:
             pixels = pixels.pin_memory().to(self.device, non_blocking=True)
         levels, size = {0: pixels.contiguous(memory_format=torch.channels_last)}, (pixels.shape[2], pixels.shape[3])
         if upto := max(wanted):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 import torch
 from torch import Tensor
 
+from dlmsvdd.arrays import to_numpy
 from dlmsvdd.backbones.branches import Branch
 from dlmsvdd.backbones.caches import TensorCache
 
@@ -17,7 +18,7 @@ def cached_outputs(
     compute: Callable[[Tensor], Outputs], identity: str, cache: TensorCache, pixels: Tensor, wanted: Collection[Output]
 ) -> Outputs:
     """Return `compute(pixels)` on the CPU, computing it only for the images that are not in the cache."""
-    digests = [hashlib.sha256(image.contiguous().numpy().data).hexdigest() for image in pixels]
+    digests = [hashlib.sha256(to_numpy(image).data).hexdigest() for image in pixels]
 
     def key(image: int, name: Output) -> str:
         return hashlib.sha256(f"{identity} {tuple(pixels.shape[1:])} {digests[image]} {name}".encode()).hexdigest()

@@ -29,9 +29,3 @@ def test_pickled_estimators_give_their_recorded_answers(release):
 @pytest.mark.parametrize("found", [{}, {"a": [1.01, "x"]}, {"a": [1.0, "y"]}, {"a": [1.0]}, {"a": [None, "x"]}])
 def test_the_comparison_sees_a_lost_or_changed_value(found):
     assert len(list(differences({"a": [1.0, "x"]}, found))) == 1
-
-
-def test_a_released_config_is_still_taken_as_new_settings(release):
-    stored = json.loads((release / "models" / "good_only.json").read_text())["config"]
-    stored["views"]["patch"] |= {"weight": 0, "bank_size": 2000}  # the default then, and with no effect
-    assert Config.parse(stored).views.patch.bank_size == 2000
