@@ -66,14 +66,14 @@ def write_root(root, good=24, bad=4):
 
 
 def fit(data, progress=lambda *_: None, **settings):
-    """With warnings left to the record. For speed the bank is small, and the network is frozen unless asked for."""
-    small = {} if settings.get("views.patch.weight") == 0 else {"views.patch.bank_size": 400, "turns": "none"}
+    """With warnings left to the record. For speed there is one network, frozen unless asked for, and a small bank."""
+    small = {} if settings.get("views.patch.weight") == 0 else {"views.patch.bank_size": 400}
     small["precision"] = "auto" if "preset" in settings else "float32"  # whose scores have no rounding noise
     if not any(key.startswith(("training", "objective")) for key in settings):
         small["epochs"] = 0
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", TrainingWarning)
-        return Detector({"image_size": 96, **small, **settings}).fit(data, progress=progress)
+        return Detector({"preset": "fast", "image_size": 96, **small, **settings}).fit(data, progress=progress)
 
 
 def scores(detector, images):

@@ -15,7 +15,7 @@ from PIL import Image
 from dlmsvdd import Client
 from tests.parts import COMMAND
 
-QUICK = {"image_size": 64, "epochs": 0, "views.patch.bank_size": 200, "turns": "none"}
+QUICK = {"preset": "fast", "image_size": 64, "epochs": 0, "views.patch.bank_size": 200}
 ADMIN_KEY = "0123456789abcdef" * 2
 # Only a hang takes this long.
 PATIENCE_SECONDS = 300
