@@ -16,11 +16,11 @@ from pydantic import BaseModel
 from benchmarks.harness import kept, print_table, trained
 from benchmarks.sets import InspectionSet, shuffled
 from dlmsvdd import Detector
+from dlmsvdd.calibration.baseline import baseline_of
+from dlmsvdd.calibration.conformal import calibrate
 from dlmsvdd.data.dataset import Dataset
 from dlmsvdd.evaluation.drift import levels_by_cause
-from dlmsvdd.calibration.baseline import baseline_of
 from dlmsvdd.results import Conditions, DriftCause
-from dlmsvdd.calibration.conformal import calibrate
 
 CALIBRATION, STREAM, BEFORE, WITHIN = 200, 1000, 300, 200
 RATE, DEFECT_SHARE = 0.05, 0.02
@@ -84,7 +84,7 @@ def tripling(detector: Detector, pictures: list[Image.Image], change: Change, cl
 
 def score_set(data: InspectionSet) -> Scored:
     good = shuffled(data.good + [sample for sample in data.test.samples if not sample.anomalous], 0)
-    detector = trained(Dataset(good[: len(good) // 3]), epochs=0, groups="off")
+    detector = trained(Dataset(good[: len(good) // 3]), preset="fast", groups="off")
     pictures = [Image.open(str(sample.source)).convert("RGB") for sample in good[len(good) // 3 :]]
     clean, defects = rows_of(detector, pictures), [each.source for each in data.test.samples if each.anomalous]
     changed = {name: tripling(detector, pictures, change, clean) for name, (_, change) in SCALED.items()}

@@ -9,11 +9,10 @@ import torch
 
 from dlmsvdd import Config
 from dlmsvdd.arrays import to_numpy
-from dlmsvdd.benchmark.sources import Classified, open_classified
-from dlmsvdd.backbones.branches import WHOLE_IMAGE
 from dlmsvdd.backbones.extract import Extractor, chunks
 from dlmsvdd.backbones.loading import fetch_backbone
-from dlmsvdd.backbones.preprocess import Preprocessing
+from dlmsvdd.backbones.preprocess import InputFormat, Preprocessing
+from dlmsvdd.benchmark.sources import Classified, open_classified
 from dlmsvdd.images.intensity import IntensityScale
 
 CACHE = Path("~/.cache/dlmsvdd").expanduser()
@@ -26,7 +25,7 @@ def add_data_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def embeddings(data: Classified, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Of the training and the test images, by the default backbone. They are kept between runs."""
+    """Of the training and the test images, by ResNet-18. They are kept between runs."""
     file = CACHE / "embeddings" / f"{data.fingerprint[:16]}-{size}.npy"
     if not file.exists():
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -37,12 +36,8 @@ def embeddings(data: Classified, size: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _embed(images: Sequence[np.ndarray | Path], size: int) -> np.ndarray:
     backbone = fetch_backbone(Config().backbone, None, torch.device("cpu"))
-    spec, intensity = backbone.spec, IntensityScale()
-    steps = Preprocessing(intensity=intensity, size=size, stride=16, tiles=1, mean=spec.mean, std=spec.std)
-    return embed_with(Extractor(backbone, steps, None), images)
-
-
-def embed_with(extractor: Extractor, images: Sequence[np.ndarray | Path]) -> np.ndarray:
+    takes = InputFormat(size=size, stride=16, mean=backbone.spec.mean, std=backbone.spec.std)
+    extractor = Extractor([backbone], Preprocessing(intensity=IntensityScale(), formats=[takes], tiles=1), None)
     prepared = ([extractor.prepare(image)[0] for image in batch] for batch in chunks(images, extractor.batch_size))
-    found = (features for batch in prepared for features in extractor.extract(batch, [WHOLE_IMAGE]))
-    return np.stack([to_numpy(features[WHOLE_IMAGE]).ravel() for features in found])
+    found = (features for batch in prepared for features in extractor.extract(batch, [extractor.embedding]))
+    return np.stack([to_numpy(features[extractor.embedding]).ravel() for features in found])

@@ -16,16 +16,16 @@ from scipy import ndimage
 
 from benchmarks.harness import print_table, trained
 from dlmsvdd import LpSVDD
+from dlmsvdd.devices import resolve_device
 from dlmsvdd.errors import ConfigError
 from dlmsvdd.model import neighbours
-from dlmsvdd.devices import resolve_device
 from dlmsvdd.stats.ranking import auroc
 
 
 def pictures(count: int, seed: int, spotted: bool) -> list[np.ndarray]:
-    luck = np.random.default_rng(seed)
-    drawn = ndimage.uniform_filter(luck.integers(60, 200, (count, 256, 256), np.uint8), (1, 3, 3))
-    for picture, (row, column) in zip(drawn, luck.integers(0, 240, (count, 2)), strict=True):
+    rng = np.random.default_rng(seed)
+    drawn = ndimage.uniform_filter(rng.integers(60, 200, (count, 256, 256), np.uint8), (1, 3, 3))
+    for picture, (row, column) in zip(drawn, rng.integers(0, 240, (count, 2)), strict=True):
         picture[row : row + 16, column : column + 16] += 25 * spotted
     return list(drawn)
 
@@ -51,7 +51,7 @@ def stages(device: str, precision: str, weights: Path, count: int) -> dict[str, 
     clocked("Score them one by one", lambda: [detector.score(picture) for picture in test])
     area = auroc(np.array([result.score for result in results]), np.arange(len(test)) >= count // 2)
     found["Their AUROC"] = f"{100 * area:.1f}"
-    gpu = detector._trained.extractor.backbone.gpu
+    gpu = detector._trained.extractor.gpu
     bank = np.random.default_rng(0).normal(size=(neighbours.MAX_EXAMPLES, 512)).astype(np.float32)
     searches = {"NumPy": neighbours.search_numpy} | ({"FAISS": neighbours.search_faiss} if find_spec("faiss") else {})
     for name, search in searches.items():

@@ -1,63 +1,24 @@
-"""What the benchmarks share: features computed once, time and memory, and tables."""
+"""What the benchmarks share: training, kept results, time and memory, and tables."""
 
 import multiprocessing
 import re
 import time
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
-from unittest.mock import patch
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BaseModel
-from torch import Tensor
 
 from dlmsvdd import Detector, TrainingWarning
 from dlmsvdd.data.files import atomic_write
 from dlmsvdd.data.supplied import Data
-from dlmsvdd.backbones.backbone import Backbone
-from dlmsvdd.backbones.cached_outputs import Output, Outputs
-from dlmsvdd.backbones.extract import Extractor
-from dlmsvdd.backbones.preprocess import NetworkInput
-from dlmsvdd.backbones.views import FINE, IMAGE
-from dlmsvdd.images.decode import ImageSource
-from dlmsvdd.images.statistics import ImageStatistics
-from dlmsvdd.backbones.caches import MemoryCache
-from dlmsvdd.scorers import scorers_for
-from dlmsvdd.training.crops.tuning import SIDE as CROP_SIDE
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
-
-SHARED_MB = 5000
-
-
-@contextmanager
-def features_shared() -> Iterator[None]:
-    """Keep the pretrained features of each picture for later runs. Results do not change."""
-    prepare, frozen, features = Extractor.prepare, Backbone.frozen, MemoryCache(SHARED_MB)
-    prepared: dict[tuple[str, Path], tuple[NetworkInput, ImageStatistics]] = {}
-
-    def prepare_once(self: Extractor, image: ImageSource) -> tuple[NetworkInput, ImageStatistics]:
-        if not isinstance(image, Path):
-            return prepare(self, image)
-        key = repr((self.preprocessing, self.aligner and self.aligner.search)), image
-        return prepared.get(key) or prepared.setdefault(key, prepare(self, image))
-
-    def outputs_once(self: Backbone, pixels: Tensor, wanted: Collection[Output]) -> Outputs:
-        """A pass also gives what later runs will want: the trained stages' input, and every view if it goes so far."""
-        if max(pixels.shape[2:]) <= CROP_SIDE:  # crops are never seen twice
-            return frozen(self, pixels, wanted)
-        later: list[Output] = [FINE.levels(self.taps)[0] - 1]
-        later += [scorer.view for scorer in scorers_for(self.taps).values() if IMAGE in wanted]
-        return frozen(self.changed(cache=features), pixels, {*wanted, *later})
-
-    with patch.object(Extractor, "prepare", prepare_once), patch.object(Backbone, "frozen", outputs_once):
-        yield
 
 
 def trained(data: Data, **settings: Any) -> Detector:

@@ -1,123 +1,155 @@
-"""Image and pixel AUROC on inspection sets: with good images only, with known defects, and with hidden ones."""
+"""Accuracy on inspection sets: each preset and mode, what each scorer adds, and what the alternation adds."""
 
 import argparse
-import csv
-from collections.abc import Sequence
-from dataclasses import replace
+import multiprocessing
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from pydantic import BaseModel
 
-from benchmarks.harness import print_table, trained
-from benchmarks.runs import MODES, Run, run
+from benchmarks.harness import kept, print_table, trained
 from benchmarks.sets import InspectionSet, each_set, shuffled
-from dlmsvdd.data.dataset import Dataset
-from dlmsvdd.evaluation.measure import Evaluation
+from dlmsvdd.arrays import fetch
+from dlmsvdd.backbones.extract import Extracted
+from dlmsvdd.data.samples import Dataset, Sample
+from dlmsvdd.evaluation.measure import count_pixels
+from dlmsvdd.evaluation.pixels import PixelTally
+from dlmsvdd.stats.ranking import auroc
 
-HIDDEN = 0.02  # of the good images, and at least one
-SCORERS = {  # that the table of parts takes out
-    "surface_trained": ["surface_trained"],
-    "surface_labelled": ["surface_labelled"],
-    "layout": ["layout"],
-    "The whole-image view": ["image_label_free", "image_labelled"],
-}
-Runs = Sequence[Evaluation]
-
-
-def with_hidden_defects(data: InspectionSet, preset: str, seed: int) -> tuple[Evaluation, list[bool]]:
-    """The evaluation, and whether the warning lists each hidden defect."""
-    hidden = shuffled(data.defects, seed)[: max(1, round(HIDDEN * len(data.good)))]
-    relabelled = [replace(sample, kind=None, mask=None) for sample in hidden]
-    detector = trained(Dataset(data.good + relabelled), preset=preset, seed=seed)
-    warnings = " ".join(detector.record.warnings)
-    return detector.evaluate(data.test), [f"'{sample.name}'" in warnings for sample in hidden]
+FEW, MORE = 8, 40
+MODES = "good", "ten", "few", "kind", "10", "10-frozen", "50", "50-frozen"
+SCORERS = "surface 1", "surface 0", "layout 0", "margin", "trained"  # with the number of their network
 
 
-def mean(runs: Runs, figure: str) -> float | None:
-    values = [getattr(each, figure) for each in runs]
-    return None if None in values else float(np.mean(values))
+class Run(BaseModel):
+    names: list[str]  # of the test images
+    defective: list[bool]
+    scores: list[float]
+    flagged: list[bool]
+    leads: dict[str, list[float]]  # each scorer's term in the fusion
+    aupro: float | None
+    findings: list[str]
+
+    def auroc(self, among: Sequence[str] | None = None) -> float:
+        chosen = np.isin(self.names, among or self.names)
+        return auroc(np.array(self.scores)[chosen], np.array(self.defective)[chosen])
+
+    def share_flagged(self, defective: bool) -> float:
+        return float(np.array(self.flagged)[np.equal(self.defective, defective)].mean())
+
+    def gain_from(self, scorer: str) -> float | None:
+        """How much AUROC falls when it is taken out of the fusion, with nothing fitted again."""
+        rest = [leads for name, leads in self.leads.items() if not name.startswith(scorer)]
+        truth = np.array(self.defective)
+        whole, less = (auroc(np.logaddexp.reduce(np.array(x) / 2), truth) for x in ([*self.leads.values()], rest))
+        return whole - less if len(rest) < len(self.leads) else None
 
 
-def auroc_text(sets: Sequence[Runs]) -> str:
-    """The mean over sets and seeds, with a 95% interval for the choice of test images."""
-    areas = np.array([mean(runs, "auroc") for runs in sets], dtype=float)
-    ends = np.array([np.mean(np.array([each.auroc_interval for each in runs]), axis=0) for runs in sets])
-    below, above = np.linalg.norm(ends - areas[:, None], axis=0) / len(sets)
-    return "{:.1f} ({:.1f} to {:.1f})".format(*(100 * (areas.mean() + step) for step in (0, -below, above)))
+def images_of(data: InspectionSet, mode: str) -> tuple[list[Sample], list[Sample]] | None:
+    """Those to train on and those to test on. None if the set has too few for this mode."""
+    test = data.test.samples
+    defects = shuffled([each for each in test if each.anomalous], 0)
+    if mode in ("good", "ten", "few"):
+        return {"good": data.good, "ten": data.good + data.defects, "few": shuffled(data.good, 0)[:FEW]}[mode], test
+    if mode == "kind":  # ten of the commonest kind are known, and the other kinds are tested
+        ((kind, count),) = Counter(each.kind for each in defects).most_common(1)
+        known = [each for each in data.defects + defects if each.kind == kind][:10]
+        return (data.good + known, [each for each in test if each.kind != kind]) if count < len(defects) else None
+    known = (data.defects + defects[:MORE])[: int(mode.partition("-")[0])]  # all are tested on the same images
+    return (data.good + known, [x for x in test if x not in defects[:MORE]]) if len(defects) >= 2 * MORE else None
+
+
+def measure(training: list[Sample], test: list[Sample], **settings: object) -> Run:
+    detector = trained(Dataset(training), **settings)
+    model, leads, tally = detector._trained, dict[int, list[float]](), PixelTally()
+
+    def observe(position: int, image: Extracted) -> None:
+        fused = model.scoring.fusion(fetch(model.scoring.read(image.features)), 1, image.shot.filled, None)
+        leads[position] = [float(each) for each in fused.leads]
+
+    masks = any(each.mask for each in test)
+    results = list(model.score([(each.name, each.source) for each in test], masks, 0, observe))
+    for sample, result in zip(test, results, strict=True):
+        if result.heatmap:
+            count_pixels(tally, sample, result.heatmap, [], [])
+    pixels, heads = tally.figures(), [f"{head.scorer} {head.branch.network}" for head in model.scoring.heads]
+    return Run(
+        names=[each.name for each in test],
+        defective=[each.anomalous for each in test],
+        scores=[each.score or 0 for each in results],
+        flagged=[each.verdict == "anomalous" for each in results],
+        leads={name: [leads[position][number] for position in range(len(test))] for number, name in enumerate(heads)},
+        aupro=pixels.aupro if pixels else None,
+        findings=[each.code for each in detector.record.findings if each.severity != "info"],
+    )
+
+
+def run(data: InspectionSet, preset: str, mode: str, seed: int, results: Path | None) -> Run | None:
+    if (images := images_of(data, mode)) is None:
+        return None
+    settings = {"preset": preset, "seed": seed} | ({"epochs": 0} if mode.endswith("frozen") else {})
+    return kept(Run, results, f"{data.name} {preset} {mode} {seed}", partial(measure, *images, **settings))
+
+
+def report(preset: str, runs: dict[str, dict[str, Run]]) -> None:
+    """`runs` are by mode, and then by set."""
+
+    def table(title: str, columns: dict[str, dict[str, float | None]]) -> None:
+        names = sorted({name for column in columns.values() for name in column})
+        means = [[x for x in column.values() if x is not None] for column in columns.values()]
+        rows = [[name, *(column.get(name) for column in columns.values())] for name in names]
+        print_table(
+            f"{preset}: {title}", ["Set", *columns], [*rows, ["mean", *(np.mean(x) if x else None for x in means)]]
+        )
+
+    def column(mode: str, figure: Callable[[Run], float | None]) -> dict[str, float | None]:
+        return {name: figure(each) for name, each in runs[mode].items()}
+
+    figures: dict[str, Callable[[Run], float | None]] = {
+        "AUROC": Run.auroc,
+        "False alarms": lambda each: each.share_flagged(False),
+        "Recall": lambda each: each.share_flagged(True),
+        "AUPRO": lambda each: each.aupro,
+    }
+    for mode in (each for each in MODES[:3] if each in runs):
+        table(mode, {name: column(mode, figure) for name, figure in figures.items()})
+        table(f"{mode}, AUROC from each scorer", {x: column(mode, partial(Run.gain_from, scorer=x)) for x in SCORERS})
+        print(dict(Counter(code for each in runs[mode].values() for code in each.findings)))
+    if "kind" in runs and "good" in runs:
+        before: dict[str, float | None] = {name: runs["good"][name].auroc(x.names) for name, x in runs["kind"].items()}
+        table("AUROC on the other kinds", {"Good only": before, "One kind known": column("kind", Run.auroc)})
+    if counted := [each for each in MODES[4:] if each in runs]:
+        table("AUROC by the number of known defects", {mode: column(mode, Run.auroc) for mode in counted})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder of sets")
     parser.add_argument("--sets", nargs="+", help="only these")
-    parser.add_argument(
-        "--results", type=Path, help="a folder to keep runs in and resume from; empty it after a change"
-    )
-    parser.add_argument("--preset", default="fast")
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--parts", nargs="+", default=[], choices=list(MODES)[2:], help="also train in these modes")
-    parser.add_argument("--hidden", action="store_true", help="also hide defects among the good images")
-    parser.add_argument("--peers", type=Path, help="a CSV of set, method, image_auroc and pixel_auroc, in percent")
+    parser.add_argument("--presets", nargs="+", default=["accurate"])
+    parser.add_argument("--modes", nargs="+", default=MODES[:2], choices=MODES)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--results", type=Path, help="a folder to keep runs in and resume from")
+    parser.add_argument("--jobs", type=int, default=1, help="runs at once")
     given = parser.parse_args()
 
-    good: dict[str, list[Run]] = {}
-    known: dict[str, list[Run]] = {}
-    parts: dict[str, dict[str, list[Run]]] = {mode: {} for mode in given.parts}
-    hidden: dict[str, list[tuple[Evaluation, list[bool]]]] = {}
-    for data in each_set(given.data, given.sets):
-        for mode, runs in ({"good": good, "known": known} | parts).items():
-            runs[data.name] = [run(data, mode, given.preset, seed, given.results) for seed in range(given.seeds)]
-        if given.hidden:
-            hidden[data.name] = [with_hidden_defects(data, given.preset, seed) for seed in range(given.seeds)]
-
-    peers = list(csv.DictReader(given.peers.read_text().splitlines())) if given.peers else []
-    methods = list(dict.fromkeys(peer["method"] for peer in peers))
-
-    def of_peers(name: str, figure: str) -> list[str]:
-        found = {peer["method"]: peer[figure] for peer in peers if peer["set"] == name}
-        return [found.get(method, "") for method in methods]
-
-    modes = ["Good only", "Known defects"]
-    rows = [
-        [name, auroc_text([good[name]]), auroc_text([known[name]]), *of_peers(name, "image_auroc")] for name in good
-    ]
-    rows.append(["mean", auroc_text(list(good.values())), auroc_text(list(known.values())), *[""] * len(methods)])
-    print_table("Image AUROC", ["Set", *modes, *methods], rows)
-    for runs, mode in zip((good, known), modes, strict=True):
-        by_seed = np.mean(np.array([[one.auroc for one in each] for each in runs.values()]), axis=0)
-        print(f"{mode}, mean by seed: {np.round(100 * by_seed, 2).tolist()}")
-    for figure in "pixel_auroc", "aupro", "pixel_average_precision", "false_alarm_rate", "recall":
-        table = [[name, mean(good[name], figure), mean(known[name], figure)] for name in good]
-        print_table(figure, ["Set", *modes], table)
-    _print_scorers(good, known)
-    if parts:
-        areas = np.array([[mean(runs[name], "auroc") for runs in parts.values()] for name in good], dtype=float)
-        table = [[name, *row] for name, row in zip([*good, "mean"], [*areas, areas.mean(0)], strict=True)]
-        print_table("Image AUROC in other modes", ["Set", *parts], table)
-    if hidden:
-        _print_hidden(good, hidden)
-
-
-def _print_scorers(*modes: dict[str, list[Run]]) -> None:
-    rows: list[list[object]] = []
-    for part, scorers in SCORERS.items():
-        rows.append([part])
-        for sets in modes:
-            losses = {name: np.mean([each.loss_without(scorers) for each in runs]) for name, runs in sets.items()}
-            most = max(losses, key=losses.__getitem__)
-            rows[-1] += [np.mean(list(losses.values())), f"{100 * losses[most]:.1f} on {most}"]
-    print_table("Image AUROC lost without a scorer", ["", "Good only", "At most", "Known defects", "At most"], rows)
-
-
-def _print_hidden(good: dict[str, list[Run]], hidden: dict[str, list[tuple[Evaluation, list[bool]]]]) -> None:
-    figures = {}
-    for name, runs in hidden.items():
-        pair = good[name], [evaluation for evaluation, _ in runs]
-        listed = np.mean([each for _, each in runs])
-        figures[name] = np.array([*(mean(each, figure) for figure in ("auroc", "recall") for each in pair), listed])
-    figures["mean"] = np.mean(list(figures.values()), axis=0)
-    header = ["Set", "AUROC, clean", "AUROC, hidden", "Recall, clean", "Recall, hidden", "Listed"]
-    print_table("With defects hidden among the good images", header, [[name, *row] for name, row in figures.items()])
+    with ProcessPoolExecutor(given.jobs, multiprocessing.get_context("spawn")) as pool:
+        futures = {
+            (preset, mode, data.name): pool.submit(run, data, preset, mode, given.seed, given.results)
+            for preset in given.presets
+            for mode in given.modes
+            for data in each_set(given.data, given.sets)
+        }
+        for preset in given.presets:
+            runs: dict[str, dict[str, Run]] = {mode: {} for mode in given.modes}
+            for (own, mode, name), future in futures.items():
+                if own == preset and (found := future.result()):
+                    runs[mode][name] = found
+            report(preset, runs)
 
 
 if __name__ == "__main__":

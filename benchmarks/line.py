@@ -24,8 +24,7 @@ from tenacity import retry, stop_after_delay, wait_fixed
 
 from benchmarks.harness import memory, print_table
 from benchmarks.load import served
-from benchmarks.runs import saved_model
-from benchmarks.sets import InspectionSet, files
+from benchmarks.sets import InspectionSet, files, saved_model
 from benchmarks.station import WHOLE
 from dlmsvdd import Client, Detector
 from dlmsvdd.backbones.extract import chunks
@@ -105,7 +104,7 @@ def main() -> None:
     parser.add_argument("--frames", type=int, default=20_000)
     given = parser.parse_args()
     data = InspectionSet.read(given.data)
-    model, images, numbers = saved_model(data, "edge", given.results)[0], files(data.test.samples), count()
+    model, images, numbers = saved_model(data, "edge", given.results), files(data.test.samples), count()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         (hot := folder / "hot").mkdir()

@@ -60,7 +60,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, served(Path(scratch), max_pending=given.max_pending) as (url, _):
         client, expected = Client(url), {}
         for half in pictures[:20], pictures[20:40]:
-            detector = trained(half, image_size=64).save(Path(scratch, "model"))
+            detector = trained(half, preset="fast", image_size=64).save(Path(scratch, "model"))
             version = client.import_model("load", Path(scratch, "model")).version
             expected[version] = detector.score(pictures[40])[0].score or 0.0
         http = httpx2.Client(base_url=url, timeout=120, trust_env=False, limits=httpx2.Limits(max_connections=None))

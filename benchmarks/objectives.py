@@ -19,13 +19,13 @@ from benchmarks.embeddings import add_data_argument, embeddings
 from benchmarks.harness import mean_and_deviation, print_table
 from dlmsvdd import Config
 from dlmsvdd import objectives as o
+from dlmsvdd.backbones.caches import MemoryCache
+from dlmsvdd.backbones.loading import fetch_backbone
 from dlmsvdd.benchmark.sources import Classified
 from dlmsvdd.data.samples import Dataset, Sample
-from dlmsvdd.backbones.loading import fetch_backbone
 from dlmsvdd.progress import silent
-from dlmsvdd.backbones.caches import MemoryCache
 from dlmsvdd.stats.ranking import auroc
-from dlmsvdd.training.finetune.objective import OBJECTIVES
+from dlmsvdd.training.objective import OBJECTIVES
 from dlmsvdd.training.pipeline import fit_model, prepare
 
 WIDTH, EPOCHS, BATCH, RATES = 128, 8, 64, (3e-4, 1e-3)
@@ -64,10 +64,10 @@ class Task:
 
 def make_task(data: Classified, seed: int, unseen: bool) -> Task:
     """With `unseen`, half the classes train. The others' training images validate, and their test images test."""
-    (x, x_test), luck = embeddings(data, 128), np.random.default_rng(seed)
-    order = luck.permutation(len(data.classes))
+    (x, x_test), rng = embeddings(data, 128), np.random.default_rng(seed)
+    order = rng.permutation(len(data.classes))
     y, y_test, seen = order[data.train.labels], order[data.test.labels], len(order) // 2
-    fifth = luck.permutation(len(y)) % 5 == 0
+    fifth = rng.permutation(len(y)) % 5 == 0
     trains, validates = (y < seen, fifth & (y >= seen)) if unseen else (~fifth, fifth)
     mean, spread, tests = x[trains].mean(0), x[trains].std(), y_test >= seen * unseen
     parts = (x[trains], y[trains]), (x[validates], y[validates]), (x_test[tests], y_test[tests])
@@ -118,25 +118,24 @@ def in_the_alternation(data: Classified, seeds: int) -> None:
     """Three classes are the good variants and three the known kinds. The test has all the others as defects too."""
     backbone = fetch_backbone(Config().backbone, None, torch.device("cpu"))
     cache = MemoryCache(2048)
-    base = {"image_size": 64, "epochs": 3, "views.patch.weight": 0, "recognition.enabled": False}
+    base = {"preset": "fast", "image_size": 64, "epochs": 3, "views.patch.weight": 0, "recognition.enabled": False}
     base |= {"boundary.label_free_weight": 0, "fit_suspects": True}
     tries: dict[str, list[dict[str, Any]]] = {"Softplus alone": [{}]}
     tries |= {name: [{"objective": {"name": name, "weight": weight}} for weight in (0.1, 1)] for name in OBJECTIVES}
     test, runs = data.test.at_most(100), {name: list[list[float]]() for name in tries}
     chosen = dict.fromkeys(tries, "")
     for seed in range(seeds):
-        luck = np.random.default_rng(seed)
-        classes = luck.permutation(len(data.classes))
+        rng = np.random.default_rng(seed)
+        classes = rng.permutation(len(data.classes))
         samples = [
             Sample(data.train.images[i], str(i), None if turn < 3 else f"k{k}", variant=f"v{k}" if turn < 3 else None)
             for turn, k in enumerate(classes[:6])
-            for i in luck.permutation(data.train.members(k))[: 100 if turn < 3 else 30]
+            for i in rng.permutation(data.train.members(k))[: 100 if turn < 3 else 30]
         ]
         for name, options in tries.items():
             configs = [Config.parse(base | each | {"seed": seed}) for each in options]
             models = [
-                fit_model(prepare(Dataset(samples), config, silent, backbone, cache, None), config, None)
-                for config in configs
+                fit_model(prepare(Dataset(samples), config, silent, cache, backbones=[backbone])) for config in configs
             ]
             best = max(
                 models, key=lambda model: max(epoch.auroc for epoch in model.decision.training_record.epochs[1:])

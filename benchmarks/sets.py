@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import features_shared
+from benchmarks.harness import trained
 from dlmsvdd.data.dataset import Dataset, Sample, open_dataset
 
 
@@ -25,10 +25,20 @@ class InspectionSet:
 
 
 def each_set(folder: Path, names: Sequence[str] | None = None) -> Iterator[InspectionSet]:
-    """The named sets, or all. Features are shared among the runs on one set."""
+    """The named sets, or all."""
     for root in [folder / name for name in names] if names else sorted(filter(Path.is_dir, folder.iterdir())):
-        with features_shared():
-            yield InspectionSet.read(root)
+        yield InspectionSet.read(root)
+
+
+def saved_model(data: InspectionSet, preset: str, results: Path) -> Path:
+    """The folder of a model of the good images. It is trained only if `results` lacks it."""
+    if not (folder := results / f"{data.name} {preset}").exists():
+        trained(Dataset(data.good), preset=preset).save(folder)
+    return folder
+
+
+def spread_over(samples: list[Sample], most: int) -> list[Sample]:
+    return samples[:: -(-len(samples) // most)]
 
 
 def files(samples: Sequence[Sample]) -> list[Path]:

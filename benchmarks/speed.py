@@ -1,138 +1,82 @@
-"""Scoring and training beside anomalib's PatchCore: the same files, one thread, and one image at a time.
-
-Times are also given in passes. A pass is timm's ResNet-18 to stage 3, in eager torch, on 256 x 256 pixels.
-"""
+"""Scoring beside anomalib's default PatchCore: the same files, one thread, and one image at a time."""
 
 import argparse
-import csv
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import timm
 import torch
+from PIL import Image
 
-from benchmarks import anomalib_peer as peer
-from benchmarks.harness import print_table, timed, trained
-from benchmarks.runs import saved_model
-from benchmarks.sets import InspectionSet, files
-from benchmarks.speed_plot import Point, plot
+from benchmarks.harness import print_table, timed
+from benchmarks.sets import each_set, files, saved_model, spread_over
 from dlmsvdd import Detector
-from dlmsvdd.data.dataset import Dataset, Sample
 from dlmsvdd.backbones.extract import chunks
-from dlmsvdd.stats.ranking import auroc
+from dlmsvdd.backbones.graph import open_session
 
-TURN = 10  # images that one scorer takes before the next has its turn, so that all meet the same conditions
-PASS, PRESETS = "A pass", ("edge", "fast")
+TURN = 5  # images that one scorer takes before the next has its turn, so that all meet the same conditions
+PRESETS = "edge", "fast", "accurate"
+SIDE, CELLS, WIDTH, CORESET = 256, 1024, 1536, 0.1  # PatchCore's defaults
 Scorers = dict[str, Callable[[Path], object]]
 
 
-def one_pass() -> Callable[[Path], object]:
-    pixels = torch.randn(1, 3, peer.SIDE, peer.SIDE)
-    network = timm.create_model("resnet18", features_only=True, out_indices=[3]).eval().requires_grad_(False)
-    return lambda _: network(pixels) and None
+@torch.no_grad()
+def patchcore(good: int) -> Scorers:
+    """In torch, and as its ONNX export. Its time depends only on the bank's size, so the weights and bank are random.
+
+    Its threshold and visualiser are left out, which only saves it time.
+    """
+    from anomalib.data.utils import read_image
+    from anomalib.models import Patchcore
+
+    module = Patchcore(pre_trained=False, post_processor=False, evaluator=False, visualizer=False).eval()
+    module.model.memory_bank = torch.rand(round(good * CELLS * CORESET), WIDTH)
+    with tempfile.TemporaryDirectory() as folder:
+        options = {"dynamic_shapes": None, "opset_version": 18, "external_data": False, "verbose": False}
+        session = open_session(module.to_onnx(folder, input_size=(SIDE, SIDE), **options).read_bytes(), 1)
+
+    def exported(file: Path) -> object:
+        with Image.open(file) as image:
+            pixels = np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BILINEAR).convert("RGB"), np.float32)
+        return session.run(None, {"input": np.ascontiguousarray(pixels.transpose(2, 0, 1)[None] / 255)})
+
+    def in_torch(file: Path) -> object:
+        return module.model(module.pre_processor.transform(read_image(file, as_tensor=True))[None])
+
+    return {"PatchCore": torch.no_grad()(in_torch), "Its ONNX export": exported}
 
 
-def ours(data: InspectionSet, results: Path) -> Scorers:
-    def scorer(detector: Detector) -> peer.Scorer:
-        return lambda file: detector.score(file, heatmaps=True)[0].score or 0.0
-
-    return {each: scorer(Detector.load(saved_model(data, each, results)[0])) for each in PRESETS}
-
-
-def in_turns(scorers: Scorers, images: list[Path]) -> dict[str, tuple[list, np.ndarray]]:
-    """Each scorer's answers, and its CPU seconds for each image."""
-    runs: dict[str, list[tuple[object, float]]] = {name: [] for name in scorers}
+def in_turns(scorers: Scorers, images: list[Path]) -> dict[str, float]:
+    """Each scorer's median CPU seconds for an image."""
+    seconds: dict[str, list[float]] = {name: [] for name in scorers}
     for turn in chunks(images, TURN):
         for name, scorer in scorers.items():
             scorer(turn[0])
-            runs[name] += [timed(scorer, image) for image in turn]
-    return {name: ([a for a, _ in each], np.array([t for _, t in each])) for name, each in runs.items()}
-
-
-def spread_over(samples: list[Sample], most: int) -> list[Sample]:
-    return samples[:: -(-len(samples) // most)]
-
-
-def on_every_set(sets: list[InspectionSet], images: int, results: Path) -> None:
-    rows = []
-    for data in sets:
-        runs = in_turns(ours(data, results) | {PASS: one_pass()}, files(spread_over(data.test.samples, images)))
-        unit, row = np.median(runs[PASS][1]), [data.name]
-        for seconds in (runs[each][1] for each in PRESETS):
-            row += [f"{1000 * np.median(seconds):.0f}", *(f"{f(seconds) / unit:.2f}" for f in (np.median, np.mean))]
-        rows.append(row)
-    header = [f"{preset}, {figure}" for preset in PRESETS for figure in ("ms", "median passes", "mean passes")]
-    print_table("Scoring one file, with its anomaly map", ["Set", *header], rows)
-
-
-def beside_patchcore(data: InspectionSet, results: Path, means: dict[str, float]) -> list[Point]:
-    """`means` has each preset's and each peer's mean AUROC over the sets."""
-    scorers = ours(data, results)
-    for name in peer.PATCHCORES:
-        module = peer.kept_patchcore(name, files(data.good), results / f"{data.name} {name}.safetensors")
-        with tempfile.TemporaryDirectory() as folder:
-            exports = peer.exports(module, Path(folder), files(data.good))
-        scorers |= {f"{name}, {runtime}": each for runtime, each in exports.items()}
-    runs = in_turns(scorers | {PASS: one_pass()}, files(data.test.samples))
-    truth, unit = np.array([each.anomalous for each in data.test.samples]), float(np.median(runs[PASS][1]))
-    points = [
-        Point(name, float(np.median(seconds)), auroc(np.array(scores), truth), means.get(name.partition(",")[0]))
-        for name, (scores, seconds) in runs.items()
-        if name != PASS
-    ]
-    rows = [[p.name, f"{1000 * p.seconds:.1f}", f"{p.seconds / unit:.2f}", p.auroc, p.mean_auroc] for p in points]
-    header = ["", "Milliseconds", "Passes", "AUROC", "Mean AUROC over the sets"]
-    print_table(f"On {data.name}, where a pass takes {1000 * unit:.1f} ms", header, rows)
-    return points
-
-
-def mean_aurocs(sets: list[InspectionSet], results: Path, peers: Path | None) -> dict[str, float]:
-    """A peer's figure comes from the table `peers` where that has it, and is otherwise measured."""
-    table = csv.DictReader(peers.read_text().splitlines()) if peers else ()
-    given = {(row["set"], row["method"]): float(row["image_auroc"]) / 100 for row in table}
-
-    def of(data: InspectionSet, name: str) -> float:
-        if name in PRESETS:
-            return saved_model(data, name, results)[1].auroc or 0.0
-        return given.get((data.name, name)) or peer.kept_auroc(name, data, results)
-
-    areas = {name: [of(data, name) for data in sets] for name in (*PRESETS, *peer.PATCHCORES)}
-    rows = [[name, *each, float(np.mean(each))] for name, each in areas.items()]
-    print_table("Image AUROC", ["", *(data.name for data in sets), "Mean"], rows)
-    return {name: float(np.mean(each)) for name, each in areas.items()}
-
-
-def training(data: InspectionSet, presets: list[str]) -> None:
-    rows, network = [], one_pass()
-    for preset in presets:
-        trained(Dataset(data.good[:5]), preset=preset)  # so that no import, download or trace is timed
-        before = [timed(network, None)[1] for _ in range(2 * TURN)]
-        seconds = timed(lambda: trained(Dataset(data.good), preset=preset))[1]  # noqa: B023
-        unit = np.median(before + [timed(network, None)[1] for _ in range(2 * TURN)])
-        rows.append([preset, f"{seconds:.1f}", f"{seconds / len(data.good) / unit:.2f}"])
-    print_table(f"Training on the {len(data.good)} good images of {data.name}", ["", "Seconds", "Passes each"], rows)
+            seconds[name] += [timed(scorer, image)[1] for image in turn]
+    return {name: float(np.median(each)) for name, each in seconds.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder of sets")
-    parser.add_argument("--on", required=True, help="the set on which the peers and training are timed")
+    parser.add_argument("--sets", nargs="+", help="only these")
     parser.add_argument("--results", type=Path, required=True, help="a folder that keeps the trained models")
-    parser.add_argument("--peers", type=Path, help="a CSV of set, method and image_auroc, in percent")
-    parser.add_argument("--images", type=int, default=40, help="of each set, to time")
-    parser.add_argument("--train", nargs="*", default=PRESETS, help="the presets whose training is timed")
-    parser.add_argument("--plot", type=Path, help="a PNG to write")
+    parser.add_argument("--images", type=int, default=20, help="of each set, to time")
     given = parser.parse_args()
-    torch.set_num_threads(1)
-    sets = [InspectionSet.read(root) for root in sorted(filter(Path.is_dir, given.data.iterdir()))]
-    data = InspectionSet.read(given.data / given.on)
-    points = beside_patchcore(data, given.results, mean_aurocs(sets, given.results, given.peers))
-    if given.plot:
-        plot(points, data.name, len(sets), given.plot)
-    on_every_set(sets, given.images, given.results)
-    training(data, given.train)
+    rows = []
+    for data in each_set(given.data, given.sets):
+        detectors = {each: Detector.load(saved_model(data, each, given.results), device="cpu") for each in PRESETS}
+        torch.set_num_threads(1)
+        ours: Scorers = {name: partial(each.score, heatmaps=True) for name, each in detectors.items()}
+        seconds = in_turns(ours | patchcore(len(data.good)), files(spread_over(data.test.samples, given.images)))
+        rows.append(
+            [data.name, *(f"{1000 * each:.0f} ({each / seconds['PatchCore']:.2f})" for each in seconds.values())]
+        )
+    print_table(
+        "Milliseconds for one file with its anomaly map, and their ratio to PatchCore's", ["Set", *seconds], rows
+    )
 
 
 if __name__ == "__main__":

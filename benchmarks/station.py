@@ -12,9 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import print_table
-from benchmarks.runs import saved_model
-from benchmarks.sets import each_set, files
-from benchmarks.speed import PRESETS, spread_over
+from benchmarks.sets import each_set, files, saved_model, spread_over
+from benchmarks.speed import PRESETS
 from dlmsvdd import Result
 
 WHOLE = Path(sys.executable).with_name("dlmsvdd")
@@ -55,15 +54,16 @@ def cold_starts(commands: dict[str, list], rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder of sets")
+    parser.add_argument("--sets", nargs="+", help="only these")
     parser.add_argument("--results", type=Path, required=True, help="a folder that keeps the trained models")
     parser.add_argument("--images", type=int, default=40, help="of each set")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         edge, rows = installed(Path(folder)), []
-        for data in each_set(given.data):
+        for data in each_set(given.data, given.sets):
             images, row = files(spread_over(data.test.samples, given.images)), [data.name]
             for preset in PRESETS:
-                model = saved_model(data, preset, given.results)[0]
+                model = saved_model(data, preset, given.results)
                 (ours, peak), (whole, _) = scored(edge, model, images), scored(WHOLE, model, images)
                 same = sum((a.verdict, a.regions) == (b.verdict, b.regions) for a, b in zip(ours, whole, strict=True))
                 row += [f"{peak:.0f}", f"{same} of {len(images)}"]

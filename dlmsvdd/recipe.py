@@ -154,13 +154,15 @@ class Groups(Numbers):
     neighbour: int = 8
     repeated: float = 0.75  # parts repeat if an image's nearest is mostly under this share of that neighbour's ratio
     linked: float = 0.85  # pictures under this ratio then show one part
+    same_marks: float = 0.3  # and those under this one do in any set
     copy_distance: float = 0.15  # of the usual distance between thumbnails
     largest: float = 1 / 3  # of the images. A larger group is a variant, or poses that shade into each other
 
 
 class Outliers(Numbers):
     share: float = 0.1  # of the good images, at most
-    factor: float = 3.5  # an outlier is this many times as far over the median as any other image
+    factor: float = 2.5  # an outlier is this many times as far over the median as any other image
+    skew: float = 4.0  # and up to this many times more, where the other scores have a long tail
     moved_copies: int = 8  # that stand in for held-out images where there is only one part
 
 
@@ -171,8 +173,9 @@ class Naming(Numbers):
 
 
 class Updates(Numbers):
+    unusual: float = 1.0  # spreads. A scorer that finds no cell of a good image this high is left alone
     bank_cells: int = 256  # the most that one good image adds to a bank, in a round
-    margin_cells: int = 32  # and to a labelled boundary
+    margin_cells: int = 64  # and to a labelled boundary
     rounds: int = 3
     narrower: float = 4.0  # gamma grows by this in each round, until the taught defects stand apart
     usual_p_value: float = 0.25  # a good image is taught until its p-value is over this

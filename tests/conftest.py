@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from dlmsvdd.config import merge
+from dlmsvdd.recipe import RECIPES, Recipe
 from dlmsvdd.service.cli.main import main
 from tests.parts import fit, plate, write_root
 from tests.servers import Postgres
@@ -38,6 +40,24 @@ def saved(labelled, tmp_path_factory):
     """The folder of `labelled`, which tests must not change."""
     folder = tmp_path_factory.mktemp("saved") / "model"
     labelled.save(folder)
+    return folder
+
+
+@pytest.fixture
+def recipe(monkeypatch):
+    """Changes numbers of the `fast` recipe, by dotted keys."""
+
+    def change(**numbers):
+        monkeypatch.setitem(RECIPES, "fast", Recipe.model_validate(merge(RECIPES["fast"].model_dump(), numbers)))
+
+    return change
+
+
+@pytest.fixture(scope="session")
+def inspection(require):
+    """The folder of real inspection sets."""
+    folder = Path(os.environ.get("DLMSVDD_TEST_DATA", ""), "inspection")
+    require(folder.is_dir(), "DLMSVDD_TEST_DATA/inspection")
     return folder
 
 

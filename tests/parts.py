@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from dlmsvdd import Detector, TrainingWarning
+from dlmsvdd import Config, Detector, TrainingWarning
 
 COMMAND = [sys.executable, "-c", "from dlmsvdd.service.cli.main import main; main()"]
 
@@ -74,6 +74,21 @@ def fit(data, progress=lambda *_: None, **settings):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", TrainingWarning)
         return Detector({"preset": "fast", "image_size": 96, **small, **settings}).fit(data, progress=progress)
+
+
+def train(dataset, settings, checkpoints=None, progress=lambda *_: None):
+    """The model itself, from the stages that a job runs."""
+    from dlmsvdd.training import pipeline
+
+    return pipeline.fit_model(
+        pipeline.prepare(dataset, Config.parse({"preset": "fast"} | settings), progress), checkpoints
+    )
+
+
+def codes(holder):
+    """Of the findings that a person is warned of, in a detector's record or in a result."""
+    findings = holder.record.findings if isinstance(holder, Detector) else holder.findings
+    return [each.code for each in findings if each.severity != "info"]
 
 
 def scores(detector, images):

@@ -1,8 +1,8 @@
 """Groups: pictures of one physical part, where the data does not say which they are.
 
 Two pictures are linked if their thumbnails match, once flipped and relit, or if they share their oddest cells, their
-*marks*. Joining wrongly lets defects pass unseen, and not joining raises alarms that someone will notice. So marks count
-only in a set whose parts mostly repeat.
+*marks*. Joining wrongly lets defects pass unseen, and not joining raises alarms that someone will notice. So marks must
+match closely, unless the set's parts mostly repeat.
 """
 
 from collections.abc import Sequence
@@ -54,8 +54,10 @@ def find_groups(maps: Sequence[Tensor], thumbnails: np.ndarray, numbers: recipe.
         ratios = (one_way + one_way.T) / 2
         ordered, shared = np.sort(ratios, 1), ratios < numbers.linked
         repeated = np.median(ordered[:, 0] / ordered[:, numbers.neighbour - 1]) < numbers.repeated
-        if repeated and _group_sizes(shared).max() <= numbers.largest * count:
-            links, mark_limits = links | shared, usual * numbers.linked
+        limit = (
+            numbers.linked if repeated and _group_sizes(shared).max() <= numbers.largest * count else numbers.same_marks
+        )
+        links, mark_limits = links | (ratios < limit), usual * limit
     return Groups(first_linked(links), marks, mark_limits, small, thumbnail_limits)
 
 

@@ -43,7 +43,7 @@ class Pictures:
         self.weights = np.concatenate([each.ravel() for each in weights])
 
     def cut(self, count: int, side: int, zoom: float, weights: np.ndarray, rng: np.random.Generator) -> Tensor:
-        """Flipped and zoomed crops, each with a cell that is drawn by the `weights` off its centre: (count, 5, side, side)."""
+        """Flipped and zoomed crops, each near a cell that is drawn by the `weights`: (count, 5, side, side)."""
         cell = rng.choice(len(weights), count, p=weights / weights.sum())
         image = np.searchsorted(self.first_cells, cell, "right") - 1
         sizes, grids = self.sizes[image], self.grids[image]
@@ -110,7 +110,7 @@ class Crops:
         )
 
     def solve(self, features: Tensor, labels: Tensor, done: float) -> Margin:
-        """On a sample of cells, and then again on typical good ones, the worst good ones and the cores of the faults."""
+        """On a sample of cells, and then on typical good ones, the worst good ones and the cores of the faults."""
         generator, count = seeded(self.data.config.seed), len(features) // 2
         good, faulty = features[labels == 0], features[labels == 1]
         typical = sample_rows(good, 2 * count, generator)

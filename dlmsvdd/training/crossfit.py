@@ -68,7 +68,7 @@ class Scorer:
 
 @torch.no_grad()
 def fit_label_free(data: TrainingSet) -> list[Scorer]:
-    """`surface` on each view, and `layout` on the first. A zone cannot tell an area, so `min_defect_area` rules it out."""
+    """`surface` on each view, and `layout` on the first, unless areas count: a zone cannot tell a fault's area."""
     config, numbers, scorers = data.config, data.recipe.surface, []
     pictures = [(i, data.cells[i]) for i in data.held(data.good)] + [each for each in data.turned if data.good[each[0]]]
     for branch in track(data.branches, len(data.branches), "fitting the good images", data.progress):

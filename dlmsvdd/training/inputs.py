@@ -65,7 +65,7 @@ def read_inputs(
     precision, rounded = choose_precision(found, extractor, config, recipe, progress)
     extractor = replace(extractor, backbones=[backbones[0].changed(precision=precision), *backbones[1:]])
     side = np.sqrt(np.median(found.sizes.prod(1)))
-    size = f"image_size is {steps.formats[0].size} and tiles is {steps.tiles}, for originals of about {side:.0f} pixels a side."
+    size = f"image_size is {steps.formats[0].size} and tiles is {steps.tiles}, for about {side:.0f} pixels a side."
     return found, extractor, [*found.findings, info("size", size), *aligned, *rounded]
 
 

@@ -81,7 +81,7 @@ def served(model: Model) -> Model:
 
 
 def _without_outliers(data: TrainingSet, scorers: list[Scorer]) -> list[Scorer]:
-    """Fit again if some good images look like defects. One of them in the bank would make its whole kind look normal."""
+    """Fit again if some good images look like defects. One in the bank would make its whole kind look normal."""
     own = np.array([each.variant or "" for each in data.survey.samples])
     # A declared variant is expected to stand out while it is too rare to have a scale of its own.
     common = [

@@ -128,7 +128,7 @@ def _findings_on_images(
         )
     if groups:
         message = (
-            f"The {images} good images seem to show about {parts} separate parts, and each counts once in the threshold. "
+            f"The {images} good images seem to show about {parts} separate parts, which each count once. "
             f"One of them is in {listed(groups[0], most=4)}. If every image shows a different part, set groups to off."
         )
         found.append((warning if parts < 0.9 * images else info)("repeated_parts", message))
@@ -142,9 +142,9 @@ def _lost_findings(data: TrainingSet) -> list[Finding]:
     poses = {data.survey.samples[index].name: data.shots[index].pose for index in indices(data.good)}
     lost = [name for name, pose in poses.items() if pose and not pose.found]
     message = (
-        f"The part was not found in these good images: {listed(lost)}. Images like them will be rejected, which adds "
-        f"about {len(lost) / len(poses):.0%} to the false alarms. Keep the part and any roi clear of the image's edges, "
-        "or set align to off."
+        f"The part was not found in these good images: {listed(lost)}. Images like them will be rejected, "
+        f"which adds about {len(lost) / len(poses):.0%} to the false alarms. Keep the part and any roi clear of "
+        "the image's edges, or set align to off."
     )
     return [warning("part_not_found", message)] if lost else []
 

@@ -48,16 +48,17 @@ def learn_good(model: Model, image: Exemplar) -> Model:
         pairs = zip(scoring.cells(image.extracted.features), image.readings(model), strict=True)
         for number, (cells, scores) in enumerate(pairs):
             function: Any = heads[number].function
-            heat = -1 if heads[number].scorer == TAUGHT else scoring.fusion.standard_cells(number, scores)
-            if not (count := int(np.sum(heat > 0))):
+            if heads[number].scorer == TAUGHT:
                 continue
-            hottest = np.argsort(-scores, axis=None)[: min(count, numbers.bank_cells)].tolist()
-            if isinstance(function, Margin):
-                function = _solved_again(
-                    model, heads[number], function, cells_of(cells)[hottest[: numbers.margin_cells]]
-                )
+            heat = scoring.fusion.standard_cells(number, scores).ravel()
+            hottest = np.argsort(-heat)[: min((heat > 0).sum(), numbers.bank_cells)]
+            if heat.max() < numbers.unusual:
+                continue
+            if isinstance(function, Margin):  # a cell that is given several times costs that much more to leave outside
+                repeated = np.resize(hottest[heat[hottest] > heat.max() / 2], numbers.margin_cells).tolist()
+                function = _solved_again(model, heads[number], function, cells_of(cells)[repeated])
             else:
-                function = function.with_good(cells, hottest)
+                function = function.with_good(cells, hottest.tolist())
             heads[number] = replace(heads[number], function=function)
         model = replace(model, scoring=replace(scoring, heads=heads))
         if (model.result("", image.extracted, image.readings(model)).p_value or 0) > numbers.usual_p_value:
@@ -68,8 +69,8 @@ def learn_good(model: Model, image: Exemplar) -> Model:
 def learn_defects(model: Model, defects: Sequence[Exemplar], good: Sequence[Exemplar]) -> tuple[Model, bool, int]:
     """Solve the boundary of all taught defects again, against the bank and the cells of these good images.
 
-    It stands beside the calibrated scorers, whose scores must not move. Also returns whether it clears the bank's points
-    when they are held out, and how many earlier defects it no longer holds.
+    It stands beside the calibrated scorers, whose scores must not move. Also returns whether it clears the bank's
+    points when they are held out, and how many earlier defects it no longer holds.
     """
     scoring, numbers, guide = model.scoring, model.recipe.updates, model.scoring.heads[model.scoring.guide]
     heads = [head for head in scoring.heads if not isinstance(head.function, Taught)]
@@ -126,15 +127,15 @@ def _fault(model: Model, image: Exemplar) -> list[int]:
 
 
 def _solved_again(model: Model, head: Head, margin: Margin, cells: Array) -> ScoreFunction:
-    """With these good cells beside the points that carried it. Elsewhere it hardly moves."""
+    """With these good cells beside the points that carried it, whose scores stay as they were on the whole."""
     if margin.settings is None:
         return margin
-    good, faulty = (torch.as_tensor(each).float() for each in (margin.good, margin.faulty))
-    good, (gamma, nu, c1, c2) = torch.cat([good, torch.as_tensor(cells)]), margin.settings.tolist()
-    settings = replace(
-        settings_for(model.decision.config, head.branch.view.scope, gamma, nu), gamma=gamma, c1=c1, c2=c2
-    )
-    return _placed(Margin.of(fit_boundary(good, faulty, settings), good, faulty), margin)
+    earlier, faulty = (torch.as_tensor(each).float() for each in (margin.good, margin.faulty))
+    good, (gamma, nu, c1, c2) = torch.cat([earlier, torch.as_tensor(cells)]), margin.settings.tolist()
+    usual = settings_for(model.decision.config, head.branch.view.scope, gamma, nu)
+    solved = Margin.of(fit_boundary(good, faulty, replace(usual, gamma=gamma, c1=c1, c2=c2)), good, faulty)
+    rise = (solved(earlier) - converted(margin, torch.as_tensor)(earlier)).mean()
+    return _placed(replace(solved, offset=solved.offset - rise), margin)
 
 
 def _placed(function: ScoreFunction, beside: ScoreFunction) -> ScoreFunction:

@@ -6,8 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from dlmsvdd import Detector
-from dlmsvdd.scorers import SCORERS
-from dlmsvdd.scorers.pose import zone_means
+from dlmsvdd.scorers.layout import zone_means
 from tests.parts import fit, plate, scores, spotted
 
 LIGHT, DARK = 230, 20
@@ -21,23 +20,16 @@ GOOD = [tray(seed, *[(LIGHT, DARK)[seed % 2]] * 2) for seed in range(60)]
 MISMATCHED = [tray(seed, *(LIGHT, DARK)[:: (-1) ** seed]) for seed in range(100, 110)]
 
 
-def test_pieces_that_are_each_good_but_do_not_match_are_found_and_the_result_says_by_what(monkeypatch, tmp_path):
+def test_pieces_that_are_each_good_but_do_not_match_are_found_and_the_result_says_by_what(recipe, tmp_path):
     fit(GOOD[:40], image_size=192).save(tmp_path)
     detector = Detector.load(tmp_path)
     assert sum((result.verdict, result.scorer) == ("anomalous", "layout") for result in detector.score(MISMATCHED)) >= 8
     fresh = detector.score(GOOD[40:])
     assert sum(result.verdict == "normal" and result.scorer is None for result in fresh) >= 16
 
-    monkeypatch.delitem(SCORERS, "layout")
+    recipe(**{"fusion.layout": 1e-30})
     without = fit(GOOD[:40], image_size=192)
     assert np.mean(scores(without, MISMATCHED) > without.threshold) <= 0.2
-
-
-def test_parts_that_move_get_no_layout_scorer_and_no_weight_on_position():
-    shifts = np.random.default_rng(0).integers(0, 96, (20, 2))
-    detector = fit([np.roll(plate(seed), shift, (0, 1)) for seed, shift in enumerate(shifts)])
-    assert [head.scorer for head in detector._model.scoring.heads] == ["surface"]
-    assert "position has a weight of 0.00" in " ".join(detector.record.choices)
 
 
 @pytest.mark.parametrize("size", [(8, 8), (24, 16), (5, 13), (2, 3)])

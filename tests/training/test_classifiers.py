@@ -5,15 +5,13 @@ import json
 import numpy as np
 import pytest
 
-from dlmsvdd import Config, ConfigError, DataError, Detector
+from dlmsvdd import ConfigError, DataError, Detector
+from dlmsvdd.boundary.checkpoint import Checkpoints
 from dlmsvdd.data.samples import Dataset, Sample
 from dlmsvdd.data.supplied import open_data
 from dlmsvdd.kernels import BACKENDS
-from dlmsvdd.progress import silent
-from dlmsvdd.training import pipeline
-from dlmsvdd.boundary.checkpoint import Checkpoints
-from dlmsvdd.training.finetune.objective import OBJECTIVES
-from tests.parts import defect, fit, plate, scores, write
+from dlmsvdd.training.objective import OBJECTIVES
+from tests.parts import defect, fit, plate, scores, train, write
 
 SMALL = 32, 32
 TINY = {"image_size": 32, "views.patch.weight": 0}
@@ -47,7 +45,7 @@ def test_kinds_are_named_and_an_unknown_one_is_not(namer):
         assert {result.verdict for result in results} == {"anomalous"}
         assert sum(result.kind == expected for result in results) >= 9
         assert all(result.kind in (expected, None) for result in results)
-        assert all((each.kind_probability or 0) > 0.5 if each.kind else not each.kind_probability for each in results)
+        assert all((each.kind_probability or 0) >= 0.7 if each.kind else not each.kind_probability for each in results)
     normal = [result for result in namer.score([plate(seed) for seed in range(900, 906)]) if result.verdict == "normal"]
     assert normal and {result.kind for result in normal} == {None}
     assert [(each.name, each.count) for each in namer.record.classes["kind"]] == [("scratch", 8), ("spot", 8)]
@@ -78,20 +76,22 @@ def test_the_commands_and_the_evaluation_give_kinds(namer, call, tmp_path):
     [(["bad"], []), (["anomalous", "spot"], ["spot"]), (["damaged", "spot"], ["damaged", "spot"])],
 )
 def test_a_label_that_only_says_defective_is_no_kind(labels, learned):
-    data = {label: [flawed("spot", 10 * i + seed, SMALL) for seed in range(3)] for i, label in enumerate(labels)}
+    data = {label: [flawed("spot", 10 * i + seed, SMALL) for seed in range(4)] for i, label in enumerate(labels)}
     record = fit(with_kinds(SMALL, kinds=()) | data, **TINY).record
     assert [each.name for each in record.classes.get("kind", [])] == learned
 
 
-def test_a_kind_with_one_image_is_warned_of():
-    record = fit(with_kinds(SMALL, kinds=["spot"]) | {"lone": [flawed("scratch", 1, SMALL)]}, **TINY).record
-    assert any("these never are: 'lone'" in warning for warning in record.warnings)
+def test_a_kind_with_few_examples_is_never_named_and_takes_no_other_name():
+    detector = fit(with_kinds(kinds=["spot"]) | {"scratch": [flawed("scratch", seed) for seed in range(2)]})
+    assert "these never are: 'scratch'" in " ".join(detector.record.choices)
+    assert {each.kind for each in detector.score([flawed("scratch", seed) for seed in range(900, 910)])} == {None}
+    assert not fit(with_kinds(SMALL, count=2), **TINY).record.classes
 
 
 @pytest.mark.parametrize("backend", sorted(set(BACKENDS) - {"exact"}))
 def test_each_backend_trains_the_network_names_kinds_and_survives_saving(backend, tmp_path, monkeypatch):
     rising = iter(np.linspace(0.5, 1, 9))  # so that the trained epoch is the one that is kept and saved
-    monkeypatch.setattr("dlmsvdd.training.finetune.problems.auroc", lambda *_: next(rising))
+    monkeypatch.setattr("dlmsvdd.training.whole_images.auroc", lambda *_: next(rising))
     kernel = {"backend": backend, "rank": 64} | ({"landmarks": "kmeans", "rank": 8} if backend == "nystrom" else {})
     detector = fit(with_kinds(SMALL), **TINY, epochs=1, kernel=kernel).save(tmp_path / "model")
     boundary, epoch = detector.record.boundaries[-1], detector.record.epochs[-1]
@@ -113,12 +113,13 @@ def test_each_objective_joins_the_softplus_step(name, plain_epoch):
     assert epoch.loss > plain_epoch.loss and epoch.spread != pytest.approx(plain_epoch.spread, abs=1e-4)
 
 
-def test_an_objective_trains_the_patch_view_and_resumes():
-    config = Config.parse({"image_size": 32, "views.image.weight": 0, "epochs": 2, "objective.name": "alr"})
-    saved = []
+def test_an_objective_resumes():
+    settings, saved = {"image_size": 32, "epochs": 2, "objective.name": "alr"}, []
     with open_data(with_kinds(SMALL), "train") as dataset:
-        unbroken = pipeline.train(dataset, config, silent, Checkpoints(None, saved.append)).decision.record().epochs
-        resumed = pipeline.train(dataset, config, silent, Checkpoints(saved[0], saved.append)).decision.record().epochs
+        unbroken = (
+            train(dataset, settings, Checkpoints(None, lambda new, _: saved.append(new))).decision.record().epochs
+        )
+        resumed = train(dataset, settings, Checkpoints(saved[0], lambda *_: None)).decision.record().epochs
     assert (resumed[2].loss, resumed[2].spread) == pytest.approx((unbroken[2].loss, unbroken[2].spread), rel=1e-3)
 
 
@@ -158,8 +159,35 @@ def test_variants_are_named_and_joint_training_names_them_better(tmp_path):
     frozen, joint = fit(data, **settings), fit(data, **settings, epochs=4, **{"training.learning_rate": 3e-4})
     before, after = (detector.evaluate(fresh).variant_accuracy for detector in (frozen, joint))
     assert 0.4 < before < after - 0.05
-    assert "Variants are named with the network of epoch" in joint.record.choices[-1]
+    assert "trained on the variants" in joint.record.choices[-1]
     images = [sample.source for sample in fresh.samples[::10]]
     joint.save(tmp_path / "model")
     assert Detector.load(tmp_path / "model").score(images) == joint.score(images)
-    assert scores(joint, images) == pytest.approx(scores(frozen, images))
+    assert [each.tuned for each in joint.record.boundaries] == [False]
+
+
+def test_each_variant_has_its_own_threshold(tmp_path):
+    """The smooth product's faint defects lie far under the rough one's good scores."""
+
+    def product(variant, seed):
+        return plate(seed) if variant == "smooth" else cluttered(0, seed).repeat(3, 0).repeat(3, 1)[::2, ::2]
+
+    samples = [
+        Sample(product(name, seed), f"{name} {seed}", variant=name)
+        for name in ("smooth", "rough")
+        for seed in range(40)
+    ]
+    fit(Dataset(samples)).save(tmp_path)
+    detector, faint = Detector.load(tmp_path), [defect(seed, shade=170)[0] for seed in range(200, 220)]
+    thresholds = {each.name: each.threshold for each in detector.record.classes["variant"]}
+    assert thresholds["smooth"] != thresholds["rough"]
+    for name, threshold in thresholds.items():
+        results = detector.score([product(name, seed) for seed in range(100, 160)])
+        assert {each.threshold for each in results} == {threshold}
+        assert all(
+            (each.score > threshold) == (each.verdict == "anomalous") == (each.p_value <= 0.05) for each in results
+        )
+        assert np.mean([each.verdict == "anomalous" for each in results]) <= 0.15
+    pooled = fit([each.source for each in samples])
+    caught = [sum(each.verdict == "anomalous" for each in model.score(faint)) for model in (detector, pooled)]
+    assert caught[0] >= 18 and caught[1] <= 10

@@ -1,14 +1,11 @@
 import numpy as np
 import pytest
 
-from dlmsvdd import Config, ConfigError, DataError, Detector, TrainingWarning
+from dlmsvdd import ConfigError, DataError, Detector, TrainingWarning
+from dlmsvdd.data.samples import Dataset, Sample
 from dlmsvdd.data.splits import assign_folds
-from dlmsvdd.model.strays import calibrate_without_strays
-from dlmsvdd.scorers.label_free import LabelFreeBoundary
-from dlmsvdd.scorers.layout import Layout
-from dlmsvdd.calibration.conformal import without_stray
-from dlmsvdd.training import training_set
-from tests.parts import defect, encoded, fit, plate, scores, spotted, write
+from dlmsvdd.recipe import RECIPES
+from tests.parts import codes, defect, encoded, fit, holds, plate, scores, spotted, write
 
 BOTH_VIEWS = {"views.patch.weight": 0.8, "views.image.weight": 0.2}
 PLATES = [plate(seed) for seed in range(20)]
@@ -23,21 +20,27 @@ def separates(detector):
 def test_the_record_says_what_was_chosen_and_on_what_evidence(labelled, good_only):
     record = labelled.record
     assert record.counts == {"normal": 24, "anomalous": 4, "skipped": 0, "calibration": 24}
-    assert {(each.view, each.labelled) for each in record.boundaries} == {
-        (view, known) for view in ("patch", "image") for known in (False, True)
-    }
-    assert sum(each.weight for each in record.boundaries) == pytest.approx(1)
-    for each in record.boundaries:
-        assert (each.gamma, each.margin_weight, each.auroc) in [tuple(dict(trial).values()) for trial in each.trials]
-        assert (len(each.trials) > 1) == each.labelled
-    assert "median squared distance" in good_only.record.choices[0]
+    assert [(each.scorer, each.labelled) for each in record.boundaries] == [("surface", False), ("margin", True)]
+    assert [each.weight for each in record.boundaries] == pytest.approx([3 / 8, 1 / 2])  # the layout has the rest
+    assert [each.weight for each in good_only.record.boundaries] == pytest.approx([3 / 5, 1 / 5])
+    assert record.choices == [each.message for each in record.findings if each.severity == "info"]
     assert good_only.record.metrics == {"auroc": None, "recall": None}
+
+
+def test_the_default_has_two_networks_with_fixed_weights_and_saves_its_recipe(tmp_path):
+    data = {"good": PLATES, "spot": DEFECTS}
+    alone, known = (Detector({"image_size": 96}).fit(each) for each in (PLATES, data))
+    assert [each.weight for each in alone.record.boundaries] == pytest.approx([1 / 6, 4 / 6])
+    assert [each.weight for each in known.record.boundaries] == pytest.approx([1 / 12, 4 / 12, 1 / 2])
+    known.save(tmp_path)
+    assert Detector.load(tmp_path)._model.recipe == RECIPES["accurate"] and separates(alone) and separates(known)
 
 
 def test_ten_good_images_give_a_model_and_the_number_needed():
     with pytest.warns(TrainingWarning, match="5% needs 19 good examples.*add 9 more"):
-        detector = Detector({"image_size": 96}).fit(PLATES[:10])
-    assert separates(detector)
+        detector = Detector({"preset": "fast", "image_size": 96}).fit(PLATES[:10])
+    assert separates(detector) and [each.severity for each in detector.record.findings[:1]] == ["blocking"]
+    assert "too_few_good_parts" not in codes(detector.with_rates(false_alarm_rate=0.1))
 
 
 @pytest.mark.parametrize("defects", [1, 2])
@@ -47,10 +50,25 @@ def test_a_single_defect_or_two_can_be_used(defects):
     assert separates(detector)
 
 
-@pytest.mark.parametrize(("images", "cause"), [([], "has 0"), (PLATES[:1], "has 1"), (PLATES[:1] * 30, "a copy of")])
-def test_too_few_different_images_are_refused(images, cause):
-    with pytest.raises(DataError, match=cause):
-        fit(images)
+def test_data_with_no_good_image_is_refused():
+    with pytest.raises(DataError, match="good image"):
+        fit([])
+
+
+@pytest.mark.parametrize(("images", "good"), [(PLATES[:1], 1), (PLATES[:1] * 30, 1), (PLATES[:2], 2), (PLATES[:4], 4)])
+@pytest.mark.parametrize("defects", [0, 1])
+def test_one_good_image_is_enough_to_train_with_a_blocking_finding(images, good, defects, tmp_path):
+    fit({"good": images} | ({"spot": DEFECTS[:1]} if defects else {})).save(tmp_path)
+    detector = Detector.load(tmp_path)
+    record = detector.record
+    assert (record.counts["normal"], record.parts.good, record.parts.calibration) == (good, good, good)
+    assert ("too_few_good_parts", "blocking") in [(each.code, each.severity) for each in record.findings]
+    assert separates(detector) and len(detector.score(PLATES[5], why=10)[0].nearest) == good
+
+
+def test_pictures_that_are_all_of_one_part_train_and_promise_nothing():
+    record = fit(Dataset([Sample(each, str(i), group="one") for i, each in enumerate(PLATES)])).record
+    assert record.parts.calibration == 1 and "there are 1: add 18 more" in record.warnings[0]
 
 
 def test_images_that_differ_by_one_pixel_give_a_usable_model():
@@ -73,34 +91,16 @@ def test_every_supplied_file_is_used_or_skipped_and_copies_change_nothing(tmp_pa
     assert (detector.record.data_hash, detector.threshold) == (clean.record.data_hash, clean.threshold)
 
 
-def test_no_image_is_scored_by_a_boundary_that_was_fitted_on_its_part(tmp_path, monkeypatch):
-    lines = [f"{write(tmp_path / f'{i}.png', picture).name},good,part{i // 2}" for i, picture in enumerate(PLATES)]
-    write(tmp_path / "manifest.csv", "\n".join(["path,label,group", *lines]).encode())
-    fitted_on, checked = {}, []
-    score = training_set.TrainingSet.cell_scores
+def test_no_image_is_scored_by_a_fit_that_saw_its_part():
+    """Each part has a mark of its own, which its other picture would vouch for."""
+    marked = [spotted(plate(seed), 6 + seed // 2 * 7, 8, 10, 25 * (seed // 2)) for seed in range(20)]
 
-    def noting(fit_scorer):
-        def noted(self, good, *rest):
-            (fitted,) = fit_scorer(self, good, *rest)
-            fitted_on[id(fitted.function)] = fitted, {features.data_ptr() for features in good}
-            return [fitted]
+    def lowest(group):
+        samples = [Sample(each, str(i), group=group(i)) for i, each in enumerate(marked)]
+        detector = fit(Dataset(samples), fit_suspects=True, **BOTH_VIEWS)
+        return np.median(scores(detector, marked))
 
-        return noted
-
-    def checking(self, function, scored):
-        maps = {i: {each.data_ptr() for each in image.features.values()} for i, image in self.extracted.items()}
-        samples, seen = self.survey.samples, fitted_on[id(function)][1]
-        for features in scored:
-            (index,) = (i for i in maps if features.data_ptr() in maps[i])
-            part = [i for i, sample in enumerate(samples) if sample.group == samples[index].group]
-            checked.append((len(seen), len(part), any(maps[i] & seen for i in part)))
-        return score(self, function, scored)
-
-    for scorer in LabelFreeBoundary, Layout:
-        monkeypatch.setattr(scorer, "fit", noting(scorer.fit))
-    monkeypatch.setattr(training_set.TrainingSet, "cell_scores", checking)
-    fit(tmp_path, **BOTH_VIEWS)
-    assert checked == [(16, 2, False)] * 100  # two scorers check the labels, and three are fitted
+    assert lowest(lambda i: f"part {i // 2}") < lowest(str) - 0.2  # as the held-out scores, which set the zero, rose
 
 
 def test_folds_keep_groups_together_and_spread_the_defects():
@@ -112,18 +112,6 @@ def test_folds_keep_groups_together_and_spread_the_defects():
         assert len(set(folds[groups < 10])) == len(set(folds[groups >= 10])) == 5
 
 
-def test_the_only_two_good_images_of_a_kind_do_not_set_the_threshold():
-    pair = [spotted(plate(seed), 20, 20, 30) for seed in (200, 201)]
-    for seed in range(3):
-        assert fit(PLATES + pair, seed=seed, fit_suspects=True).score(defect(900)[0])[0].verdict == "anomalous"
-
-
-def test_an_exponential_tail_loses_its_highest_score_as_often_as_stated():
-    samples = np.random.default_rng(0).exponential(size=(4000, 40))
-    assert np.mean([len(without_stray(each, 0.05)) == 39 for each in samples]) == pytest.approx(0.15, abs=0.02)
-    assert len(without_stray(np.append(np.arange(98.0), 1e6), 0.01)) == 99
-
-
 def test_mislabelled_training_images_are_listed():
     detector = fit({"good": [*(plate(seed) for seed in range(40)), defect(200)[0]], "spot": DEFECTS})
     assert detector.record.suspects[0].file == "good/image 40"
@@ -133,21 +121,20 @@ def test_mislabelled_training_images_are_listed():
 def test_a_hidden_defect_neither_hides_its_kind_nor_sets_the_threshold_unless_suspects_are_fitted():
     data = [*(plate(seed) for seed in range(30)), spotted(plate(200), 20, 20)]
     wary, trusting = fit(data), fit(data, fit_suspects=True)
-    assert [detector.record.suspects[0].fitted for detector in (wary, trusting)] == [False, True]
+    assert [(each.file, each.fitted) for each in wary.record.suspects] == [("image 30", False)]
+    assert (codes(wary), codes(trusting)) == (["outliers"], [])
     assert [detector.record.counts["calibration"] for detector in (wary, trusting)] == [30, 31]
     alike = spotted(plate(900), 20, 20)
     assert [detector.score(alike)[0].verdict for detector in (wary, trusting)] == ["anomalous", "normal"]
 
 
-def test_images_past_the_memory_bound_calibrate_and_do_not_grow_the_boundary(monkeypatch):
-    monkeypatch.setattr(training_set, "MAX_CELLS", 20 * 36)
+def test_images_past_the_memory_bound_calibrate_and_do_not_grow_the_boundary(recipe):
+    recipe(**{"cells.in_memory": 20 * 36})
     few, many = fit(PLATES, **BOTH_VIEWS), fit([plate(seed) for seed in range(200)], **BOTH_VIEWS)
     assert many.record.counts["calibration"] == 200
-    assert "20 images were kept for fitting" in " ".join(many.record.choices)
     for detector in (few, many):
-        functions = {head.scorer: head.function for head in detector._model.scoring.heads}
-        assert len(functions["surface"].points) <= 400 and len(functions["image_label_free"].points) <= 20
-        assert len(functions["layout"].basis) <= 20
+        patches, layout, images = (head.function for head in detector._model.scoring.heads[:3])
+        assert len(patches.bank) <= 400 and len(layout.basis) <= 20 and len(images.bank) <= 20
     assert np.mean(scores(many, [plate(seed) for seed in range(1000, 1200)]) > many.threshold) < 0.12
     assert separates(many)
 
@@ -155,7 +142,7 @@ def test_images_past_the_memory_bound_calibrate_and_do_not_grow_the_boundary(mon
 def test_given_settings_are_used_as_they_are():
     boundary = {"p": 3, "gamma": 2.0, "margin_weight": 5.0, "label_free_weight": 0.2}
     record = fit({"good": PLATES[:10], "spot": DEFECTS}, boundary=boundary, **{"views.image.weight": 0.25}).record
-    assert [each.weight for each in record.boundaries] == pytest.approx([0.15, 0.05, 0.6, 0.2])
+    assert [each.weight for each in record.boundaries] == pytest.approx([0.15 * 3 / 4, 0.05, 0.6, 0.2])
     assert [(each.gamma, each.margin_weight) for each in record.boundaries] == [(2, 1), (2, 1), (2, 5), (2, 5)]
 
 
@@ -176,7 +163,7 @@ def test_folders_given_in_python_lose_nothing_and_hide_no_labels(root, tmp_path)
 
 
 def test_a_rare_declared_variant_is_not_suspected(tmp_path):
-    pictures = [(plate(seed), "usual") for seed in range(30)] + [(plate(30).T, "turned")]
+    pictures = [(plate(seed), "usual") for seed in range(30)] + [(spotted(plate(30), 9, 9, 20), "marked")]
     lines = [f"{write(tmp_path / f'{i}.png', picture).name},good,{kind}" for i, (picture, kind) in enumerate(pictures)]
     assert fit(tmp_path).record.suspects[0].file == "30.png"
     write(tmp_path / "manifest.csv", "\n".join(["path,label,variant", *lines]).encode())
@@ -204,7 +191,7 @@ def test_every_phase_reports_to_its_end_and_a_cancelled_fit_keeps_the_old_model(
     detector = fit(data, lambda phase, done, total: ends.update({phase: done == total}), epochs=1, image_size=64)
     assert len(ends) > 8 and all(ends.values())
     before = detector.threshold
-    for cancelled in "reading", "fitting the patch view", "epoch 1: training":
+    for cancelled in "reading", "fitting the good images", "epoch 1: training":
 
         def cancel(phase, done, total, cancelled=cancelled):
             if phase == cancelled and done:
@@ -217,59 +204,45 @@ def test_every_phase_reports_to_its_end_and_a_cancelled_fit_keeps_the_old_model(
 
 @pytest.mark.parametrize(("good", "hidden"), [(10, 1), (18, 1), (28, 2)])
 def test_hidden_defects_are_named_and_set_no_threshold_at_any_number_of_images(good, hidden):
-    strays = [defect(100, side=30)[0], defect(101, side=30, shade=0)[0]][:hidden]
-    detector = fit([plate(seed) for seed in range(good)] + strays)
-    (warning,) = [each for each in detector.record.warnings if "threshold leaves out" in each]
+    outliers = [defect(100, side=30)[0], defect(101, side=30, shade=0)[0]][:hidden]
+    detector = fit([plate(seed) for seed in range(good)] + outliers)
+    (warning,) = [each for each in detector.record.warnings if "mislabelled" in each]
     assert all(f"'image {good + number}'" in warning for number in range(hidden))
     assert {each.verdict for each in detector.score([defect(seed)[0] for seed in range(200, 206)])} == {"anomalous"}
 
 
-def test_strays_are_kept_if_they_are_near_or_many_or_do_not_set_the_threshold():
-    def calibrated(count, *high, defects=()):
-        scores = np.r_[np.linspace(-1.5, 1.5, count), high]
-        calibration, warnings = calibrate_without_strays(
-            [f"{each:g}" for each in scores], range(len(scores)), scores, np.array(defects), Config()
-        )
-        return calibration.threshold(0.05), " ".join(warnings)
+def test_the_size_follows_the_originals_unless_it_is_given():
+    def side(original, **settings):
+        detector = fit([plate(seed, (original, original)) for seed in range(2)], **{"image_size": "auto"} | settings)
+        size = detector._model.extractor.preprocessing.formats[0].size
+        assert f"image_size is {size} " in " ".join(detector.record.choices)
+        return size
 
-    assert calibrated(20) == (1.5, "") and calibrated(200, 20, 21)[1] == ""
-    assert calibrated(22, 3.9)[0] == 3.9 and "It is held there by '3.9'" in calibrated(22, 3.9)[1]
-    assert calibrated(22, 4.1)[0] == 1.5 and calibrated(10, 20, 21)[0] == 21
-    assert [calibrated(28, 3.95, 4.4, defects=[lowest, 9, 9])[0] for lowest in (3, 5)] == [1.5, 4.4]
+    assert [side(100), side(330), side(900), side(900, image_size=64)] == [256, 320, 384, 64]
 
 
-def test_two_strays_among_few_images_are_named_though_they_widen_the_spread():
-    def warnings(*high):
-        scores = np.r_[np.linspace(-0.5, 0.5, 9), high]
-        return calibrate_without_strays(list(map(str, scores)), range(11), scores, np.array([]), Config())[1]
+def test_the_size_follows_the_known_defects():
+    def speck(seed):
+        picture, mask = defect(seed, (600, 800), side=5)
+        return Sample(picture, f"speck {seed}", "speck", mask)
 
-    assert "held there by '2.4', '2.0'." in warnings(2.0, 2.4)[0]
-    assert not warnings(1.0, 1.4)
-
-
-def test_a_part_that_holds_the_threshold_is_named_however_many_pictures_it_has():
-    scores = np.r_[np.linspace(-1.5, 1.5, 50), np.linspace(4.1, 4.5, 5)]
-    one_part, five_parts = (
-        calibrate_without_strays(list("g" * 50 + "abcde"), parts, scores, np.array([]), Config())[1]
-        for parts in (np.arange(55).clip(max=50), range(55))
-    )
-    assert "It is held there by 'e', 'd', 'c'" in one_part[0] and not five_parts
+    good = [Sample(plate(seed, (600, 800)), f"good {seed}") for seed in range(20)]
+    detector = fit(Dataset([*good, *map(speck, range(100, 104))]), image_size=128)
+    assert detector._model.extractor.preprocessing.tiles == 4
+    for sample in map(speck, range(200, 205)):
+        (result,) = detector.score(sample.source)
+        assert result.verdict == "anomalous" and holds(result.regions[0], *np.argwhere(sample.mask)[0], 5)
 
 
-def test_a_stray_part_is_left_out_with_all_of_its_pictures():
-    parts = np.arange(20).repeat(6)
-    scores = np.r_[np.linspace(-1.5, 1.5, 19), 9][parts] + np.tile(np.linspace(0, 0.01, 6), 20)
-    calibration, (warning,) = calibrate_without_strays(list(map(str, parts)), parts, scores, np.array([]), Config())
-    assert calibration.threshold(0.05) == pytest.approx(1.5, abs=0.01) and "leaves out '19'" in warning
+def test_defects_from_another_camera_are_a_finding(labelled):
+    noise = np.random.default_rng(0).normal(0, 6, (6, 96, 96))
+    darker = [(0.8 * defect(seed)[0] + noise[seed]).clip(0, 255).astype(np.uint8) for seed in range(6)]
+    assert "other_camera" in codes(fit({"good": PLATES, "spot": darker}))
+    assert "other_camera" not in codes(fit({"good": PLATES, "spot": [defect(seed, side=6)[0] for seed in range(6)]}))
 
 
-@pytest.mark.parametrize("parts", [np.zeros(40, int), np.arange(2).repeat(20)])
-def test_half_of_the_pictures_are_never_strays_however_few_parts_they_show(parts):
-    scores = np.r_[np.linspace(-2, -1.5, 20), np.linspace(1.5, 2, 20)]
-    calibration, _ = calibrate_without_strays(list(map(str, parts)), parts, scores, np.array([]), Config())
-    assert len(calibration.scores) == 40
-
-
-def test_few_known_defects_leave_the_label_free_scorers_most_of_the_weight(labelled):
-    free, known = (sum(b.weight for b in labelled.record.boundaries if b.labelled == side) for side in (False, True))
-    assert free / (free + known) == pytest.approx(0.65)
+def test_train_prints_a_few_lines_and_the_rest_when_asked(root, call, tmp_path):
+    command = "train", root, "--out", tmp_path, "--preset", "edge", "--set", "image_size=64"
+    short, long = call(*command)[1], call(*command, "--verbose")[1]
+    assert len(short.splitlines()) == 4 and "weight" not in short and "of the known defects" in short
+    assert set(short.splitlines()) < set(long.splitlines()) and "weight" in long

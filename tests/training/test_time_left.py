@@ -27,7 +27,9 @@ def test_the_plan_names_the_phases_that_training_reports_in_their_order(monkeypa
         "dlmsvdd.training.pipeline.plan_work", lambda *given: plans.append(plan_work(*given)) or plans[0]
     )
     data = {"good": [plate(seed) for seed in range(20)], "spot": [defect(seed)[0] for seed in range(50, 56)]}
-    detector = Detector({"image_size": 32, "epochs": 2, "training.batch_size": 2, "false_alarm_rate": 0.2})
+    detector = Detector(
+        {"preset": "fast", "image_size": 32, "epochs": 2, "training.batch_size": 2, "false_alarm_rate": 0.2}
+    )
     detector.fit(data, progress=lambda phase, *_: phases.append(phase), time_left=estimates.append)
     planned = [phase for phase, work in plans[0].items() if work]
     assert [phase for phase in dict.fromkeys(phases) if phase in planned] == planned

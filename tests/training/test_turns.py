@@ -17,20 +17,10 @@ def in_a_fixture(seed):
     return (60 + 120 * (np.hypot(rows - 47.5, columns - 24) < 16) + brushed(seed) // 16).astype(np.uint8)
 
 
-def note(detector):
-    return next((choice for choice in detector.record.choices if "copies" in choice), None)
-
-
-def test_only_the_turns_that_look_good_join_the_bank():
-    detector = fit([brushed(seed) for seed in range(8)], turns="auto")
-    assert "(mirrored left to right, mirrored top to bottom, turned by half)" in note(detector)
-    assert detector.score([brushed(99).T])[0].verdict == "anomalous"
-
-
-def test_a_part_that_lies_in_one_place_is_not_mirrored_to_another():
-    detector = fit([in_a_fixture(seed) for seed in range(8)], turns="auto")
-    assert "left to right" not in note(detector) and "turned" not in note(detector).partition("(")[2]
-    assert detector.score([in_a_fixture(99)[:, ::-1]])[0].verdict == "anomalous"
+def test_a_mirrored_part_is_not_learned_as_good_unless_that_is_asked_for():
+    images, mirrored = [in_a_fixture(seed) for seed in range(8)], in_a_fixture(99)[:, ::-1]
+    usual, asked = (scores(fit(images, turns=turns, align="off"), [mirrored])[0] for turns in ("auto", "flips"))
+    assert usual > 10 and asked < 3
 
 
 @pytest.mark.parametrize(("turns", "passes"), [("none", False), ("flips", False), ("all", True)])

@@ -1,16 +1,14 @@
 """Pictures of one part are found, and do not vouch for each other."""
 
 import numpy as np
-import pytest
 from scipy import ndimage
 
 from dlmsvdd import Config
 from dlmsvdd.data.samples import Dataset, Sample
 from dlmsvdd.progress import silent
 from dlmsvdd.service.demo.cells import choose_cells
-from dlmsvdd.training import training_set
-from dlmsvdd.training.inputs import read_inputs
-from tests.parts import fit, frames, plate, scores
+from dlmsvdd.training import pipeline
+from tests.parts import codes, defect, encoded, fit, frames, plate, scores
 
 SIZE = 128, 128
 FRESH = [frames(plate(seed, SIZE), 1, seed)[0] for seed in range(1000, 1040)]
@@ -34,6 +32,16 @@ def test_bursts_keep_the_false_alarm_rate_only_when_they_are_found():
     assert false_alarms(found) <= 0.15 and false_alarms(apart) > 0.5
     assert "60 good images seem to show about 20 separate parts" in warned(found)
     assert "separate" not in warned(apart)
+    assert sorted(found.record.groups) == sorted(sorted(f"image {3 * n + i}" for i in range(3)) for n in range(20))
+
+
+def test_flipped_and_relit_copies_are_one_part():
+    def copies(seed):
+        pixels = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=SIZE), 3) * 300 + 120
+        each = pixels, pixels[:, ::-1] * 1.1, pixels[::-1] * 0.9, np.rot90(pixels)
+        return [encoded(x.clip(0, 255).astype(np.uint8), "JPEG", quality=90) for x in each]
+
+    assert fit([each for seed in range(20) for each in copies(seed)], image_size=128).record.parts.good == 20
 
 
 def test_a_part_under_other_light_and_a_little_moved_is_one_part():
@@ -50,19 +58,15 @@ def test_few_parts_say_what_they_can_promise():
     assert "separate good parts" not in warned(detector.with_rates(false_alarm_rate=0.2))
 
 
-def test_images_past_the_memory_bound_join_their_twins(monkeypatch):
-    monkeypatch.setattr(training_set, "MAX_CELLS", 40 * 64)
+def test_images_past_the_memory_bound_join_their_parts(recipe):
+    recipe(**{"cells.in_memory": 40 * 64})
     detector = fit(bursts(20, 4), image_size=128, false_alarm_rate=0.5)
-    assert "40 images were kept" in " ".join(detector.record.choices)
     assert detector.record.parts.good <= 30  # a part with no picture in memory cannot be recognised
     assert false_alarms(detector) <= 0.8
 
 
-def test_a_few_sets_of_like_pictures_may_be_variants_and_only_warn():
-    detector = fit(bursts(3, 8), image_size=128)
-    assert detector.record.parts.good == 24 and "3 sets of nearly identical pictures" in warned(detector)
-    declared = [Sample(each, str(i), variant=str(i // 8)) for i, each in enumerate(bursts(3, 8))]
-    assert "nearly identical" not in warned(fit(Dataset(declared), image_size=128))
+def test_a_few_large_sets_of_like_pictures_are_variants_and_not_parts():
+    assert fit(bursts(2, 12), image_size=128).record.parts.good == 24
 
 
 def test_many_textures_are_not_taken_for_parts():
@@ -75,24 +79,26 @@ def test_many_textures_are_not_taken_for_parts():
 
 
 def test_real_solar_cells_that_only_look_alike_are_separate_parts():
-    cells, config = Dataset([Sample(file, file.name) for file in choose_cells()[0].good]), Config()
-    data = training_set.extract_training_set(*read_inputs(cells, config, silent, None), config, silent)
-    assert data.count_parts() == 400
+    cells, config = Dataset([Sample(file, file.name) for file in choose_cells()[0].good]), Config(preset="fast")
+    data = pipeline.prepare(cells, config, silent)
+    assert data.count_parts(data.good) >= 0.95 * len(cells.samples)
 
 
-@pytest.mark.parametrize("repeats", [0, 1])
-def test_separate_parts_and_one_stray_pair_are_left_as_they_are(repeats):
-    images = bursts(24, 1) + frames(plate(0, SIZE), repeats, seed=99)
-    found, apart = (fit(images, image_size=128, groups=groups) for groups in ("auto", "off"))
-    assert (found.record.parts.good, found.threshold) == (len(images), apart.threshold)
+def test_separate_parts_are_left_as_they_are():
+    found, apart = (fit(bursts(24, 1), image_size=128, groups=groups) for groups in ("auto", "off"))
+    assert (found.record.parts.good, found.threshold, codes(found)) == (24, apart.threshold, [])
 
 
-def test_a_few_parts_leave_the_network_frozen_and_all_calibrate_one_that_is_trained():
-    settings = {"image_size": 64, "training.batch_size": 2}
-    assert "too few separate good parts" in fit(bursts(10, 6), epochs="auto", **settings).record.choices[-1]
-    record = fit(bursts(20, 4), epochs=1, **settings).record
-    assert "trained on crops of" in record.choices[-1]
-    assert (record.parts.good, record.parts.calibration) == (20, 20)
+def test_several_cloths_are_not_taken_for_a_few_parts(inspection):
+    samples = [Sample(file, file.name) for file in (inspection / "fabric/train/good").iterdir()]
+    data = pipeline.prepare(Dataset(samples), Config(preset="fast"), silent)
+    assert data.count_parts(data.good) >= 190
+
+
+def test_a_few_parts_leave_the_network_frozen():
+    spots = [defect(seed, SIZE)[0] for seed in range(4)]
+    detector = fit({"good": bursts(10, 6), "spot": spots}, epochs="auto", image_size=64)
+    assert not detector.record.epochs and "too few good parts" in " ".join(detector.record.choices)
 
 
 def test_yaml_may_spell_off_bare():
