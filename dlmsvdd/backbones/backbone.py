@@ -43,7 +43,7 @@ class Backbone:
     ) -> None:
         self.network = network.eval().requires_grad_(False).to(device).to(memory_format=torch.channels_last)
         self.spec, self.taps, self.device, self.precision = spec, taps, device, precision
-        self.on_graphs = uses_graphs()  # whether a CNN on a CPU runs on ONNX Runtime, which is quicker there
+        self.on_graphs = uses_graphs()  # whether a timm network on a CPU runs on ONNX Runtime, which is quicker there
         self.cache: TensorCache | None = None  # of the frozen network's outputs
         self.max_batch = MAX_BATCH  # it falls when the device runs out of memory
         self._shortened_at: float | None = None
@@ -156,7 +156,7 @@ class Backbone:
         """None where torch does the work."""
         if self.precision == "int8":
             return self.graph([levels])
-        if self.on_graphs and self.is_cnn and self.gpu is None and self.precision == "float32":
+        if self.on_graphs and self.spec.library == "timm" and self.gpu is None and self.precision == "float32":
             try:
                 return self.graph([levels])
             except Exception as error:  # the exporter and the runtime raise many kinds
