@@ -152,8 +152,9 @@ class Groups(Numbers):
     usual_rank: float = 0.1  # a usual distance is the one that this share of the images is within
     longest_burst: int = 10  # and at least this many images
     neighbour: int = 8
-    repeated: float = 0.75  # parts repeat if an image's nearest is mostly under this share of that neighbour's ratio
-    linked: float = 0.85  # pictures under this ratio then show one part
+    # By view. Parts repeat if an image's nearest is mostly under this share of that neighbour's ratio.
+    repeated: dict[str, float] = {"contrast": 0.72, "blocks": 0.78}
+    linked: dict[str, float] = {"contrast": 0.85, "blocks": 0.9}  # pictures under this ratio then show one part
     same_marks: float = 0.3  # and those under this one do in any set
     copy_distance: float = 0.15  # of the usual distance between thumbnails
     largest: float = 1 / 3  # of the images. A larger group is a variant, or poses that shade into each other

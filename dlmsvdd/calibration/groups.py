@@ -35,7 +35,7 @@ class Groups:
 
 
 @torch.no_grad()
-def find_groups(maps: Sequence[Tensor], thumbnails: np.ndarray, numbers: recipe.Groups) -> Groups:
+def find_groups(maps: Sequence[Tensor], thumbnails: np.ndarray, view: str, numbers: recipe.Groups) -> Groups:
     """Group images by their cells, each (rows, columns, axes) with the leading axes first, and their thumbnails."""
     count, cells = len(maps), [each.flatten(0, 1)[:, : numbers.axes] for each in maps]
     marks, small = _marks(cells, numbers), _standardised(thumbnails, cells[0])
@@ -49,13 +49,15 @@ def find_groups(maps: Sequence[Tensor], thumbnails: np.ndarray, numbers: recipe.
     distances = torch.stack([_mark_distances(marks, each) for each in cells], 2)  # (images, marks, images)
     distances.diagonal(0, 0, 2).fill_(torch.inf)
     usual, mark_limits = distances.kthvalue(rank, 2).values, torch.zeros_like(marks[:, :, 0])
-    if count > 2 * numbers.neighbour and marks.shape[1] == numbers.marks:  # a few marks match by chance
+    if count > 2 * numbers.neighbour and marks.shape[1] == numbers.marks and view in numbers.linked:
         one_way = (distances / usual[..., None]).mean(1).cpu().numpy()
         ratios = (one_way + one_way.T) / 2
-        ordered, shared = np.sort(ratios, 1), ratios < numbers.linked
-        repeated = np.median(ordered[:, 0] / ordered[:, numbers.neighbour - 1]) < numbers.repeated
+        ordered, shared = np.sort(ratios, 1), ratios < numbers.linked[view]
+        repeated = np.median(ordered[:, 0] / ordered[:, numbers.neighbour - 1]) < numbers.repeated[view]
         limit = (
-            numbers.linked if repeated and _group_sizes(shared).max() <= numbers.largest * count else numbers.same_marks
+            numbers.linked[view]
+            if repeated and _group_sizes(shared).max() <= numbers.largest * count
+            else numbers.same_marks
         )
         links, mark_limits = links | (ratios < limit), usual * limit
     return Groups(first_linked(links), marks, mark_limits, small, thumbnail_limits)

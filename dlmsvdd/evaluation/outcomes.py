@@ -45,7 +45,7 @@ def score_labelled(
     model: Model, samples: Sequence[Sample], heatmaps: bool, progress: Progress
 ) -> Iterator[tuple[Sample, Result, Outcome | None]]:
     """Yield each image's result, and its outcome if it could be read. Parts are final once all have been yielded."""
-    head, images = model.scoring.heads[0], dict[int, Extracted]()
+    head, images = model.scoring.heads[model.scoring.guide], dict[int, Extracted]()
     results = model.score([(sample.name, sample.source) for sample in samples], heatmaps, 0, images.__setitem__)
     waiting, cells = list[_Waiting](), 0
     for position, result in enumerate(track(results, len(samples), "scoring", progress)):
@@ -63,12 +63,12 @@ def score_labelled(
                 )
                 cells += points[..., 0].numel()
         if cells >= MAX_CELLS or len(waiting) >= MAX_IMAGES or position == len(samples) - 1:
-            _join_parts(waiting, model.recipe.groups)
+            _join_parts(waiting, head.branch.view.name, model.recipe.groups)
             waiting, cells = [], 0
         yield sample, result, outcome
 
 
-def _join_parts(images: Sequence[_Waiting], numbers: Groups) -> None:
+def _join_parts(images: Sequence[_Waiting], view: str, numbers: Groups) -> None:
     classes = defaultdict(list)
     for image in images:
         classes[image.outcome.sample.anomalous, image.outcome.sample.variant].append(image)
@@ -76,7 +76,7 @@ def _join_parts(images: Sequence[_Waiting], numbers: Groups) -> None:
         copies = {each.thumbnail.tobytes(): each for each in reversed(members)}
         distinct = list(copies.values())
         groups = find_groups(
-            [each.cells for each in distinct], np.stack([each.thumbnail for each in distinct]), numbers
+            [each.cells for each in distinct], np.stack([each.thumbnail for each in distinct]), view, numbers
         )
         parts = {key: distinct[first].outcome.part for key, first in zip(copies, groups.parts, strict=True)}
         for member in members:

@@ -22,7 +22,7 @@ def by_whole_parts(data: TrainingSet, samples: Sequence[Sample], held: Sequence[
         like = None if isinstance(found, str) else data.same_part(samples[held[position]], found)
         return None if like is None else int(data.parts[like])
 
-    parts = data.extractor.stream([samples[each].source for each in held], data.branches[:1], part_of)
+    parts = data.extractor.stream([samples[each].source for each in held], [data.strongest], part_of)
     split: dict[int | None, list[int]] = defaultdict(list)
     for part, position in zip(track(parts, len(held), "checking the holdout", data.progress), held, strict=True):
         split[part].append(position)

@@ -59,6 +59,7 @@ class TrainingSet:
         self.unfit, self.outliers = np.zeros((2, len(self.parts)), bool)  # labelled good, and left out
         extractor, shares = self.extractor, self.config.views.shares
         self.branches = [patch_branch(each.taps, i) for i, each in enumerate(extractor.backbones) if "patch" in shares]
+        self.strongest = self.branches[-1] if self.branches else extractor.embedding
         self.branches += [extractor.embedding] if "image" in shares else []
 
     @property
@@ -108,7 +109,7 @@ class TrainingSet:
         """For an image that is not in memory, the number of one that is and that shows the same part."""
         if sample.anomalous or sample.group is not None or sample.variant not in self.searched:
             return None
-        (images, groups), branch = self.searched[sample.variant], self.branches[0]
+        (images, groups), branch = self.searched[sample.variant], self.strongest
         found = groups.part_of(self.projections[branch](image.features[branch]), image.shot.thumbnail)
         return None if found is None else images[found]
 
@@ -180,8 +181,8 @@ def _find_parts(data: TrainingSet) -> None:
         if data.survey.samples[index].group is None:
             members[data.survey.samples[index].variant].append(index)
     for variant, images in track(members.items(), len(members), "finding repeated parts", data.progress):
-        maps, thumbnails = [data.cells[i][data.branches[0]] for i in images], [data.shots[i].thumbnail for i in images]
-        groups = find_groups(maps, np.stack(thumbnails), data.recipe.groups)
+        maps, thumbnails = [data.cells[i][data.strongest] for i in images], [data.shots[i].thumbnail for i in images]
+        groups = find_groups(maps, np.stack(thumbnails), data.strongest.view.name, data.recipe.groups)
         data.searched[variant], data.parts[images] = (images, groups), data.parts[images][groups.parts]
 
 
