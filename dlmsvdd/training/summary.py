@@ -62,7 +62,7 @@ def decision_rule(
         *unused_setting_findings(config, boundaries, trained, bool(classifiers.fitted)),
     ]
     if (defects & ~complete).any():
-        message = "The known defects trained a scorer, so their held-out scores leave it out, and the recall runs low."
+        message = "The known defects trained a scorer, so the recall is that of the other scorers, and may run low."
         findings.append(info("recall_runs_low", message))
     if (gap := max(each.gap for each in boundaries if not each.tuned)) > config.boundary.tol:
         findings.append(warning("solver_gap", f"The solver stopped with a gap of {gap:.3g}, above boundary.tol."))

@@ -30,18 +30,22 @@ def fit_fusion(data: TrainingSet, scorers: Sequence[Scorer], variants: Sequence[
 
 
 def fused_scores(data: TrainingSet, scorers: Sequence[Scorer], fusion: Fusion, variants: Sequence[str]) -> np.ndarray:
-    """A scorer that has no held-out score of an image adds nothing, so the true score can only be higher."""
-    numbers, scores = (
-        {name: np.array([number]) for number, name in enumerate(variants)},
-        np.full(len(data.folds), np.nan),
+    """The known defects train `trained`, so it has no held-out score of them.
+
+    Such an image is ranked among the good ones by the other scorers, and takes the score that this rank has by all.
+    """
+    numbers = {name: np.array([number]) for number, name in enumerate(variants)}
+    own = [numbers.get(each.variant or "") for each in data.survey.samples]
+    standard = np.array(
+        [list(map(term.standard, each.scores, own)) for term, each in zip(fusion.terms, scorers, strict=True)]
     )
-    for index in np.flatnonzero(np.isfinite(scorers[0].scores)):
-        variant = numbers.get(data.survey.samples[index].variant or "")
-        standard = [
-            term.standard(each.scores[index], variant) for term, each in zip(fusion.terms, scorers, strict=True)
-        ]
-        scores[index] = fusion.join(dict(enumerate(np.nan_to_num(standard, nan=-np.inf))))
-    return scores
+    missing, scores = np.isnan(standard), fusion.join(dict(enumerate(standard)))
+    complete = data.good & ~missing.any(0)
+    for lacking in np.unique(missing[:, missing.any(0) & ~missing.all(0)], axis=1).T:
+        rest = fusion.join({number: each for number, each in enumerate(standard) if not lacking[number]})
+        ranked, alike = np.sort(rest[complete]), (missing.T == lacking).all(1)
+        scores[alike] = rest[alike] + np.interp(rest[alike], ranked, np.sort(scores[complete]) - ranked)
+    return np.asarray(scores)
 
 
 def _weights(data: TrainingSet, scorers: Sequence[Scorer]) -> list[float]:
