@@ -35,7 +35,7 @@ from surface import surface
 from dlmsvdd import Client, Detector, LpSVDD, LpSVDDClassifier, watch
 from dlmsvdd.data.samples import Dataset, Sample
 from dlmsvdd.stats.calibration import design_effect
-from tests.model.test_alignment import MOVES, ROI, bracket
+from tests.alignment.test_alignment import MOVES, ROI, bracket
 from tests.parts import defect, frames, plate, spotted, write
 from tests.scorers.test_layout import DARK, LIGHT, tray
 from tests.servers import free_port

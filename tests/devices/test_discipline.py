@@ -14,7 +14,7 @@ from dlmsvdd.boundary import device_steps, frank_wolfe
 from dlmsvdd.boundary.fit import Settings, fit_boundary
 from dlmsvdd.kernels.auto import Kernel
 from tests.parts import scores
-from tests.runtimes.devices.cases import DETECTORS, KERNELS, PICTURES, labelled_points, train
+from tests.devices.cases import DETECTORS, KERNELS, PICTURES, labelled_points, train
 
 
 @pytest.fixture

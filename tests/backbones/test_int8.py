@@ -10,7 +10,7 @@ import pytest
 from dlmsvdd import Config, ConfigError, Detector, ModelError
 from dlmsvdd.model.io.folder import read_folder, write_folder
 from dlmsvdd.backbones.graph import Graph
-from tests.model.test_export import check_file
+from tests.model.io.test_export import check_file
 from tests.parts import defect, fit, plate, scores
 
 GOOD = [plate(seed) for seed in range(30)]

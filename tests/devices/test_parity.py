@@ -4,7 +4,7 @@ import torch
 
 from dlmsvdd import Detector, LpSVDD, LpSVDDClassifier
 from tests.parts import scores
-from tests.runtimes.devices.cases import DETECTORS, KERNELS, PICTURES, labelled_points, train
+from tests.devices.cases import DETECTORS, KERNELS, PICTURES, labelled_points, train
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 DEVICES = "cpu", "cuda"

@@ -5,7 +5,7 @@ from dlmsvdd import Detector
 from dlmsvdd.backbones.backbone import Backbone
 from dlmsvdd.backbones.caches import DiskCache
 from tests.parts import plate
-from tests.runtimes.test_runtime import GOOD, IMAGES, SMALL
+from tests.backbones.test_runtime import GOOD, IMAGES, SMALL
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import torch
 
 from dlmsvdd.backbones import threads
 from tests.parts import fit
-from tests.runtimes.test_runtime import GOOD, IMAGES, SMALL
+from tests.backbones.test_runtime import GOOD, IMAGES, SMALL
 
 
 @pytest.fixture
