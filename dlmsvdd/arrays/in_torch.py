@@ -22,6 +22,11 @@ def astype(x: Tensor, dtype: torch.dtype) -> Tensor:
     return x.to(dtype)
 
 
+def to_tensor(x: Any) -> Tensor:
+    """An array as a tensor, left where it is. `torch.as_tensor` would move it to torch's default device."""
+    return x if isinstance(x, Tensor) else torch.as_tensor(x, device="cpu")
+
+
 def like(values: Any, x: Tensor) -> Tensor:
     return torch.as_tensor(values, dtype=x.dtype, device=x.device)
 

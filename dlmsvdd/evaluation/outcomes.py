@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from dlmsvdd.arrays import to_numpy
+from dlmsvdd.arrays.in_torch import to_tensor
 from dlmsvdd.backbones.extract import Extracted
 from dlmsvdd.calibration.groups import find_groups
 from dlmsvdd.data.samples import Sample
@@ -57,7 +57,7 @@ def score_labelled(
             named, role = (result.kind, result.variant), model.role(features)
             outcome = Outcome(sample, result.score, flagged, *named, embedding, role, part, result.conditions)
             if sample.group is None and model.decision.config.groups == "auto":
-                points = torch.as_tensor(model.scoring.projections[head.projection](features[head.branch]))
+                points = to_tensor(model.scoring.projections[head.projection](features[head.branch]))
                 waiting.append(
                     _Waiting(outcome, points[..., : model.recipe.groups.axes].float().clone(), shot.thumbnail)
                 )

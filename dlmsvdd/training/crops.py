@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dlmsvdd.arrays.in_torch import to_tensor
 from dlmsvdd.backbones.branches import Branch
 from dlmsvdd.boundary.alternation import Batch, embedded, margin_loss
 from dlmsvdd.boundary.fit import fit_boundary, seeded
@@ -105,9 +106,7 @@ class Crops:
         levels = self.backbone.run(
             self.network, {n: x for n, x in frozen.items() if isinstance(n, int)}, (self.side, self.side)
         )
-        return torch.as_tensor(self.branch.pool(levels, (self.side, self.side), self.backbone.taps.stride)).flatten(
-            1, 2
-        )
+        return to_tensor(self.branch.pool(levels, (self.side, self.side), self.backbone.taps.stride)).flatten(1, 2)
 
     def solve(self, features: Tensor, labels: Tensor, done: float) -> Margin:
         """On a sample of cells, and then on typical good ones, the worst good ones and the cores of the faults."""

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from dlmsvdd.arrays import fetch
+from dlmsvdd.arrays.in_torch import to_tensor
 from dlmsvdd.backbones.branches import Branch
 from dlmsvdd.backbones.preprocess import NetworkInput, Prepared
 from dlmsvdd.boundary.selection import usual_settings
@@ -38,7 +39,7 @@ class Scorer:
     scores: np.ndarray = field(init=False)  # each image's held-out score; NaN where there is none
 
     def held_out(self, cells: Tensor, fold: int) -> Tensor:
-        return torch.as_tensor(self.fit.without.get(fold, self.fit.served)(cells))
+        return to_tensor(self.fit.without.get(fold, self.fit.served)(cells))
 
     def take(self, data: TrainingSet, cells: dict[int, Tensor]) -> "Scorer":
         """Keep the first held-out cell scores, which show what a good cell scores."""

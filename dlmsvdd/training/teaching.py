@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from dlmsvdd.arrays import Array, converted, fetch, to_numpy
+from dlmsvdd.arrays.in_torch import to_tensor
 from dlmsvdd.backbones.extract import Extracted
 from dlmsvdd.boundary.fit import fit_boundary
 from dlmsvdd.data.samples import Sample
@@ -37,7 +38,7 @@ class Exemplar:
         return verdict == ("anomalous" if self.sample.anomalous else "normal")
 
     def guide_cells(self, model: Model) -> Tensor:
-        return torch.as_tensor(cells_of(model.scoring.cells(self.extracted.features)[model.scoring.guide])).float()
+        return to_tensor(cells_of(model.scoring.cells(self.extracted.features)[model.scoring.guide])).float()
 
 
 def learn_good(model: Model, image: Exemplar) -> Model:
@@ -74,7 +75,7 @@ def learn_defects(model: Model, defects: Sequence[Exemplar], good: Sequence[Exem
     """
     scoring, numbers, guide = model.scoring, model.recipe.updates, model.scoring.heads[model.scoring.guide]
     heads = [head for head in scoring.heads if not isinstance(head.function, Taught)]
-    earlier = [converted(x.function, torch.as_tensor) for x in scoring.heads if isinstance(x.function, Taught)]
+    earlier = [converted(x.function, to_tensor) for x in scoring.heads if isinstance(x.function, Taught)]
     shown = [each.guide_cells(model) for each in good]
     if not defects and not any(taught(cells).isfinite().any() for taught in earlier for cells in shown):
         return model, True, 0
@@ -87,7 +88,7 @@ def learn_defects(model: Model, defects: Sequence[Exemplar], good: Sequence[Exem
         )
 
     faults = [each.guide_cells(model)[_fault(model, each)] for each in defects]
-    bank = unlike(torch.as_tensor(guide.function.bank), faults)  # type: ignore[attr-defined]
+    bank = unlike(to_tensor(guide.function.bank), faults)  # type: ignore[attr-defined]
     faults += [anchor[None] for taught in earlier for anchor in unlike(taught.anchors, shown)]
     carried = [unlike(each.margin.faulty, shown) for each in earlier if each.margin.faulty is not None]
     taught, distinct = _separate(model, guide, torch.cat([bank, *shown]), faults, carried) if faults else (None, True)
@@ -130,11 +131,11 @@ def _solved_again(model: Model, head: Head, margin: Margin, cells: Array) -> Sco
     """With these good cells beside the points that carried it, whose scores stay as they were on the whole."""
     if margin.settings is None:
         return margin
-    earlier, faulty = (torch.as_tensor(each).float() for each in (margin.good, margin.faulty))
-    good, (gamma, nu, c1, c2) = torch.cat([earlier, torch.as_tensor(cells)]), margin.settings.tolist()
+    earlier, faulty = (to_tensor(each).float() for each in (margin.good, margin.faulty))
+    good, (gamma, nu, c1, c2) = torch.cat([earlier, to_tensor(cells)]), margin.settings.tolist()
     usual = settings_for(model.decision.config, head.branch.view.scope, gamma, nu)
     solved = Margin.of(fit_boundary(good, faulty, replace(usual, gamma=gamma, c1=c1, c2=c2)), good, faulty)
-    rise = (solved(earlier) - converted(margin, torch.as_tensor)(earlier)).mean()
+    rise = (solved(earlier) - converted(margin, to_tensor)(earlier)).mean()
     return _placed(replace(solved, offset=solved.offset - rise), margin)
 
 
