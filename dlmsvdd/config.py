@@ -223,6 +223,8 @@ class Config(Section):
             raise ValueError("views.image.weight and views.patch.weight cannot both be 0")
         if info.context == "stored":
             return self
+        if self.precision == "int8" and self.second_backbone:
+            raise ValueError("precision int8 is for one CNN, so it rules out second_backbone; use the preset fast")
         idle = {
             "training.": "epochs is 0" if self.epochs == 0 else None,
             "epochs": "training.stages is 0" if self.training.stages == 0 and self.epochs != 0 else None,

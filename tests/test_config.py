@@ -26,6 +26,8 @@ from dlmsvdd.service.cli.settings_file import read_settings
         ({"kernel": {"backend": "exact", "rank": 8}}, "kernel.rank would have no effect"),
         ({"preset": "paper", "tiles": 2}, "tiles would have no effect"),
         ({"views.image.weight": 0, "views.patch.weight": 0}, "both be 0"),
+        ({"views.image.bank_size": 99}, "the image view has no weight"),
+        ({"precision": "int8"}, "precision int8 is for one CNN, so it rules out second_backbone"),
         (["epochs"], "keys with values"),
     ],
 )
@@ -42,9 +44,10 @@ def test_a_key_overrides_its_preset_and_a_dump_reads_back(preset):
     assert Config.parse(config.model_dump(mode="json")) == config
 
 
-def test_a_presets_former_size_counts_as_unchanged():
-    assert changed_keys(Config.parse({"preset": "accurate", "image_size": 280})) == []
-    assert changed_keys(Config.parse({"image_size": 280})) == ["image_size"]
+def test_the_default_has_two_networks_and_only_what_differs_from_a_preset_counts_as_changed():
+    assert Config().preset == "accurate" and "dinov2" in Config().second_backbone
+    assert changed_keys(Config()) == changed_keys(Config.parse({"preset": "paper", "image_size": 224})) == []
+    assert changed_keys(Config.parse({"image_size": 224})) == ["image_size"]
 
 
 def test_the_manual_lists_every_key():

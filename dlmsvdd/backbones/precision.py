@@ -1,4 +1,4 @@
-"""Choosing the first backbone's precision. int8 is taken where its rounding is small beside how good images differ."""
+"""Choosing a lone backbone's precision. int8 is taken where its rounding is small beside how good images differ."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ def choose_precision(
     if asked and not backbone.is_cnn:
         raise ConfigError("precision int8 is for a timm CNN; use auto or float32")
     suits = backbone.is_cnn and backbone.gpu is None and backbone.on_graphs and "patch" in config.views.shares
-    if not asked and not (config.precision == "auto" and recipe.int8 and suits):
+    if not asked and not (config.precision == "auto" and recipe.int8 and suits and not config.second_backbone):
         return backbone.precision, []
     progress("trying int8", 0, TRIED)
     try:

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from dlmsvdd import Config, ConfigError, Detector, ModelError
-from dlmsvdd.model.io.folder import read_folder, write_folder
 from dlmsvdd.backbones.graph import Graph
+from dlmsvdd.model.io.folder import read_folder, write_folder
 from tests.model.io.test_export import check_file
 from tests.parts import defect, fit, plate, scores
 
@@ -21,16 +21,14 @@ SMALL = {"image_size": 48, "views.patch.bank_size": 50}
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     """With a scorer on trained stages, which are quantised too."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("dlmsvdd.training.crops.tuning.weigh", lambda *_: (0.5, "it is kept"))
-        detector = fit(GOOD, precision="auto", epochs=1, **{"training.batch_size": 2})
+    detector = fit(GOOD, precision="auto", epochs=1, **{"training.batch_size": 2})
     return detector.save(folder := tmp_path_factory.mktemp("int8")), folder
 
 
 def test_auto_takes_int8_for_every_network_and_the_saved_model_scores_the_same(trained, monkeypatch):
     detector, folder = trained
     assert json.loads((folder / "manifest.json").read_text())["scoring_path"] == "onnxruntime-int8"
-    graphs = [detector._model.extractor.backbone.graph, detector._model.scoring.heads[-1].branch.tail]
+    graphs = [detector._model.extractor.backbones[0].graph, detector._model.scoring.heads[-1].branch.tail]
     assert all(max(each.weights.values(), key=np.size).dtype == np.int8 for each in graphs)
     monkeypatch.setenv("DLMSVDD_RUNTIME", "torch")  # which has no int8, and so must not be used
     results = Detector.load(folder).score(IMAGES, heatmaps=True, why=1)
@@ -89,7 +87,7 @@ def test_graphs_that_cannot_be_opened_are_refused_by_name(trained, tmp_path):
 )
 def test_where_rounding_could_hide_a_defect_auto_keeps_float32_and_int8_warns(images, cause):
     auto, asked = (fit(images, **SMALL, precision=each) for each in ("auto", "int8"))
-    assert auto._model.extractor.backbone.precision == "float32" and cause in " ".join(auto.record.choices)
+    assert auto._model.extractor.backbones[0].precision == "float32" and cause in " ".join(auto.record.choices)
     assert cause in " ".join(asked.record.warnings)
 
 
@@ -103,7 +101,15 @@ def test_a_backbone_that_cannot_be_quantised_stays_in_float32_unless_int8_is_ask
 
 def test_int8_on_a_gpu_is_refused():
     with pytest.raises(ConfigError, match="int8 runs on the CPU"):
-        Config.parse({"precision": "int8", "device": "cuda"})
+        Config.parse({"preset": "fast", "precision": "int8", "device": "cuda"})
+
+
+@pytest.mark.parametrize(
+    "settings", [{"preset": "accurate"}, {"preset": "fast", "second_backbone": "resnet18.tv_in1k"}]
+)
+def test_auto_keeps_float32_beside_a_second_backbone(settings, monkeypatch):
+    monkeypatch.setattr("dlmsvdd.backbones.precision.rounding_share", lambda *_: 0)
+    assert {each.precision for each in fit(GOOD[:8], **SMALL, **settings)._model.extractor.backbones} == {"float32"}
 
 
 def test_a_detector_that_has_scored_can_be_pickled_and_copied(trained, labelled):
@@ -124,4 +130,4 @@ def test_training_images_are_recognised_when_another_cpu_rounds_a_few_pixels_oth
     monkeypatch.setattr(Graph, "__call__", nudged)
     results = list(model.score([("", each) for each in GOOD[:5] + IMAGES], False, 1, seen.__setitem__))
     assert max(result.nearest[0].distance for result in results[:5]) > 1e-3
-    assert [model.role(seen[position]) for position in range(8)] == ["good"] * 5 + [None] * 3
+    assert [model.role(seen[position].features) for position in range(8)] == ["good"] * 5 + [None] * 3
