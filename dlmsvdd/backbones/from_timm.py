@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import timm
+from timm.layers import PatchEmbed
 from timm.models import FeatureListNet, load_state_dict
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
@@ -25,7 +26,7 @@ def fetch(name: str, weights: str | None) -> tuple[Network, BackboneSpec]:
     architecture = name.partition(".")[0]
     plain: Any = timm.create_model(name, num_classes=0)
     options: dict[str, Any] = {}
-    if type(plain) is VisionTransformer:
+    if type(plain) is VisionTransformer and type(plain.patch_embed) is PatchEmbed:
         options = {"dynamic_img_size": True}
     elif hasattr(plain, "dynamic_img_size") and hasattr(plain, "blocks"):  # one of its relatives
         options = {"dynamic_img_size": True, "out_indices": list(range(len(plain.blocks)))}
