@@ -110,7 +110,8 @@ class Extractor(Generic[B]):
             pose = Pose(bool(placed.found), bool(placed.whole), across / 2, down / 2, matrix)
         prepared, levels = original.prepared(self.ignored, matrix), steps.intensity.levels_for(original.picture)
         colours = steps.formats[0].colours(prepared.inputs[0].whole)
-        lines = [between(each, *levels) for each in sampled_lines(inside(original.picture.pixels, steps.roi))]
+        lines = sampled_lines(inside(original.picture.pixels, steps.roi))
+        lines = [between(each, *levels).clip(-steps.max_brightness, steps.max_brightness) for each in lines]
         statistics = ImageStatistics.of(colours, size, (pose.across, pose.down) if pose else None)
         small, doubts = thumbnail_of(colours), original.picture.doubts
         return prepared, Shot(statistics, frame_measures(small, lines), small.mean(0), pose, prepared.filled, doubts)

@@ -18,6 +18,7 @@ def detector(request):
     return request.getfixturevalue(request.param)
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_score_does_not_depend_on_its_batch(detector):
     picture, outlier = defect(900)[0], np.full((96, 96), 1e30, np.float32)
     others = [plate(seed) for seed in range(900, 909)]
@@ -119,15 +120,18 @@ def test_an_unreadable_image_gets_its_own_error(good_only, tmp_path):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda picture: picture, None),
-        (lambda picture: picture.resize((200, 200), Image.Resampling.LANCZOS), "size: it is 200x200"),
-        (lambda picture: picture.point(lambda shade: shade // 3), "exposure: it is much darker"),
-        (lambda picture: picture.filter(ImageFilter.GaussianBlur(3)), "sharpness: it is much blurrier"),
+        (lambda picture: picture, []),
+        (lambda picture: picture.resize((200, 200), Image.Resampling.LANCZOS), ["size: it is 200x200"]),
+        (
+            lambda picture: picture.point(lambda shade: shade // 3),
+            ["frame: it is far darker", "exposure: it is much darker"],
+        ),
+        (lambda picture: picture.filter(ImageFilter.GaussianBlur(3)), ["sharpness: it is much blurrier"]),
     ],
 )
 def test_a_frame_far_outside_the_training_range_gets_a_warning(good_only, change, words):
     (result,) = good_only.score(change(Image.fromarray(plate(900))))
-    assert [words in warning for warning in result.warnings] == ([True] if words else [])
+    assert all(start in warning for start, warning in zip(words, result.warnings, strict=True))
 
 
 def test_why_names_the_nearest_good_training_images(labelled, root):
