@@ -1,13 +1,16 @@
 """A part that has moved is found, inspected in its usual pose, and reported where it lies."""
 
+import copy
+
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
 from dlmsvdd import DataError, Detector, TrainingWarning
-from dlmsvdd.data.samples import Dataset, Sample
 from dlmsvdd.backbones.graph import open_session
+from dlmsvdd.data.samples import Dataset, Sample
+from dlmsvdd.model.decision import UNSEEN
 from tests.parts import fit, holds, plate, scores
 
 SIZE = 144, 192
@@ -90,7 +93,7 @@ def test_the_region_the_ignored_area_and_the_masks_follow_the_part():
     assert scores(detector, [stamped(103, *move) for move in MOVES]).max() < 0.25 * min(each.score for each in found)
 
     extractor = detector._trained.extractor
-    pose = extractor.prepare(stamped(104, *MOVES[1]))[0].pose
+    pose = extractor.prepare(stamped(104, *MOVES[1]))[1].pose
     place = ndimage.center_of_mass(extractor.inspected(spot_mask(*MOVES[1]), pose))
     assert place == pytest.approx(ndimage.center_of_mass(extractor.inspected(spot_mask(), None)), abs=1)
 
@@ -114,13 +117,31 @@ def test_a_region_at_the_edge_allows_for_small_moves():
     assert "pose" not in {result.scorer for result in detector.score(jittered(range(50, 60)))}
 
 
-def test_what_is_filled_in_at_an_edge_is_not_scored():
+@pytest.fixture(scope="module")
+def cut_off():
     """The window cuts through the part, so a move hides some of it, and a mirror shows a hole twice."""
-    detector = fit([image[:, :136] for image in STILL], image_size=128)
+    return fit([image[:, :136] for image in STILL], image_size=128)
+
+
+def test_what_is_filled_in_at_an_edge_is_not_scored(cut_off):
+    detector = copy.deepcopy(cut_off)
     good, bad = (bracket(109, 10, 0, spot=spot)[:, :136] for spot in (False, True))
     lenient = scores(detector, [good, bad])
-    detector._trained.scoring.pooling.filled_share = 1e9
+    for term in detector._trained.scoring.fusion.terms:
+        term.blind_share = 1e9
     assert lenient[0] < 0.5 * min(lenient[1], *scores(detector, [good]))
+
+
+@pytest.mark.filterwarnings("ignore::dlmsvdd.TrainingWarning")
+def test_a_moved_part_of_which_less_is_seen_than_in_training_goes_to_review_also_in_an_export(cut_off, tmp_path):
+    still, hidden = (bracket(109, across, 0)[:, :136] for across in (0, 10))
+    lenient = cut_off.with_threshold(value=1e3)
+    assert [(each.verdict, each.findings) for each in lenient.score([still, hidden])] == [
+        ("normal", []),
+        ("review", [UNSEEN]),
+    ]
+    session = open_session(lenient.export(tmp_path / "m.onnx") and (tmp_path / "m.onnx").read_bytes(), 1)
+    assert [session.run(["anomalous"], {"image": each[..., None]})[0] for each in (still, hidden)] == [False, True]
 
 
 def test_the_layout_forgives_the_zones_that_were_filled_in_and_no_others():
@@ -135,12 +156,15 @@ def test_the_layout_forgives_the_zones_that_were_filled_in_and_no_others():
         """From putting a cell of the part in these columns of the belt."""
         changed = np.array(features[branch])
         changed[:, columns] = changed[1, 10]
-        before, after = (scoring(each, 1, filled).by_head[layout] for each in (features, features | {branch: changed}))
+        before, after = (
+            scoring.fusion(scoring.read(each), 1, filled, None).leads[layout]
+            for each in (features, features | {branch: changed})
+        )
         return after - before
 
     at_the_edge, elsewhere = rise([-1]), rise([0])
-    scoring.pooling.filled_zone_share = 1e9
-    assert 0 < at_the_edge < 0.5 * rise([-1])
+    scoring.fusion.terms[layout].blind_share = 1e9
+    assert at_the_edge < 0.5 * rise([-1])
     assert elsewhere == pytest.approx(rise([0]), rel=0.05)
 
 
@@ -152,7 +176,7 @@ def test_a_texture_has_no_pose():
 
 @pytest.mark.filterwarnings("ignore::dlmsvdd.TrainingWarning")
 def test_an_export_aligns_too(detector, tmp_path):
-    """And it has the lessons of an update, which saves exporting twice."""
+    """And it has what an update taught, which saves exporting twice."""
     pardoned, taught = np.maximum(bracket(107), np.roll(spot_mask(), -40, 1) * np.uint8(255)), bracket(108)
     detector = detector.updated({"good": [pardoned], "bad": [taught]}).export(tmp_path / "model.onnx")
     session = open_session((tmp_path / "model.onnx").read_bytes(), 1)

@@ -118,9 +118,7 @@ def _trace(model: Model, dtype: Depth, size: list[Size] | None, usual: Size) -> 
     def score(*tensors: Tensor) -> list[Tensor]:
         given = dict(zip(examples, tensors, strict=True))
         inputs = [NetworkInput(given[f"whole{n}"], given.get(f"detail{n}")) for n in range(len(steps.formats))]
-        variants = (
-            model.classifiers["variant"].branches if "variant" in model.classifiers and decision.by_variant else []
-        )
+        variants = model.classifiers["variant"].branches if "variant" in model.classifiers else []
         (features,) = extractor.extract([Prepared(inputs)], {*variants, *(head.branch for head in model.scoring.heads)})
         variant = _variant(model, features) if variants else None
         readings = [each.float() for each in model.scoring.read(features)]  # every ONNX runtime has float32
@@ -155,9 +153,8 @@ def _variant(model: Model, features: FeatureMaps) -> Tensor:
     """The number of the likeliest variant, (1,)."""
     classifier = model.classifiers["variant"]
     point = features[classifier.branches[0]].reshape(1, -1) * classifier.scales
-    return torch.as_tensor(classifier.recogniser.scaling.logits(classifier.recogniser.boundaries.excess(point))).argmax(
-        1
-    )
+    logits: Tensor = classifier.recogniser.scaling.logits(classifier.recogniser.boundaries.excess(point))
+    return logits.argmax(1)
 
 
 def _threshold_and_p_value(model: Model, score: Tensor, variant: Tensor | None) -> tuple[Tensor, ...]:

@@ -2,15 +2,15 @@ import json
 import os
 import subprocess
 import sys
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
-import torch
 
 from dlmsvdd import ConfigError, ModelError
-from dlmsvdd.model.io.export import _trace
 from dlmsvdd.backbones.graph import open_session
+from dlmsvdd.data.samples import Dataset, Sample
+from dlmsvdd.model.io.export import _trace
+from tests.alignment.test_alignment import MOVES, SIZE, bracket, moved
 from tests.parts import defect, fit, plate, spotted, write
 
 IMAGES = [plate(900), defect(901)[0], defect(902, (150, 333), 30)[0], plate(903, (500, 40)), np.zeros((9, 9), np.uint8)]
@@ -58,27 +58,53 @@ DATA = {"good": [plate(seed) for seed in range(20)], "spot": [defect(seed)[0] fo
     "settings",
     [
         {"views.patch.weight": 0, "kernel.backend": "fastfood", "image_size": [48, 64]},
-        {"views.image.weight": 0, "kernel.backend": "rff", "image_size": 64, "epochs": 1, "training.batch_size": 2},
+        {"kernel.backend": "rff", "image_size": 64, "epochs": 1, "training.batch_size": 2},
     ],
     ids=["structured", "trained"],
 )
 def test_other_models_agree(settings, tmp_path, monkeypatch):
     rising = iter(np.linspace(0.5, 1, 9))
-    monkeypatch.setattr("dlmsvdd.training.finetune.problems.auroc", lambda *_: next(rising))
-    monkeypatch.setattr("dlmsvdd.training.crops.tuning.weigh", lambda *_: (0.5, "it is kept"))
+    monkeypatch.setattr("dlmsvdd.training.whole_images.auroc", lambda *_: next(rising))
     check_agreement(fit(DATA, **settings), tmp_path / "model.onnx", IMAGES[:4])
 
 
-def test_a_second_backbone_agrees(require, tmp_path):
-    require(find_spec("transformers"), "transformers")
-    from transformers import Dinov2Config, Dinov2Model
+@pytest.mark.filterwarnings("ignore::dlmsvdd.TrainingWarning")
+def test_the_default_agrees_with_alignment_variants_and_an_update_and_rejects_a_blank_frame(tmp_path):
+    def pierced(seed, *pose):
+        return bracket(seed, *pose) - moved(spotted(np.zeros(SIZE, np.uint8), 76, 92, 14, 100), *pose, fill=0)
 
-    torch.manual_seed(0)
-    Dinov2Model(Dinov2Config(hidden_size=32, num_hidden_layers=2, num_attention_heads=2)).save_pretrained(
-        tmp_path / "net"
-    )
-    detector = fit(DATA["good"], second_backbone=tmp_path / "net", image_size=64)
-    check_agreement(detector, tmp_path / "model.onnx", IMAGES[:4])
+    makers = {"plain": bracket, "pierced": pierced}
+    samples = [
+        Sample(makers[name](20 * i + seed), f"{name} {seed}", variant=name)
+        for i, name in enumerate(makers)
+        for seed in range(12)
+    ]
+    odd, missed = spotted(bracket(100), 120, 10, 12, 150), bracket(101)
+    detector = fit(Dataset(samples), preset="accurate", false_alarm_rate=0.1).updated({"good": [odd], "bad": [missed]})
+    assert detector._model.extractor.aligner and detector._model.scoring.heads[-1].scorer == "update"
+
+    blank = np.full(SIZE, 40, np.uint8)
+    check_agreement(detector, tmp_path / "model.onnx", [odd, missed, pierced(102), blank, bracket(103)[:, 8:-8]])
+    assert len({each.threshold for each in detector.score([bracket(102), pierced(102)])}) == 2
+    session, shifted = open_session((tmp_path / "model.onnx").read_bytes(), 1), pierced(104, *MOVES[1])
+    assert session.run(["anomalous"], {"image": blank[..., None]}) == [True]
+    (score,) = session.run(["score"], {"image": shifted[..., None]})
+    assert score == pytest.approx(detector.score(shifted)[0].score, rel=0.01, abs=0.02)
+
+
+@pytest.mark.filterwarnings("ignore::dlmsvdd.TrainingWarning")
+def test_the_guard_rejects_in_an_export_what_no_threshold_would(good_only, tmp_path):
+    lenient, cut = good_only.with_threshold(value=1e4), plate(900)
+    cut[60:] = 0
+    frames = [
+        np.full((96, 96), 128, np.uint8),
+        plate(900) // 4,
+        cut,
+        (plate(900)[..., None] * (1.3, 1, 0.7)).astype(np.uint8),
+    ]
+    codes = [each.findings[0].code for each in lenient.score(frames) if each.verdict == "anomalous"]
+    assert codes == ["blank_frame", "wrong_exposure", "cut_frame", "wrong_colour"]
+    check_agreement(lenient, tmp_path / "model.onnx", [plate(900), *frames])
 
 
 def test_deep_pixels_and_an_ignore_mask_agree(tmp_path):
@@ -87,10 +113,12 @@ def test_deep_pixels_and_an_ignore_mask_agree(tmp_path):
     check_agreement(detector, tmp_path / "model.onnx", [image.astype(np.uint16) * 16 for image in IMAGES])
 
 
-def test_tiles_agree_at_the_training_aspect_ratio_and_say_so(tmp_path):
+def test_tiles_of_two_networks_agree_at_the_training_aspect_ratio_and_say_so(tmp_path):
     with pytest.warns(UserWarning, match="aspect ratio of 96x96"):
         check_agreement(
-            fit(DATA["good"], tiles=2, image_size=48), tmp_path / "m.onnx", [*IMAGES[:2], plate(1, (200, 200))]
+            fit(DATA["good"], preset="accurate", tiles=2, image_size=48),
+            tmp_path / "m.onnx",
+            [*IMAGES[:2], plate(1, (200, 200))],
         )
 
 
@@ -99,7 +127,7 @@ def test_what_cannot_be_exported_is_refused_and_leaves_no_file(good_only, labell
         fit(DATA["good"], image_size=32, min_defect_area=900).export(tmp_path / "model.onnx")
     with pytest.raises(ModelError, match="no such writable folder"):
         good_only.export(tmp_path / "missing" / "model.onnx")
-    wrong = _trace(labelled._model, "uint8", (96, 96), (96, 96))
+    wrong = _trace(labelled._model, "uint8", [(96, 96)], (96, 96))
     monkeypatch.setattr("dlmsvdd.model.io.export._trace", lambda *_: wrong)
     with pytest.raises(ModelError, match="cannot be exported"):
         good_only.export(tmp_path / "model.onnx")
