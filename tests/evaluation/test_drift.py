@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
+from dlmsvdd.calibration.baseline import baseline_of
+from dlmsvdd.calibration.conformal import calibrate
 from dlmsvdd.evaluation.drift import MIN_IMAGES, drift_levels, levels_by_cause
 from dlmsvdd.evaluation.review_queue import Candidate, draw_holdout
-from dlmsvdd.calibration.baseline import baseline_of
 from dlmsvdd.results import Conditions
-from dlmsvdd.calibration.conformal import calibrate
 
 
 def levels(rng, stream, count=200):

@@ -41,16 +41,14 @@ def histogram(scores: np.ndarray, anomalous: np.ndarray, threshold: float) -> by
     return _png(axes)
 
 
-def roc(scores: np.ndarray, anomalous: np.ndarray, threshold: float) -> bytes:
+def roc(scores: np.ndarray, anomalous: np.ndarray, flagged: np.ndarray) -> bytes:
     alarms, recall, _ = roc_curve(anomalous, scores)
-    flagged = scores > threshold
     point = flagged[~anomalous].mean(), flagged[anomalous].mean()
     return _curve(_axes("False alarms", "Recall"), (alarms, recall), point, chance=(0, 1))
 
 
-def precision_recall(scores: np.ndarray, anomalous: np.ndarray, threshold: float) -> bytes:
+def precision_recall(scores: np.ndarray, anomalous: np.ndarray, flagged: np.ndarray) -> bytes:
     precision, recall, _ = precision_recall_curve(anomalous, scores)
-    flagged = scores > threshold
     point = flagged[anomalous].mean(), anomalous[flagged].mean() if flagged.any() else 1.0
     return _curve(_axes("Recall", "Precision"), (recall, precision), point, chance=(anomalous.mean(),) * 2)
 

@@ -37,9 +37,11 @@ def check_report_path(file: Path) -> None:
 def write_report(file: Path, model: Model, evaluation: Evaluation, outcomes: Sequence[Outcome]) -> None:
     scores = np.array([outcome.score for outcome in outcomes])
     anomalous = np.array([outcome.sample.anomalous for outcome in outcomes])
-    drawers = {"Scores": charts.histogram}
+    flagged = np.array([outcome.flagged for outcome in outcomes])  # each by its own variant's threshold
+    drawn = {"Scores": charts.histogram(scores, anomalous, evaluation.threshold)}
     if evaluation.auroc is not None:
-        drawers |= {"ROC curve": charts.roc, "Precision and recall": charts.precision_recall}
+        drawn["ROC curve"] = charts.roc(scores, anomalous, flagged)
+        drawn["Precision and recall"] = charts.precision_recall(scores, anomalous, flagged)
     rising = sorted(outcomes, key=lambda outcome: outcome.score)
     misses = [each for each in rising if each.sample.anomalous and not each.flagged]
     alarms = [each for each in reversed(rising) if not each.sample.anomalous and each.flagged]
@@ -51,7 +53,7 @@ def write_report(file: Path, model: Model, evaluation: Evaluation, outcomes: Seq
         evaluation=evaluation,
         config=model.decision.config,
         record=model.decision.record(),
-        charts={name: _uri(draw(scores, anomalous, evaluation.threshold), "png") for name, draw in drawers.items()},
+        charts={name: _uri(png, "png") for name, png in drawn.items()},
         galleries=[
             ("Worst misses", "defects score at or under the threshold", len(misses), _cards(model, misses)),
             ("Worst false alarms", "good images score over the threshold", len(alarms), _cards(model, alarms)),
