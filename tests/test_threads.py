@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 
-from dlmsvdd.backbones import threads
-from tests.parts import fit
+from dlmsvdd import threads
 from tests.backbones.test_runtime import GOOD, IMAGES, SMALL
+from tests.parts import fit
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import torch
 from dlmsvdd import Detector
 from dlmsvdd.backbones.backbone import Backbone
 from dlmsvdd.backbones.caches import DiskCache
-from tests.parts import plate
 from tests.backbones.test_runtime import GOOD, IMAGES, SMALL
+from tests.parts import plate
 
 
 @pytest.fixture
@@ -24,8 +24,9 @@ def computed(monkeypatch):
 def test_training_extracts_each_image_once_and_retraining_only_the_new_ones(computed, tmp_path):
     def train(images):
         computed.clear()
-        settings = SMALL | {"false_alarm_rate": 0.2, "fit_suspects": True, "turns": "none"}  # a turned copy is a pass
-        return Detector(settings | {"precision": "float32"}).fit(images, cache=tmp_path), sum(computed)
+        settings = SMALL | {"preset": "fast", "false_alarm_rate": 0.2, "precision": "float32"}
+        settings["boundary.label_free_weight"] = 1  # a drawn defect is a pass
+        return Detector(settings).fit(images, cache=tmp_path), sum(computed)
 
     (first, count), (again, recount) = train(GOOD), train(GOOD)
     assert (count, recount, train([*GOOD, plate(99, (48, 48))])[1]) == (12, 0, 1)

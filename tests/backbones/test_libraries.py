@@ -1,8 +1,7 @@
 """A saved model outlives the releases of timm and transformers that it was trained with."""
 
+import re
 import socketserver
-import subprocess
-import sys
 import threading
 
 import pytest
@@ -12,6 +11,7 @@ import torch
 from dlmsvdd import ConfigError, Detector, ModelError
 from dlmsvdd.backbones.loading import fetch_backbone
 from dlmsvdd.model.io.folder import read_folder, write_folder
+from dlmsvdd.model.io.format2 import networks as format2
 from tests.parts import defect, fit, plate, scores
 
 PICTURE = defect(900)[0]
@@ -31,19 +31,18 @@ def save_random(architecture, folder, **options):
 
 @pytest.mark.parametrize("gated", [False, True])
 @pytest.mark.parametrize("architecture", ["dinov2", "dinov2_with_registers"])
-def test_our_dinov2_computes_what_transformers_does(architecture, gated, tmp_path):
+def test_the_dinov2_of_format_2_computes_what_transformers_does(architecture, gated, tmp_path):
     theirs = save_random(architecture, tmp_path, **SMALL, use_swiglu_ffn=gated)
-    ours = fetch_backbone(str(tmp_path), None, torch.device("cpu")).network
+    spec = {"library": "transformers", "architecture": architecture, "options": theirs.config.to_dict()}
+    ours, published = format2.build(spec).eval(), safetensors.torch.load_file(tmp_path / "model.safetensors")
+    places = {r"^embeddings": "stages.0.0", r"^encoder.layer.0": "stages.0.1", r"^encoder.layer.1": "stages.1"}
+    places |= {r"^encoder.layer.2": "stages.2.0", r"^layernorm": "stages.2.1"}
+    for old, new in places.items():
+        published = {re.sub(old, new, name): weight for name, weight in published.items()}
+    ours.load_state_dict(format2.migrated(published))
     for size in (64, 64), (32, 112), (48, 48):
         pixels = torch.randn(2, 3, *size)
         torch.testing.assert_close(ours({0: pixels})[3], theirs(pixels).last_hidden_state, rtol=1e-4, atol=1e-4)
-
-
-def test_a_dinov2_model_opens_without_transformers(tmp_path):
-    save_random("dinov2", tmp_path / "backbone", **SMALL)
-    trained = fit([plate(seed) for seed in range(10)], backbone=tmp_path / "backbone").save(tmp_path / "model")
-    script = "import sys, dlmsvdd; sys.modules['transformers'] = None; print(dlmsvdd.Detector.load('model').threshold)"
-    assert float(subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path)) == trained.threshold
 
 
 def test_the_image_half_of_an_image_text_model_is_saved_and_loaded(tmp_path):
@@ -87,6 +86,7 @@ FAMILIES = {
     "resnet": STAGES | {"embedding_size": 8},
     "mobilevit": {"hidden_sizes": [8, 8, 8], "neck_hidden_sizes": [8, 8, 8, 8, 8, 8, 16]},
     **{name: SMALL | {"intermediate_size": 32} for name in ("vit_mae", "dinov3_vit")},
+    "dinov2_with_registers": SMALL,
 }
 
 

@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 import torch
 
-from dlmsvdd import Config, ConfigError, Detector
+from dlmsvdd import Config, ConfigError, Detector, devices
+from dlmsvdd.backbones import tracing
 from dlmsvdd.backbones.backbone import Backbone
+from dlmsvdd.backbones.branches import Branch
+from dlmsvdd.backbones.graph import Graph
 from dlmsvdd.backbones.loading import fetch_backbone
 from dlmsvdd.backbones.network import Staged
 from dlmsvdd.backbones.spec import Taps
 from dlmsvdd.backbones.views import IMAGE
-from dlmsvdd.backbones import devices, tracing
-from dlmsvdd.backbones.graph import Graph
 from tests.parts import defect, fit, plate, scores
 
 IMAGES = [plate(900), defect(901)[0], defect(902, (150, 333), 30)[0], plate(903, (500, 40))]
@@ -47,7 +48,10 @@ class Baked(torch.nn.Module):
 
 def tiny(stage):
     spec = fetch_backbone("resnet18.tv_in1k", None, torch.device("cpu")).spec
-    network, taps = Staged([torch.nn.Conv2d(3, 4, 1), stage]), Taps(patch=(2,), image=2, stride=16, any_size=True)
+    network, taps = (
+        Staged([torch.nn.Conv2d(3, 4, 1), stage]),
+        Taps(patch=(2,), image=2, stride=16, any_size=True, tokens=False),
+    )
     return Backbone(network, spec, taps, torch.device("cpu"))
 
 
@@ -57,7 +61,7 @@ def test_a_trace_that_holds_for_one_size_only_is_not_used_and_that_is_logged(cap
     for stage, logged in (torch.nn.ReLU(), False), (Baked(), True):
         backbone = tiny(stage)
         assert torch.allclose(backbone.frozen(pixels, [2])[2], backbone.network({0: pixels})[2], atol=1e-5)
-        assert ("runs on torch, because onnxruntime failed" in caplog.text) == logged
+        assert ("runs on torch, because it cannot be traced" in caplog.text) == logged
 
 
 def test_an_architecture_is_traced_once_on_a_machine_and_again_if_the_trace_is_damaged(monkeypatch, tmp_path):
@@ -81,7 +85,7 @@ def test_a_model_of_good_images_alone_stops_at_the_last_stage_that_it_needs(good
     plans, session = set(), Graph._session
     monkeypatch.setattr(Graph, "_session", lambda self, plan: plans.add(plan) or session(self, plan))
     good_only.score(IMAGES)
-    assert plans == {frozenset(good_only._model.extractor.backbone.taps.patch)}
+    assert plans == {frozenset(good_only._model.extractor.backbones[0].taps.patch)}
 
 
 def test_bfloat16_is_calibrated_and_served_on_one_path(tmp_path):
@@ -98,7 +102,8 @@ def test_bfloat16_gives_the_right_features_for_a_strip_of_one_column():
         fetch_backbone("resnet18.a1_in1k", None, torch.device("cpu"), each) for each in ("bfloat16", "float32")
     )
     pixels = torch.randn(1, 3, 320, 32, generator=torch.Generator().manual_seed(0))
-    assert (low.frozen(pixels, [IMAGE])[IMAGE] - full.frozen(pixels, [IMAGE])[IMAGE]).norm() < 0.05
+    whole = Branch(IMAGE, 0, (low.taps.image,))
+    assert (low.frozen(pixels, [whole])[whole] - full.frozen(pixels, [whole])[whole]).norm() < 0.05
 
 
 def test_running_out_of_memory_leads_to_smaller_batches(monkeypatch):
@@ -159,4 +164,5 @@ def test_a_model_whose_graph_is_wrong_at_its_own_size_stays_on_torch(monkeypatch
     monkeypatch.delenv("DLMSVDD_RUNTIME")
     monkeypatch.setattr(Graph, "__call__", wrong_at_64)
     detector.save(tmp_path)
-    assert json.loads((tmp_path / "manifest.json").read_text())["graph_probe"] is None and "needs torch" in caplog.text
+    (backbone,) = json.loads((tmp_path / "manifest.json").read_text())["backbones"]
+    assert backbone["graph_probe"] is None and "needs torch" in caplog.text

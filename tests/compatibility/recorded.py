@@ -46,20 +46,33 @@ def rounded_differences(recorded, found, path):
         yield from differences(recorded["verdict"], found["verdict"], f"{path}.verdict")
 
 
-def model_differences(release, name, detector=None):
-    recorded = json.loads((release / "models" / f"{name}.json").read_text())
-    detector = detector or Detector.load(release / "models" / name)
-    names, maps = [result["file"] for result in recorded["results"]], recorded["results"][0]["heatmap"] is not None
-    images = release / recorded.pop("images", "images")
-    results = detector.score([images / name for name in names], names=names, heatmaps=maps, why=2)
+def answers(detector, files, maps):
+    results = detector.score(files, names=[file.name for file in files], heatmaps=maps, why=2)
     with warnings.catch_warnings(action="ignore", category=TrainingWarning):
         threshold = detector.with_rates(false_alarm_rate=0.2, review_rate=None).threshold
-    found = {
+    return {
         "config": detector.config.model_dump(mode="json"),
         "record": detector.record.model_dump(mode="json"),
         "results": [result.model_dump(mode="json") for result in results],
         "threshold_at_20_percent": threshold,
     }
+
+
+def record_model(release, name, detector, files):
+    """Save a model with its answers to these files, which are in one folder of the release."""
+    detector.save(folder := release / "models" / name)
+    recorded = answers(Detector.load(folder), files, any(each.view == "patch" for each in detector.record.boundaries))
+    recorded["images"] = files[0].parent.name
+    recorded["scoring_path"] = json.loads((folder / "manifest.json").read_text())["scoring_path"]
+    (release / "models" / f"{name}.json").write_text(json.dumps(recorded))
+    return recorded
+
+
+def model_differences(release, name, detector=None):
+    recorded = json.loads((release / "models" / f"{name}.json").read_text())
+    detector, images = detector or Detector.load(release / "models" / name), release / recorded.pop("images", "images")
+    files, maps = [images / each["file"] for each in recorded["results"]], recorded["results"][0]["heatmap"] is not None
+    found = answers(detector, files, maps)
     # Release 1 had no such warning. One of its tiny models earns it.
     if recorded["record"]["metrics"]["recall"] == 0 and "misses most" not in str(recorded["record"]["warnings"]):
         found["record"]["warnings"] = [each for each in found["record"]["warnings"] if "misses most" not in each]

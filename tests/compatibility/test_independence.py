@@ -1,7 +1,6 @@
 """A stored model's results rest on what it stored, and on no default or constant of the code that opens it."""
 
 import ast
-import json
 import shutil
 import subprocess
 import sys
@@ -14,12 +13,16 @@ from pydantic import BaseModel
 
 import dlmsvdd
 from dlmsvdd.config import stored_config
+from dlmsvdd.data.samples import Dataset, Sample
 from dlmsvdd.model.io import manifest
 from dlmsvdd.model.io.folder import read_folder, write_folder
-from tests.compatibility.recorded import model_differences, model_format, model_names
+from dlmsvdd.recipe import Recipe
+from tests.alignment.test_alignment import MOVES, bracket
+from tests.compatibility.recorded import model_differences, model_format, model_names, record_model
+from tests.parts import fit, plate, spotted, write
 
 # These name a format or are facts of one. They are not choices.
-FIXED = "FORMAT_VERSION", "FEATURES_VERSION", "OPSET", "PROBE_VALUES", "images/formats"
+FIXED = "FORMAT_VERSION", "FEATURES_VERSION", "OPSET", "PROBE_VALUES", "MEASURES", "images/formats"
 
 
 def change_constants(file):
@@ -32,7 +35,7 @@ def change_constants(file):
             continue
         if file.name == "config.py" and isinstance(value, ast.Constant):
             value.value, count = "changed", count + 1
-        elif isinstance(value, ast.Constant | ast.Tuple | ast.BinOp | ast.UnaryOp):
+        elif isinstance(value, ast.Constant | ast.Tuple | ast.BinOp | ast.UnaryOp) or file.name == "recipe.py":
             for node in ast.walk(value):
                 if isinstance(node, ast.Constant) and type(node.value) in (int, float):
                     node.value, count = node.value * 2, count + bool(node.value)
@@ -41,6 +44,29 @@ def change_constants(file):
 
 
 def test_results_stand_when_every_default_and_constant_is_changed(release, tmp_path):
+    check_results_stand(release, tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore::dlmsvdd.TrainingWarning")
+def test_the_results_of_todays_models_stand_too(tmp_path):
+    samples = [Sample(bracket(seed) + 30 * (seed % 2), f"{seed}", variant=f"v{seed % 2}") for seed in range(24)]
+    samples += [
+        Sample(spotted(bracket(i), 44, 70 + i % 9, shade=255 * (i % 2)), f"{i}", f"k{i % 2}") for i in range(50, 60)
+    ]
+    images = {"good": bracket(100), "light": bracket(101) + 30, "odd": spotted(bracket(102), 120, 10, shade=150)}
+    images |= {"moved": bracket(103, *MOVES[1], spot=True), "far": bracket(104, 45), "blank": bracket(105) * 0}
+    images |= {"spot": spotted(bracket(106), 44, 75), "missed": bracket(107), "strip": plate(0, (300, 20))}
+    release = tmp_path / "release"
+    files = [write(release / "images" / f"{name}.png", pixels) for name, pixels in images.items()]
+    default = fit(Dataset(samples), preset="accurate", false_alarm_rate=0.1, epochs=1, **{"training.batch_size": 2})
+    tiled = fit(Dataset(samples[:10]), tiles=2, min_defect_area=900, **{"views.image.weight": 0.3})
+    record_model(release, "default", default.updated({"good": [images["odd"]], "bad": [images["missed"]]}), files)
+    record_model(release, "tiled", tiled, files)
+    assert model_differences(release, "default") == []
+    check_results_stand(release, tmp_path)
+
+
+def check_results_stand(release, tmp_path):
     ignored = shutil.ignore_patterns("__pycache__", "service", "workers")
     copy = shutil.copytree(Path(dlmsvdd.__file__).parent, tmp_path / "dlmsvdd", ignore=ignored)
     assert sum(map(change_constants, copy.rglob("*.py"))) > 200
@@ -51,6 +77,10 @@ def test_results_stand_when_every_default_and_constant_is_changed(release, tmp_p
         return done.returncode, done.stdout, done.stderr
 
     assert run("-c", "import dlmsvdd; print(dlmsvdd.Config.model_construct().image_size)") == (0, "changed\n", "")
+    assert (
+        run("-c", "import dlmsvdd.recipe as r; print(r.Recipe().fusion.softness)")[1]
+        == f"{2 * Recipe().fusion.softness}\n"
+    )
     code, _, differences = run("recorded.py", release)
     assert code == 0, differences
 
@@ -66,7 +96,7 @@ def left_to_defaults(value, path=""):
 def test_reading_an_old_manifest_leaves_no_field_to_a_default(release):
     """This fails when a field is added without saying what it is for the older formats."""
     for name in model_names(release):
-        read = manifest.read_manifest(json.loads((release / "models" / name / "manifest.json").read_text()))
+        read = manifest.read_manifest(*stored(release, name))[0]
         assert list(left_to_defaults([read, stored_config(read.config)])) == []
 
 
@@ -86,14 +116,14 @@ WRONG = {
 @pytest.mark.parametrize("number", [f"{section}.{key}" for section in WRONG for key in WRONG[section]])
 def test_a_score_that_is_broken_on_purpose_is_noticed(release, number, monkeypatch):
     needs_format(release, 1)
-    (section, key), read = number.split("."), manifest._from_format_1
+    (section, key), read = number.split("."), manifest.from_format_1
 
     def misread(old):
         fields = read(old)
         fields[section][key] = WRONG[section][key]
         return fields
 
-    monkeypatch.setattr(manifest, "_from_format_1", misread)
+    monkeypatch.setattr(manifest, "from_format_1", misread)
     assert any(model_differences(release, name) for name in model_names(release) if "transformers" not in name)
 
 
@@ -102,8 +132,8 @@ def test_format_1_keeps_its_label_free_floor(release):
     needs_format(release, 1)
     fusion = dlmsvdd.Detector.load(release / "models" / "labelled_only")._model.scoring.fusion
     deviations = [-9 if labelled else 5 for labelled in fusion.labelled]
-    scores = [np.float64(scale.middle + n * scale.spread) for scale, n in zip(fusion.scales, deviations, strict=True)]
-    assert float(fusion(scores)) == pytest.approx(1, abs=1e-3)
+    cells = [np.full((1, 1), each.middle + n * each.spread) for each, n in zip(fusion.scales, deviations, strict=True)]
+    assert float(fusion(cells, 1, None, None).score) == pytest.approx(1, abs=1e-3)
 
 
 def score_differences(release, name, fields, tensors, folder):

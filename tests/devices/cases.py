@@ -1,10 +1,14 @@
 """Small fits that between them pass through every stage. They download nothing: the backbone's weights are random."""
 
+from unittest.mock import patch
+
 import numpy as np
 import safetensors.torch
 import timm
 import torch
 
+from dlmsvdd.backbones import from_timm
+from dlmsvdd.backbones.from_timm import fetch
 from dlmsvdd.data.samples import Dataset, Sample
 from dlmsvdd.kernels import BACKENDS
 from tests.parts import defect, fit, plate
@@ -16,9 +20,10 @@ KERNELS = [
     {"backend": "nystrom", "rank": 8, "landmarks": "kmeans"},
 ]
 DETECTORS = {
-    "patches": {"views.image.weight": 0, "epochs": 1, "objective.name": "latent_boost"},
+    "patches": {"epochs": 1, "objective.name": "latent_boost"},
     "tiles": {"tiles": 2, "epochs": 1, "objective.name": "difference_alignment"},
-    "crops": {"epochs": 3, "training.batch_size": 2, "turns": "flips"},
+    "two networks": {"second_backbone": "test_vit", "views.image.weight": 0.3},
+    "crops": {"epochs": 1, "training.batch_size": 2, "turns": "flips"},
     "variants": {"views.patch.weight": 0, "epochs": 1, "objective.name": "alr", "recognition.unknown_rate": 0},
 }
 
@@ -28,12 +33,12 @@ def labelled_points():
     return X + 2 * (y == -1)[:, None], y
 
 
-def random_weights(folder):
+def random_weights(folder, name):
     with torch.device("cpu"):
         torch.manual_seed(0)
-        model = timm.create_model("resnet18", zero_init_last=False)
-    safetensors.torch.save_file(model.state_dict(), folder / "weights.safetensors")
-    return folder / "weights.safetensors"
+        model = timm.create_model(name, **{"zero_init_last": False} if "resnet" in name else {})
+    safetensors.torch.save_file(model.state_dict(), folder / f"{name}.safetensors")
+    return folder / f"{name}.safetensors"
 
 
 def train(case, device, folder, **settings):
@@ -41,5 +46,7 @@ def train(case, device, folder, **settings):
     for seed in range(50, 58 if case != "variants" else 0):
         picture, mask = defect(seed, SIZE, shade=255 * (seed % 2))
         samples.append(Sample(picture, str(seed), f"k{seed % 2}", mask if seed % 3 else None))
-    settings |= {"backbone": "resnet18", "weights": random_weights(folder), "image_size": 32, "boundary.tol": 1e-4}
-    return fit(Dataset(samples), **DETECTORS[case] | settings, device=device)
+    settings |= {"backbone": "resnet18", "image_size": 32, "boundary.tol": 1e-4}
+    # A second backbone has no setting for a file of weights.
+    with patch.object(from_timm, "fetch", lambda name, weights: fetch(name, weights or random_weights(folder, name))):
+        return fit(Dataset(samples), **DETECTORS[case] | settings, device=device)

@@ -13,15 +13,15 @@ from dlmsvdd.arrays import in_torch
 from dlmsvdd.boundary import device_steps, frank_wolfe
 from dlmsvdd.boundary.fit import Settings, fit_boundary
 from dlmsvdd.kernels.auto import Kernel
-from tests.parts import scores
-from tests.devices.cases import DETECTORS, KERNELS, PICTURES, labelled_points, train
+from tests.devices.cases import DETECTORS, KERNELS, PICTURES, SIZE, labelled_points, train
+from tests.parts import defect, plate, scores
 
 
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
     monkeypatch.setenv("DLMSVDD_RUNTIME", "torch")
     monkeypatch.setattr(frank_wolfe, "SLOW_TO_ASK", {"cpu"})
-    for module in "runtimes.threads", "features.extract":  # the default device is a thread's own
+    for module in "threads", "backbones.extract":  # the default device is a thread's own
         monkeypatch.setattr(f"dlmsvdd.{module}.thread_count", lambda: 1)
 
 
@@ -48,6 +48,16 @@ def test_a_detector_names_its_device_and_waits_for_it_once_a_batch(case, as_on_a
         batch = detector.score([PICTURES[0]] * 6 + PICTURES[1:2] * 2, why=1)
     kinds = sum(result.verdict != "normal" for result in batch) if case != "variants" else 0
     assert waits.count == 1 + kinds  # naming a defect takes its feature maps to the host
+
+
+@pytest.mark.filterwarnings("ignore::dlmsvdd.TrainingWarning")
+def test_updating_calibrating_and_evaluating_name_their_device(as_on_a_gpu, tmp_path):
+    data = {"good": [plate(seed, SIZE) for seed in range(200, 220)], "dent": [defect(230, SIZE, shade=90)[0]]}
+    with torch.device("meta"):
+        blind = train("two networks", "cpu", tmp_path).with_threshold(value=1e3)
+        taught = blind.updated({"dent": data["dent"]})
+        assert taught.evaluate(data).recall == 1
+        assert blind.recalibrated(data).updated([defect(231, SIZE)[0]]).record.updates[-1].good == 1
 
 
 class Waits(TorchFunctionMode):

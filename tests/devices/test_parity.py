@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from dlmsvdd import Detector, LpSVDD, LpSVDDClassifier
-from tests.parts import scores
 from tests.devices.cases import DETECTORS, KERNELS, PICTURES, labelled_points, train
+from tests.parts import scores
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 DEVICES = "cpu", "cuda"

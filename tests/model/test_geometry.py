@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from dlmsvdd import ConfigError, Detector
-from dlmsvdd.model.pooling import Pooling
+from dlmsvdd.model.fusion import Term, without_specks
 from tests.parts import fit, holds, plate, spotted, write
 
 WIDE, LARGE = (120, 300), (640, 640)
@@ -102,11 +102,11 @@ def test_any_shape_can_be_scored(good_only, size):
 
 
 def test_the_minimum_area_never_lowers_a_score_for_a_worse_defect():
-    rng, pool = np.random.default_rng(0), Pooling(tiles=1, min_area=2500)
+    rng, pool = np.random.default_rng(0), Term(top_share=0.01, blind_share=None, background=0).pooled
     for _ in range(100):
         cells = rng.normal(size=(16, 16))
         worse = cells + rng.exponential(20, cells.shape) * (rng.random(cells.shape) < 0.05)
-        assert pool(pool.suppress_small(cells, 256**2)) <= pool(pool.suppress_small(worse, 256**2)) <= pool(worse)
+        assert pool(without_specks(cells, 0.04)) <= pool(without_specks(worse, 0.04)) <= pool(worse)
 
 
 def test_a_model_without_the_patch_view_says_that_it_has_no_heat_maps():

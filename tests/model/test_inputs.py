@@ -137,7 +137,9 @@ def test_a_change_of_colour_is_named(detector, image, words):
 
 def test_colour_is_named_to_a_grey_model_and_usual_images_get_no_warning(detector):
     grey = fit([plate(seed) for seed in range(8)])
-    assert grey.score(orange(9))[0].warnings == ["colour: it is in colour, and the training images were grey"]
+    (result,) = grey.score(orange(9))
+    assert [each.code for each in result.findings] == ["wrong_colour", "unusual_colour"]
+    assert result.warnings[1] == "colour: it is in colour, and the training images were grey"
     usual = detector.score([orange(seed) for seed in range(20, 40)]) + grey.score(
         [plate(seed) for seed in range(20, 40)]
     )
@@ -251,7 +253,7 @@ def test_a_large_image_scores_in_strips_as_it_would_whole(all_large, settings):
     images = [moved(20), moved(21, 7, (9, -6)), moved(22, 0, (-8, 5)).astype(np.uint16) * 257]
     whole = trained.score(images, heatmaps=True)
     drawn = np.asarray(trained.overlay(images[1], whole[1]), int)
-    assert "align" not in settings or trained._trained.extractor.prepare(images[2])[0].pose.matrix is not None
+    assert "align" not in settings or trained._trained.extractor.prepare(images[2])[1].pose.matrix is not None
     all_large()
     assert scores(trained, images) == pytest.approx([each.score for each in whole], abs=2e-3, rel=1e-4)
     assert np.abs(np.asarray(trained.overlay(images[1], whole[1])) - drawn).max() <= 3

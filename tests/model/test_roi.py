@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from dlmsvdd import Config, ConfigError, DataError, Detector
+from dlmsvdd.backbones.graph import open_session
 from dlmsvdd.data.samples import Dataset, Sample
 from dlmsvdd.images.geometry import over_frame
-from dlmsvdd.backbones.graph import open_session
 from tests.parts import fit, holds, plate, spotted, write
 
 FRAME, LEFT, TOP = (750, 1000), 610, 220

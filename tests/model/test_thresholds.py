@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import norm
 
 from dlmsvdd import ConfigError, DataError, Detector, TrainingWarning
-from dlmsvdd.calibration.conformal import calibrate, design_effect
+from dlmsvdd.calibration.conformal import calibrate
 from tests.parts import defect, plate, scores, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::dlmsvdd.TrainingWarning")
@@ -111,19 +111,21 @@ def test_the_commands_set_a_threshold_and_warn_of_one_that_misses_most_defects(c
         assert code == 0 and "misses most of its own known defects: 4 of 4" in " ".join(remarks.split())
 
 
-@pytest.mark.parametrize(("count", "pictures", "shared"), [(20, 7, 0.6), (20, 6, 0.99), (10, 20, 0.5)])
+@pytest.mark.parametrize(("count", "pictures", "shared"), [(20, 7, 0.6), (20, 6, 0.99), (10, 20, 0.5), (60, 7, 0.9)])
 def test_the_rate_holds_for_new_parts_when_the_pictures_of_a_part_score_alike(count, pictures, shared):
     """A share of each score's variance is its part's. Scores are normal, so a threshold's true rate is known."""
     rng, parts, rates = np.random.default_rng(0), np.arange(count).repeat(pictures), []
     for _ in range(500):
         scores = shared**0.5 * rng.normal(size=count)[parts] + (1 - shared) ** 0.5 * rng.normal(size=len(parts))
-        rates.append([norm.sf(calibrate(scores, alike).threshold(0.05)) for alike in (1, design_effect(scores, parts))])
+        rates.append([norm.sf(calibrate(scores, each).threshold(0.05)) for each in (None, parts.tolist())])
     by_pictures, by_parts = np.mean(rates, 0)
-    assert 0.03 < by_parts < 0.05 < by_pictures
+    assert by_parts < 0.05 < by_pictures
+    # Each part counts once, as if its pictures scored alike. Where they do not, the threshold is cautious.
+    assert by_parts > (0.03 if shared >= 0.9 else 1 / (count * pictures + 1))
 
 
-def test_pictures_count_in_full_if_each_has_its_own_part_or_their_part_makes_no_difference():
-    scores = np.random.default_rng(0).normal(size=600)
-    assert design_effect(scores, range(600)) == 1 and design_effect(scores, np.arange(600) // 3) < 1.2
-    assert design_effect(scores.repeat(3), np.arange(1800) // 3) == pytest.approx(3, abs=0.01)
-    assert calibrate(scores).scores.tolist() == sorted(scores)
+def test_each_part_weighs_one_however_many_pictures_it_has():
+    scores = np.random.default_rng(0).normal(size=60)
+    single, repeated = calibrate(scores), calibrate(scores.repeat(3), (np.arange(180) // 3).tolist())
+    assert single.scores.tolist() == sorted(scores) and single.parts == repeated.parts == 60
+    assert repeated.threshold(0.1) == single.threshold(0.1)

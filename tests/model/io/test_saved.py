@@ -7,8 +7,9 @@ import sys
 import pytest
 
 from dlmsvdd import Detector, ModelError
+from dlmsvdd.backbones.onnx_backbone import OnnxBackbone
 from dlmsvdd.model.io.folder import read_folder, write_folder
-from tests.parts import defect, scores, write
+from tests.parts import defect, fit, plate, scores, write
 
 PICTURE = defect(900, (131, 203))[0]
 
@@ -33,6 +34,31 @@ def test_a_loaded_model_gives_the_same_results_and_record(labelled, saved):
     assert loaded.score(PICTURE, heatmaps=True, why=2) == labelled.score(PICTURE, heatmaps=True, why=2)
     assert (loaded.config, loaded.record) == (labelled.config, labelled.record)
     assert sorted(file.suffix for file in saved.iterdir()) == [".json", ".safetensors"]
+
+
+@pytest.mark.parametrize("saved_in", ["torch", "onnxruntime"])
+def test_two_networks_score_alike_in_torch_and_on_graphs_however_they_were_saved(saved_in, monkeypatch, tmp_path):
+    monkeypatch.setenv("DLMSVDD_RUNTIME", saved_in)
+    data = {"good": [plate(seed) for seed in range(10)], "spot": [defect(seed)[0] for seed in range(50, 54)]}
+    trained = fit(data, preset="accurate", epochs=1, **{"training.batch_size": 2}).save(tmp_path / "first")
+    manifest, expected = read_folder(tmp_path / "first")[0], scores(trained, [PICTURE, plate(900)])
+    assert manifest["format_version"] == 3 and manifest["heads"][-1]["scorer"] == "trained"
+    assert [bool(each["graph_probe"]) for each in manifest["backbones"]] == [saved_in != "torch"] * 2
+    for runtime in "torch", "onnxruntime":
+        monkeypatch.setenv("DLMSVDD_RUNTIME", runtime)
+        Detector.load(tmp_path / "first").save(tmp_path / runtime)
+        loaded = Detector.load(tmp_path / runtime)
+        assert isinstance(loaded._model.extractor.backbones[1], OnnxBackbone) == (runtime != "torch")
+        assert scores(loaded, [PICTURE, plate(900)]) == pytest.approx(expected, rel=1e-3, abs=5e-3)
+        assert (loaded.record, loaded._model.recipe) == (trained.record, trained._model.recipe)
+
+
+def test_a_scorer_from_a_later_release_is_refused_by_name(folder):
+    manifest, content = read_folder(folder)
+    manifest["heads"][0] |= {"scorer": "novel", "function": "Novel"}
+    write_folder(folder, manifest, content)
+    with pytest.raises(ModelError, match="no scorer 'novel'"):
+        Detector.load(folder)
 
 
 def test_a_new_process_with_no_cache_and_no_network_agrees(labelled, saved, tmp_path):
@@ -70,8 +96,8 @@ def test_a_damaged_folder_is_refused_by_name(folder, damage, cause):
 
 def test_a_manifest_cannot_make_the_backbone_read_another_file(folder):
     manifest, content = read_folder(folder)
-    manifest["graph_probe"] = None  # so that timm builds it
-    manifest["backbone"]["options"]["checkpoint_path"] = str(folder / "other.pth")
+    manifest["backbones"][0]["graph_probe"] = None  # so that timm builds it
+    manifest["backbones"][0]["spec"]["options"]["checkpoint_path"] = str(folder / "other.pth")
     write_folder(folder, manifest, content)
     with pytest.raises(ModelError, match="unknown option 'checkpoint_path'"):
         Detector.load(folder)
@@ -104,6 +130,7 @@ def test_a_process_killed_at_any_step_of_a_save_leaves_a_whole_model(saved, good
     good_only.save(tmp_path / "new")
     script = """
 import os, pathlib, sys
+from dlmsvdd.backbones.onnx_backbone import OnnxBackbone
 from dlmsvdd.model.io.folder import read_folder, write_folder
 steps = iter(range(int(sys.argv[3])))
 def dying(call):
