@@ -33,26 +33,39 @@ from scipy import ndimage
 from surface import surface
 
 from dlmsvdd import Client, Detector, LpSVDD, LpSVDDClassifier, watch
+from dlmsvdd.backbones import from_timm
 from dlmsvdd.data.samples import Dataset, Sample
-from dlmsvdd.stats.calibration import design_effect
+from dlmsvdd.recipe import RECIPES, Cells, Layout, Margin
+from dlmsvdd.results import Result
 from tests.alignment.test_alignment import MOVES, ROI, bracket
+from tests.compatibility.recorded import record_model
 from tests.parts import defect, frames, plate, spotted, write
-from tests.scorers.test_layout import DARK, LIGHT, tray
 from tests.servers import free_port
 from tests.service.harness import ADMIN_KEY, Server, wait_for
-from tests.training.test_allowance import faint, stamped
-from tests.training.test_update import stickered
 
 SIZE = 96, 96
 NETWORK = {"backbone": "test_resnet", "weights": "weights.safetensors", "image_size": 96, "precision": "float32"}
 TINY = NETWORK | {"views.patch.bank_size": 40}
-PATCHES = TINY | {"views.image.weight": 0, "turns": "none", "epochs": 0}
+PATCHES = TINY | {"epochs": 0}
+# Projections and boundaries would fill most of the archive.
+SMALL = {"cells": Cells(axes=32), "layout": Layout(axes=6), "margin": Margin(typical=100, mined=50, faulty=200)}
+LIGHT, DARK = 230, 20
 # Masked models need biases, as trained networks have. Otherwise the mask's grey would give only rounding noise.
 BIASED = {"weights": "biased.safetensors"}
 TUNED = {"epochs": 1, "training.learning_rate": 1e-3}
 TRANSFORMER = {"hidden_size": 16, "num_hidden_layers": 4, "num_attention_heads": 2, "initializer_range": 0.2}
 FILE_TIME = 1_700_000_000  # of the files that the station takes. An archive keeps whole seconds exactly
 MODEL_REGISTER = 1  # where a PLC chooses a recipe
+
+
+def tray(seed, first, second):
+    """A plate with two pieces, which match in a good one."""
+    return spotted(spotted(plate(seed, (192, 192)), 14, 14, 30, first), 148, 148, 30, second)
+
+
+def stickered(seed):
+    """A good plate with a dark label that training never saw."""
+    return spotted(plate(seed), 12, 60, side=16, shade=20)
 
 
 def write_inputs():
@@ -85,6 +98,8 @@ def write_inputs():
         "dim": (plate(908) * 0.68).astype(np.uint8),
         "blurred": ndimage.gaussian_filter(plate(909), 2.5),
         "larger": plate(910, (128, 128)),
+        "blank": np.full(SIZE, 128, np.uint8),
+        "cut": np.vstack([plate(915)[:60], np.zeros((36, 96), np.uint8)]),
         "deep": defect(911, side=40)[0].astype(np.uint16) * 16,
     }
     floats = {"counts": plate(912) * 0.04, "deep_counts": plate(913) * 2.6, "glare": plate(914) / 255}
@@ -106,57 +121,40 @@ def coarse(module):
 class Recorded:
     """A saved model, as its files and its answers show it."""
 
-    def __init__(self, name, detector, results):
-        folder = Path("release/models", name)
-        self.detector, self.record = detector, detector.record
+    def __init__(self, name, answers):
+        folder, results = Path("release/models", name), [Result.model_validate(each) for each in answers["results"]]
+        self.detector = Detector.load(folder)
+        self.record = self.detector.record
         self.results = {Path(result.file).stem.removeprefix(f"{name}_"): result for result in results}
         self.manifest = json.loads((folder / "manifest.json").read_text())
         self.tensors = safetensors.numpy.load_file(next(folder.glob("*.safetensors")))
-        self.path, self.has_graphs = self.manifest["scoring_path"], self.manifest["graph_probe"] is not None
-        heads = zip(self.manifest["heads"], self.manifest["fusion"]["weights"], strict=True)
-        used = [head for head, weight in heads if weight > 0]
-        self.scorers = {head["scorer"] for head in used}
-        self.trained = {head["scorer"] for head in used if head["tail_start"] is not None}
+        self.path = self.manifest["scoring_path"]
+        self.has_graphs = self.manifest["backbones"][0]["graph_probe"] is not None
+        self.scorers = {(head["scorer"], head["branch"]["view"]) for head in self.manifest["heads"]}
+        self.trained = {view for scorer, view in self.scorers if scorer == "trained"}
         self.alarms = {result.scorer for result in results}
 
 
 def fit(data, **settings):
-    """Train a model whose projections keep few axes, since those would fill most of the archive.
-
-    A trained network is always kept, though a tiny random one gains nothing from training.
-    """
-    rising = itertools.count(0.5, 0.01)
+    """Train a small model. A trained network is always kept, though a tiny random one gains nothing from training."""
+    rising, fetch = itertools.count(0.5, 0.01), from_timm.fetch
     with (
-        patch("dlmsvdd.scorers.label_free.DIMENSIONS", 32),
-        patch("dlmsvdd.scorers.labelled.DIMENSIONS", 32),
-        patch("dlmsvdd.scorers.layout.ZONE_DIMENSIONS", 6),
-        patch("dlmsvdd.training.finetune.problems.auroc", lambda *_: next(rising)),
-        patch("dlmsvdd.training.crops.tuning.weigh", lambda *_: (0.5, "it is kept")),
+        patch.dict(RECIPES, {preset: recipe.model_copy(update=SMALL) for preset, recipe in RECIPES.items()}),
+        patch("dlmsvdd.training.whole_images.auroc", lambda *_: next(rising)),
+        # A second backbone has no setting for a file of weights.
+        patch.object(from_timm, "fetch", lambda name, weights: fetch(name, weights or f"{name}.safetensors")),
     ):
-        return Detector(settings).fit(data)
+        return Detector({"preset": "fast"} | settings).fit(data)
 
 
 def record(name, detector, images=None):
     """Save a model with its answers to the plates, or to `images` of its own, which are pixels by name."""
-    detector.save(f"release/models/{name}")
-    detector = Detector.load(f"release/models/{name}")
     if images:
         files = [write(Path(f"release/more_images/{name}_{key}.png"), pixels) for key, pixels in images.items()]
     else:
         files = sorted(Path("release/images").iterdir())
-    maps = any(each.view == "patch" for each in detector.record.boundaries)
-    results = detector.score(files, names=[file.name for file in files], heatmaps=maps, why=2)
-    model = Recorded(name, detector, results)
-    expected = {
-        "images": files[0].parent.name,
-        "scoring_path": model.path,
-        "config": detector.config.model_dump(mode="json"),
-        "record": detector.record.model_dump(mode="json"),
-        "results": [result.model_dump(mode="json") for result in results],
-        "threshold_at_20_percent": detector.with_rates(false_alarm_rate=0.2, review_rate=None).threshold,
-    }
-    Path(f"release/models/{name}.json").write_text(json.dumps(expected))
-    print(name, model.path, *sorted(model.scorers), flush=True)
+    model = Recorded(name, record_model(Path("release"), name, detector, files))
+    print(name, model.path, *sorted(map("/".join, model.scorers)), flush=True)
     return model
 
 
@@ -167,8 +165,8 @@ def write_backbones():
         {k: v + 0.1 if k.endswith("bias") else v for k, v in weights.items()}, BIASED["weights"]
     )
     safetensors.torch.save_file(weights, TINY["weights"])
+    safetensors.torch.save_file(coarse(timm.create_model("test_vit")).state_dict(), "test_vit.safetensors")
     families = {
-        "dinov2": transformers.Dinov2Config(**TRANSFORMER, image_size=70),
         "registers": transformers.Dinov2WithRegistersConfig(**TRANSFORMER, image_size=64, use_swiglu_ffn=True),
         "vit": transformers.ViTConfig(**TRANSFORMER, intermediate_size=32, image_size=64),
     }
@@ -180,18 +178,19 @@ def write_backbones():
 def record_presets():
     model = record("fast", fit("good", **TINY, preset="fast", review_rate=0.3))
     assert model.has_graphs and model.path == "torch-float32" and model.record.baseline
+    assert {model.results[name].scorer for name in ("blank", "cut")} == {"conditions"}
 
     model = record("edge", fit("good", **TINY | {"precision": "int8"}, preset="edge"))
     assert model.path == "onnxruntime-int8" and not model.trained
 
     model = record("paper", fit("kinds.csv", **NETWORK, **TUNED, preset="paper", **{"training.stages": 1}))
-    assert model.scorers == model.trained == {"image_labelled"}
+    assert model.scorers == {("surface", "image"), ("trained", "image")}
 
-    for name, second, data in ("accurate", "dinov2", "kinds.csv"), ("accurate_registers", "registers", "variants.csv"):
-        model = record(name, fit(data, **TINY, preset="accurate", second_backbone=second, epochs=0))
-        assert model.has_graphs and {"surface", "second"} <= model.scorers
-        assert ("registers" in model.manifest["backbone"]["second"]["spec"]["architecture"]) == (second == "registers")
+    for name, data in ("accurate", "kinds.csv"), ("accurate_variants", "variants.csv"):
+        model = record(name, fit(data, **PATCHES, preset="accurate", second_backbone="test_vit", false_alarm_rate=0.1))
+        assert model.has_graphs and {("surface", "contrast"), ("surface", "blocks")} <= model.scorers
     assert {"usual", "turned"} <= {result.variant for result in model.results.values()}
+    assert len({result.threshold for result in model.results.values()}) == 2
 
 
 def record_settings():
@@ -204,19 +203,20 @@ def record_settings():
 
     views = {"views.image.weight": 0.3, "views.image.kernel.backend": "fastfood"}
     model = record("defects_and_kinds", fit("kinds.csv", **TINY, epochs=0, **views))
-    assert {"surface_labelled", "image_labelled", "image_label_free"} <= model.scorers
+    assert {("margin", "contrast"), ("margin", "image"), ("surface", "image")} <= model.scorers
     assert {"spot", "hole"} <= {result.kind for result in model.results.values()}
 
     settings = TINY | BIASED | {"image_size": [192, 192]}
     model = record("tiles_and_mask", fit("deep", **settings, tiles=2, ignore_mask="ignore.png"))
-    assert model.manifest["pooling"]["tiles"] == 2 and "masks.ignored" in model.tensors
+    assert model.manifest["preprocessing"]["tiles"] == 2 and "masks.ignored" in model.tensors
 
     model = record("min_defect_area", fit("good", **TINY, min_defect_area=900))
-    assert model.manifest["pooling"]["min_area"] == 900
+    assert model.manifest["fusion"]["min_area"] == 900
 
-    narrow = {"label_free_weight": 0, "gamma": 30}  # its scores level off early, so the label-free floor decides
-    model = record("labelled_only", fit("kinds.csv", **TINY, epochs=0, boundary=narrow))
-    assert all(scorer.endswith("_labelled") for scorer in model.scorers)
+    model = record("labelled_only", fit("kinds.csv", **PATCHES, boundary={"label_free_weight": 0}))
+    assert model.manifest["fusion"]["terms"][-1]["weight"] > 0.9
+
+    assert record("one_image", fit([plate(0)], **PATCHES)).record.counts["normal"] == 1
 
 
 def record_crops():
@@ -226,7 +226,7 @@ def record_crops():
         ("crops_int8", "good", {"precision": "int8"}, "onnxruntime-int8"),
     ):
         model = record(name, fit(data, **PATCHES | TUNED | {"training.batch_size": 2} | settings))
-        assert model.trained == {"surface_trained"} and model.path == path and model.has_graphs
+        assert model.trained == {"fine"} and model.path == path and model.has_graphs
 
 
 def record_alignment():
@@ -238,6 +238,7 @@ def record_alignment():
     images |= {"still": cut(110), "spot": cut(111, *MOVES[1], spot=True), "absent": cut(112, present=False)}
     model = record("aligned", fit([cut(seed) for seed in range(24)], **PATCHES | {"image_size": 128}), images)
     assert model.manifest["search"] and model.results["absent"].scorer == "pose"
+    assert "partly_unseen" in {finding.code for finding in model.results["moved_0"].findings}
     assert all(result.scorer != "pose" for name, result in model.results.items() if name != "absent")
 
     poses = np.random.default_rng(0).uniform(-1, 1, (28, 3)) * (12, 8, 180)
@@ -249,34 +250,27 @@ def record_alignment():
     assert [name for name, result in model.results.items() if result.scorer == "pose"] == ["absent"]
 
 
-def record_places():
-    images = {"good": stamped(100), "faint": faint(101), "no_code": spotted(stamped(102), 0, 0, side=48)}
-    settings = PATCHES | {"image_size": 160, "align": "off"}
-    model = record("allowance", fit([stamped(seed) for seed in range(30)], **settings), images)
-    assert model.tensors["heads.0.function.allowance"].max() > 0
-
+def record_layout():
     good = [tray(seed, *[(LIGHT, DARK)[seed % 2]] * 2) for seed in range(24)]
     images = {"good": tray(100, DARK, DARK), "mismatched": tray(101, LIGHT, DARK)}
     images["misplaced"] = spotted(tray(102, LIGHT, LIGHT), 148, 14, 30, LIGHT)
     model = record("layout", fit(good, **PATCHES | {"image_size": 192}), images)
-    assert "layout" in model.scorers & model.alarms
-    assert model.tensors["heads.0.projection.span"].max() > 0  # the weight of a cell's position
+    assert "layout" in model.alarms
 
 
 def record_updates():
-    bank_size = 200  # a smaller bank lacks so many good cells that an alarm would act on good plates
-    before = fit("kinds.csv", **PATCHES | {"views.patch.bank_size": bank_size})  # its labelled scorer needs pardons
+    bank_size = 200  # a smaller bank lacks so many good cells that a taught defect would match good plates
+    before = fit("kinds.csv", **PATCHES | {"views.patch.bank_size": bank_size})
     missed, mask = spotted(plate(230), 66, 18), spotted(np.zeros(SIZE, np.uint8), 66, 18)
     taught = before.updated([stickered(seed) for seed in range(200, 203)])
     taught = taught.with_threshold(value=2 * taught.score(missed)[0].score)
     taught = taught.updated(Dataset([Sample(missed, "missed.png", "spot", mask)]))
-    images = {"pardoned": stickered(200), "like_pardoned": stickered(210), "good": plate(900), "taught": missed}
+    images = {"learned": stickered(200), "like_learned": stickered(210), "good": plate(900), "taught": missed}
     images |= {"like_taught": spotted(plate(231), 18, 66), "both": spotted(stickered(200), 66, 18)}
     model = record("updated", taught, images)
-    assert {"lessons.0.pardons.levels", "lessons.0.alarms.level"} <= model.tensors.keys()
-    assert len(model.tensors["heads.0.function.points"]) > bank_size
+    assert len(model.tensors["heads.0.bank"]) > bank_size
     assert (model.results["taught"].scorer, model.results["good"].scorer) == ("update", None)
-    assert (before.score(stickered(200))[0].verdict, model.results["pardoned"].verdict) == ("anomalous", "normal")
+    assert (before.score(stickered(200))[0].verdict, model.results["learned"].verdict) == ("anomalous", "normal")
 
 
 def record_thresholds():
@@ -288,21 +282,13 @@ def record_thresholds():
     assert model.detector.threshold != before.threshold and model.record.counts["calibration"] > 30
 
     bursts = [frame for seed in range(20) for frame in frames(plate(seed, (128, 128)), 3, seed)]
-    effects = []
-
-    def noted(*arguments):
-        effects.append(design_effect(*arguments))
-        return effects[-1]
-
-    with patch("dlmsvdd.model.strays.design_effect", noted):
-        model = record("repeated_parts", fit(bursts, **PATCHES | {"image_size": 128}))
-    assert model.record.parts.good < len(bursts) / 2 and effects[-1] > 1.5
+    model = record("repeated_parts", fit(bursts, **PATCHES | {"image_size": 128}))
+    assert model.record.parts.good < len(bursts) / 2 and model.tensors["scores.weights"].min() < 1
 
 
 def record_transformers_models():
     version = ".".join(transformers.__version__.split(".")[:2])
     for name, data, settings in (
-        ("dinov2", "kinds.csv", {"training.stages": 2}),
         ("registers", "variants.csv", {"training.stages": "all"}),
         ("vit", "kinds.csv", {"training.stages": "all", "views.image.weight": 0.3, "objective.name": "latent_boost"}),
     ):
@@ -332,7 +318,10 @@ def record_home():
     with Server(Path("home").absolute(), **settings) as server:
         client, images = server.client, sorted(Path("release/images").glob("*.png"))[:4]
         dataset = client.upload("kinds.csv", name="plates").id
-        config = PATCHES | {"min_defect_area": 1}  # which rules out the layout scorer, and its large tensors
+        config = PATCHES | {
+            "preset": "fast",
+            "min_defect_area": 1,
+        }  # which rules out the layout scorer, and its large tensors
         job = client.wait(client.train("plates", dataset, config, holdout=0.2).id)
         assert job.state == "succeeded", job.error
         client.import_model("plates", "release/models/good_only")
@@ -444,11 +433,11 @@ def main():
         record_settings()
         record_crops()
         record_alignment()
-        record_places()
+        record_layout()
         record_updates()
         record_thresholds()
         record_transformers_models()
-        path = os.pathsep.join([str(oldest), os.environ["PYTHONPATH"]])
+        path = os.pathsep.join([str(oldest), str(Path(__file__).parents[2])])
         subprocess.run([sys.executable, __file__], env=os.environ | {"PYTHONPATH": path}, check=True)
         record_estimators()
         record_home()
