@@ -74,7 +74,7 @@ class Backbone:
 
     @property
     def is_cnn(self) -> bool:
-        """Whether it gains from ONNX Runtime and from int8, as a transformer does not."""
+        """Whether it gains from int8, as a transformer does not."""
         return self.spec.library == "timm" and self.taps.any_size and not self.taps.tokens
 
     def graph(self, wanted: Iterable[Collection[int]]) -> Graph:

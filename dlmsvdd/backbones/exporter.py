@@ -34,7 +34,7 @@ def export_graph(
     outputs: Sequence[str],
     free: Mapping[str, Mapping[int, int]],
 ) -> "ModelProto":
-    """Trace `function` on the named example inputs. Each axis that `free` has for one may be any multiple of its number.
+    """Trace `function` on the named example inputs. An axis that `free` has may be any multiple of its number.
 
     A trace follows one path through the code, so check the graph on another input.
     """

@@ -84,8 +84,8 @@ def _network(name: str, options: dict[str, Any], **source: Any) -> Network:
     by_blocks = options.keys() == {"dynamic_img_size"}
     model: Any = timm.create_model(name, features_only=not by_blocks, num_classes=0, **options, **source)
     if by_blocks:  # the last level has the class token, after the final norm
-        first, *others = *model.blocks, model.norm
-        return Staged([nn.Sequential(_Tokens(model), first), *others])
+        stages = [*model.blocks, model.norm]
+        return Staged([nn.Sequential(_Tokens(model), stages[0]), *stages[1:]])
     if not isinstance(model, FeatureListNet) or model.output_fmt != "NCHW":
         return Unstaged(model, _read)
     stages, pending = [], []

@@ -74,7 +74,7 @@ def test_a_transformer_behind_a_convolutional_stem_has_the_stride_of_its_tokens(
 
 def test_a_backbone_that_is_named_replaces_both_networks_of_accurate():
     assert Config.parse({"preset": "accurate", "backbone": "facebook/dinov2-base"}).second_backbone is None
-    with pytest.raises(ConfigError, match="second_backbone: .*'nonet' is not a timm model"):
+    with pytest.raises(ConfigError, match=r"second_backbone: .*'nonet' is not a timm model"):
         fit(PLATES, second_backbone="nonet")
 
 

@@ -1,6 +1,7 @@
 """Models and pickles that a release stored give the same answers today."""
 
 import pickle
+import sys
 
 import pytest
 
@@ -29,6 +30,13 @@ def stored(release, name):
     if name not in model_names(release):
         pytest.skip(f"this release has no model {name}")
     return release / "models" / name
+
+
+@pytest.mark.parametrize("name", ["accurate_transformers_5.0", "accurate_registers"])
+def test_a_stored_dinov2_needs_no_transformers(release, name, monkeypatch):
+    monkeypatch.setenv("DLMSVDD_RUNTIME", "torch")
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    assert model_differences(release, name, Detector.load(stored(release, name))) == []
 
 
 @pytest.mark.parametrize("name", ["good_only", "accurate_transformers_5.0"])

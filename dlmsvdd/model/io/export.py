@@ -184,8 +184,8 @@ def _traceable(model: Model) -> tuple[Model, list[Graph]]:
         model = in_torch(model)
         for backbone in model.extractor.backbones:
             backbone.on_graphs = False
-    variant = {name: converted(each, torch.from_numpy) for name, each in model.classifiers.items() if name == "variant"}
-    return replace(model, classifiers=variant), graphs
+    classifiers = {subject: converted(each, torch.from_numpy) for subject, each in model.classifiers.items()}
+    return replace(model, classifiers=classifiers), graphs
 
 
 def _inverse(matrix: Tensor) -> Tensor:

@@ -69,9 +69,8 @@ def stored_graphs(
             "_".join(map(str, sorted(levels))): np.frombuffer(plan, np.uint8) for levels, plan in graph.plans.items()
         }
     probes = {"probe": backbone.torch_probe, "graph_probe": backbone.probe(branches)}
-    return SavedBackbone(spec=backbone.spec, taps=backbone.taps, precision=backbone.precision, **probes), flatten(
-        groups
-    )
+    saved = SavedBackbone(spec=backbone.spec, taps=backbone.taps, precision=backbone.precision, **probes)
+    return saved, flatten(groups)
 
 
 def agree(found: Sequence[float], expected: Sequence[float], tolerance: float) -> bool:

@@ -66,9 +66,8 @@ def load_model(folder: Path, device: str) -> Model:
         del weights
         first = manifest.backbones[0]
         if first.precision == "int8" or (first.graph_probe and graphs and not gpu):
-            return _assembled(
-                manifest, tensors, [GraphNetwork(*x, tensors) for x in zip(manifest.backbones, FROZEN, strict=False)]
-            )
+            networks = [GraphNetwork(*each, tensors) for each in zip(manifest.backbones, FROZEN, strict=False)]
+            return _assembled(manifest, tensors, networks)
         with needs_whole_product("this DLMSVDD_RUNTIME" if first.graph_probe else NO_GRAPHS):
             return _in_torch(manifest, tensors, device)
     except NotInstalledError:
@@ -89,9 +88,8 @@ def in_torch(model: Model) -> Model:
 def _in_torch(manifest: Manifest, tensors: Tensors, device: str) -> Model:
     from dlmsvdd.model.io.torch_networks import TorchNetwork
 
-    return _assembled(
-        manifest, tensors, [TorchNetwork(*x, tensors, device) for x in zip(manifest.backbones, FROZEN, strict=False)]
-    )
+    networks = [TorchNetwork(*each, tensors, device) for each in zip(manifest.backbones, FROZEN, strict=False)]
+    return _assembled(manifest, tensors, networks)
 
 
 def _taken_apart(model: Model) -> tuple[Manifest, Tensors]:
@@ -152,7 +150,7 @@ def _taken_apart(model: Model) -> tuple[Manifest, Tensors]:
         backbones=backbones,
         heads=heads,
         guide=scoring.guide,
-        fusion=scoring.fusion,  # type: ignore[arg-type]
+        fusion=scoring.fusion,
         guard=decision.guard,
         regions=decision.regions,
         usual=decision.usual,

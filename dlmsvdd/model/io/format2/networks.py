@@ -63,9 +63,8 @@ def migrated(weights: Tensors) -> Tensors:
         if ".attn.q." in name:
             named[name.replace(".q.", ".qkv.")] = torch.cat([named.pop(name.replace(".q.", f".{x}.")) for x in "qkv"])
         elif ".weights_in." in name:  # the gate and the layer that it gates, in one matrix
-            named[name.replace("weights_in", "fc1_g")], named[name.replace("weights_in", "fc1_x")] = named.pop(
-                name
-            ).chunk(2)
+            halves = (name.replace("weights_in", half) for half in ("fc1_g", "fc1_x"))
+            named.update(zip(halves, named.pop(name).chunk(2), strict=True))
         elif ".fc1." in name and name.replace(".fc1.", ".fc1_g.") in named:
             named[name.replace(".fc1.", ".fc1_x.")] = named.pop(name)
     return {name: weight for name, weight in named.items() if "mask_token" not in name}  # only pretraining uses it
