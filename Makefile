@@ -32,7 +32,7 @@ lock: .venv/.installed-dev
 
 gpu-check: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.gpu
-	$(BIN)/pytest tests/runtimes/devices/test_parity.py
+	$(BIN)/pytest tests/devices/test_parity.py
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
@@ -91,7 +92,7 @@ def measure(training: list[Sample], test: list[Sample], **settings: object) -> R
 def run(data: InspectionSet, preset: str, mode: str, seed: int, results: Path | None) -> Run | None:
     if (images := images_of(data, mode)) is None:
         return None
-    settings = {"preset": preset, "seed": seed} | ({"epochs": 0} if mode.endswith("frozen") else {})
+    settings: dict[str, Any] = {"preset": preset, "seed": seed} | ({"epochs": 0} if mode.endswith("frozen") else {})
     return kept(Run, results, f"{data.name} {preset} {mode} {seed}", partial(measure, *images, **settings))
 
 

@@ -152,8 +152,8 @@ class Groups(Numbers):
     usual_rank: float = 0.1  # a usual distance is the one that this share of the images is within
     longest_burst: int = 10  # and at least this many images
     neighbour: int = 8
-    # By view. Parts repeat if an image's nearest is mostly under this share of that neighbour's ratio.
-    repeated: dict[str, float] = {"contrast": 0.72, "blocks": 0.78}
+    # By view. Parts repeat if the ratio of an image's nearest, times its share of that neighbour's, is mostly lower.
+    repeated: dict[str, float] = {"contrast": 0.49, "blocks": 0.57}
     linked: dict[str, float] = {"contrast": 0.85, "blocks": 0.9}  # pictures under this ratio then show one part
     same_marks: float = 0.3  # and those under this one do in any set
     copy_distance: float = 0.15  # of the usual distance between thumbnails

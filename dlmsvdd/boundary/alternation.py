@@ -29,10 +29,13 @@ class Batch(NamedTuple):
 class Task(Protocol[B]):
     """What a network is trained on and for. B is the type of its boundary."""
 
-    network: nn.Module  # all that is trained. It stays in evaluation mode, so BatchNorm keeps its statistics
     scope: ViewScope
     rounds: int  # of descending and solving, in an epoch
     keeps_best: bool  # or else the last epoch, where validation cannot tell good epochs apart
+
+    @property
+    def network(self) -> nn.Module:
+        """All that is trained. It stays in evaluation mode, so BatchNorm keeps its statistics."""
 
     @property
     def at_once(self) -> int:

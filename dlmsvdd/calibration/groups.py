@@ -53,7 +53,7 @@ def find_groups(maps: Sequence[Tensor], thumbnails: np.ndarray, view: str, numbe
         one_way = (distances / usual[..., None]).mean(1).cpu().numpy()
         ratios = (one_way + one_way.T) / 2
         ordered, shared = np.sort(ratios, 1), ratios < numbers.linked[view]
-        repeated = np.median(ordered[:, 0] / ordered[:, numbers.neighbour - 1]) < numbers.repeated[view]
+        repeated = np.median(ordered[:, 0] ** 2 / ordered[:, numbers.neighbour - 1]) < numbers.repeated[view]
         limit = (
             numbers.linked[view]
             if repeated and _group_sizes(shared).max() <= numbers.largest * count

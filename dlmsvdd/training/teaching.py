@@ -129,8 +129,7 @@ def _fault(model: Model, image: Exemplar) -> list[int]:
 
 def _solved_again(model: Model, head: Head, margin: Margin, cells: Array) -> ScoreFunction:
     """With these good cells beside the points that carried it, whose scores stay as they were on the whole."""
-    if margin.settings is None:
-        return margin
+    assert margin.settings is not None
     earlier, faulty = (to_tensor(each).float() for each in (margin.good, margin.faulty))
     good, (gamma, nu, c1, c2) = torch.cat([earlier, to_tensor(cells)]), margin.settings.tolist()
     usual = settings_for(model.decision.config, head.branch.view.scope, gamma, nu)

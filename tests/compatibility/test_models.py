@@ -69,8 +69,16 @@ def test_a_model_is_calibrated_evaluated_and_updated(release, name, tmp_path):
     assert scores(taught, good) == pytest.approx(scores(before, good), abs=1e-3)
     odd = spotted(plate(640), 40, 60, 30, 20)
     strict = detector.with_threshold(value=float(scores(detector, odd)[0]) - 0.1)
-    taught, learns = strict.updated([odd]), name != "paper"  # it has only a labelled boundary, without its points
-    assert (taught.score(odd)[0].verdict == "normal") == (not taught.record.updates[-1].not_learned) == learns
+    assert strict.updated([odd]).score(odd)[0].verdict == "normal"
+
+
+@pytest.mark.filterwarnings("ignore::dlmsvdd.TrainingWarning")
+def test_a_labelled_boundary_learns_a_good_image(release, tmp_path):
+    before, marked = Detector.load(stored(release, "defects_and_kinds")), spotted(plate(200), 12, 60, 16, 20)
+    before.updated([marked]).save(tmp_path)
+    after, others = Detector.load(tmp_path), [defect(620, side=30)[0], plate(630)]
+    assert [each.score(marked)[0].verdict for each in (before, after)] == ["anomalous", "normal"]
+    assert [each.verdict for each in after.score(others)] == [each.verdict for each in before.score(others)]
 
 
 def test_pickled_estimators_give_their_recorded_answers(release):

@@ -27,7 +27,7 @@ from dlmsvdd.functions.recogniser import ClassBoundaries, Recogniser, Scaling
 from dlmsvdd.model.classifier import Classifier
 from dlmsvdd.model.decision import DecisionRule
 from dlmsvdd.model.io.folder import MANIFEST, read_folder, write_folder
-from dlmsvdd.model.io.format2.scorers import UNIT, Alarms, BankDistance, Pardons
+from dlmsvdd.model.io.format2.scorers import UNIT, Alarms, BankDistance, CentreDistance, Pardons
 from dlmsvdd.model.io.manifest import Manifest, SavedBranch, SavedClassifier, SavedHead, read_manifest
 from dlmsvdd.model.io.networks import FROZEN, GraphNetwork, OpenedNetwork, stored_graphs
 from dlmsvdd.model.model import Model
@@ -43,7 +43,7 @@ from dlmsvdd.scorers.surface import Surface
 NO_GRAPHS = "this model has no ONNX graphs, which `dlmsvdd convert` adds. Converting it, or scoring with it as it is,"
 # Saved models name these classes, so the names never change.
 FUNCTIONS: dict[str, Callable[[Tensors], ScoreFunction]] = {
-    each.__name__: each.load for each in (Surface, Layout, Margin, Taught, BankDistance, Pardons, Alarms)
+    each.__name__: each.load for each in (Surface, Layout, Margin, Taught, BankDistance, CentreDistance, Pardons, Alarms)
 }
 
 

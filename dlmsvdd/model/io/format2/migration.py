@@ -25,7 +25,7 @@ def from_format_2(old: Fields, tensors: Tensors) -> tuple[Fields, Tensors]:
     heads, groups = [], {}
     for number, head in enumerate(old["heads"]):
         function, groups[f"projections.{number}"], groups[f"heads.{number}"] = _function(
-            head, group(tensors, f"heads.{number}")
+            head, group(tensors, f"heads.{number}"), old["backgrounds"][number]
         )
         heads.append(
             {
@@ -91,14 +91,15 @@ def from_format_2(old: Fields, tensors: Tensors) -> tuple[Fields, Tensors]:
     }, kept | flatten(groups) | {"scores.weights": np.ones_like(tensors["scores.good"])}
 
 
-def _function(head: Fields, tensors: Tensors) -> tuple[str, Tensors, Tensors]:
+def _function(head: Fields, tensors: Tensors, usual: float) -> tuple[str, Tensors, Tensors]:
     """A head's function by today's name, its projection, and its own tensors."""
     projection, own = group(tensors, "projection"), group(tensors, "function")
     if head["function"] == "LayoutResidual":
         projection = {"mean": np.zeros_like(tensors["axes"][:, 0]), "matrix": tensors["axes"]}
         return "Layout", projection, {"mean": tensors["mean"], "basis": tensors["basis"]}
     if head["function"] == "CentreDistance":
-        return "Margin", projection, flatten({"centre": own, "boundary": {"offset": np.zeros((), np.float32)}})
+        own = flatten({"centre": own, "boundary": {"offset": np.zeros((), np.float32)}})
+        return "CentreDistance", projection, own | {"usual": np.array(usual, np.float32)}
     if "matrix" in projection:  # the leading axis was the last
         count, points = projection["matrix"].shape[1], own["points"]
         own["points"] = np.concatenate([points[:, :count][:, ::-1], points[:, count:]], 1)

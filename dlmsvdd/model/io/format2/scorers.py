@@ -8,10 +8,14 @@ from typing import Self
 
 from dlmsvdd.alignment.warp import centres
 from dlmsvdd.arrays import Array, by_blocks, namespace
+from dlmsvdd.arrays.named import Tensors
 from dlmsvdd.backbones.views import View, as_map, on_grid, side_by_side
 from dlmsvdd.functions.distances import LOWEST_EXPONENT, squared_distances
 from dlmsvdd.images.geometry import Size
 from dlmsvdd.scorers.cells import Fields, cells_of
+from dlmsvdd.scorers.margin import Margin
+
+NARROWER = 8.0  # than the boundary's kernel, so that a taught cell forgives only those much like it
 
 
 def _unit_features(levels: Sequence[Array], grid: Size) -> Array:
@@ -71,6 +75,34 @@ class BankDistance(Fields):
     def _gamma_and_bias(self) -> tuple[float, Array]:
         gamma = float(self.gamma)
         return gamma, namespace(self.weights).log(self.weights) - gamma * (self.points * self.points).sum(1)
+
+
+@dataclass(frozen=True)
+class CentreDistance:
+    """A labelled boundary, without the points to solve it again. It forgives cells near those taught as good."""
+
+    margin: Margin  # whose `good` points are the taught ones
+    usual: Array  # the score of a good cell
+
+    def __call__(self, cells: Array) -> Array:
+        xp, scores = namespace(cells), self.margin(cells)
+        if self.margin.good is None:
+            return scores
+        nearness = xp.amax(-squared_distances(cells_of(cells), self.margin.good), 1).reshape(scores.shape)
+        gamma = xp.astype(self.margin.centre.tensors()["gamma"], scores.dtype)
+        return scores - xp.exp(NARROWER * gamma * nearness) * (scores - self.usual).clip(min=0.0)
+
+    def with_good(self, cells: Array, hottest: list[int]) -> Self:
+        earlier = [] if self.margin.good is None else [self.margin.good]
+        good = namespace(cells).concatenate([*earlier, cells_of(cells)[hottest]])
+        return replace(self, margin=replace(self.margin, good=good))
+
+    def tensors(self) -> Tensors:
+        return self.margin.tensors() | {"usual": self.usual}
+
+    @classmethod
+    def load(cls, tensors: Tensors) -> Self:
+        return cls(Margin.load(tensors), tensors["usual"])
 
 
 @dataclass(frozen=True)
