@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from dlmsvdd.workers.store import Store
 
 SECRETS = ("database_url", "broker_url", "admin_key")
+PRESET_BACKBONES = [name for preset in PRESETS for name in backbones_of(Config.parse({"preset": preset}))]
+FORMER_BACKBONES = ["resnet18.a1_in1k", "facebook/dinov2-small"]  # which versions of earlier releases name
 
 
 class Settings(BaseSettings):
@@ -28,9 +30,7 @@ class Settings(BaseSettings):
     port: int = Field(default=8000, ge=0, le=65535)
     admin_key: SecretStr | None = None
     key_cache_seconds: float = Field(default=300, ge=0)
-    backbones: str = ",".join(
-        dict.fromkeys([name for preset in PRESETS for name in backbones_of(Config.parse({"preset": preset}))])
-    )
+    backbones: str = ",".join(dict.fromkeys(PRESET_BACKBONES + FORMER_BACKBONES))
     file_root: Path | None = None
 
     cached_models: int = Field(default=4, ge=1)

@@ -21,7 +21,7 @@ Anomalous = Annotated[
 Skip = Annotated[list[str] | None, typer.Option("--skip", metavar="NAME", help="A folder or label to leave out.")]
 AllNormal = Annotated[bool, typer.Option("--all-normal", help="Take every image as good.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
-Preset = Annotated[str | None, typer.Option(help="fast, accurate, edge or paper.", show_default="fast")]
+Preset = Annotated[str | None, typer.Option(help="accurate, fast, edge or paper.", show_default="accurate")]
 ConfigFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Settings in YAML, JSON or TOML.")]
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting; may be repeated.")

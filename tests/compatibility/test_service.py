@@ -10,6 +10,9 @@ import pytest
 from sqlalchemy import func, select, text
 
 from dlmsvdd import Client
+from dlmsvdd.config import backbones_of, stored_config
+from dlmsvdd.service.api.job_config import checked_config
+from dlmsvdd.service.settings import Settings
 from dlmsvdd.workers.store.database import Database
 from dlmsvdd.workers.store.location import Location
 from tests.compatibility.recorded import differences
@@ -92,6 +95,13 @@ def test_a_worker_scores_the_old_dataset_as_before(server, recorded):
         return [[row["file"], float(row["score"]), row["verdict"]] for row in csv.DictReader(io.StringIO(text))]
 
     assert list(differences(rows(recorded["batch"]["csv"]), rows(server.client.results(job.id)))) == []
+
+
+def test_an_old_versions_settings_are_accepted_for_retraining(recorded):
+    """The recorded version has a tiny test backbone from a file, so the first release's default stands in for it."""
+    config = recorded["answers"]["/v1/models/plates/versions/1"]["config"]
+    config = config | {"backbone": "resnet18.a1_in1k", "weights": None}
+    assert backbones_of(stored_config(checked_config(config, Settings(), stored=True))) == ["resnet18.a1_in1k"]
 
 
 def test_the_public_surface_keeps_every_name_argument_key_flag_route_and_field(server, release):
