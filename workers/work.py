@@ -59,8 +59,8 @@ def train(task: Task, progress: Progress, send: Send) -> Trained:
         send(Logged(line=f"Images held out of training, to compare versions on: {len(held)}."))
     model = pipeline.served(pipeline.fit_model(prepared, checkpoints))
     record = model.decision.record()
-    for line in record.choices + record.warnings:
-        send(Logged(line=line))
+    for each in record.findings:
+        send(Logged(line=f"{each.severity.title()}: {each.message} [{each.code}]"))
     progress("saving", 0, 1)
     save_model(model, task.folder / "model")
     files = blobs.put_folder(task.folder / "model")

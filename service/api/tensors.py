@@ -17,7 +17,7 @@ from dlmsvdd.service.serving.recorder import Content
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 OUTPUTS = {"score": "FP64", "threshold": "FP64", "p_value": "FP64", "verdict": "BYTES"}
-OUTPUTS |= {"regions": "BYTES", "warnings": "BYTES", "error": "BYTES", "kind": "BYTES", "variant": "BYTES"}
+OUTPUTS |= dict.fromkeys(("regions", "warnings", "error", "kind", "variant", "findings"), "BYTES")
 
 Parameters = dict[str, bool | int | Annotated[float, Field(allow_inf_nan=False)] | str]
 

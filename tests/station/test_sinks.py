@@ -51,6 +51,15 @@ def test_a_stuck_sink_holds_up_nothing_and_then_gets_all_in_order(detector, monk
     assert (stuck.headers["Authorization"], stuck.headers["Idempotency-Key"]) == ("Bearer t0ken", ids[-1])
 
 
+def test_an_unlit_frame_does_not_pass_and_the_sinks_get_its_finding(detector, broker):
+    with http_server((hook := Hook()).handler()) as host, subscribed(broker) as messages:
+        (result,) = watch(detector, [GOOD // 9], to=[f"http://{host}/", broker.url])
+        until(lambda: messages)
+    assert (result.passed, result.scorer) == (False, "conditions")
+    assert (result.findings[0].code, result.findings[0].severity) == ("wrong_exposure", "blocking")
+    assert hook.bodies == messages == [result.model_dump(mode="json")]
+
+
 def test_a_dead_sinks_results_wait_on_disk_within_a_bound(detector, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(state, "MAX_WAITING", 4)
     with http_server((hook := Hook(500)).handler()) as host:

@@ -77,8 +77,7 @@ class Leases:
     def log(self, job: Job, line: str) -> None:
         with self._database.write() as connection:
             _lock(connection, job)
-            values = {"job": job.id, "attempt": job.attempt, "line": storable(line), "created_at": Now()}
-            connection.execute(insert(job_logs).values(values))
+            _log(connection, job, line)
 
     def report(self, job: Job, phase: str, done: int, total: int, seconds_left: int | None = None) -> None:
         estimate = {} if seconds_left is None else {"seconds_left": seconds_left}
@@ -95,6 +94,9 @@ class Leases:
         with self._database.write() as connection:
             _lock(connection, job)
             version = register(connection, job.model, saved, job.id)
+            if version == 1 and saved.blocking_codes:
+                codes = ", ".join(saved.blocking_codes)
+                _log(connection, job, f"Version 1 waits for a person to promote it, because it is blocked by {codes}.")
             outcome = {"version": version, "epochs": saved.record.get("epochs"), "comparison": comparison}
             outcome |= {} if holdout is None else {"holdout": holdout}
             _write(connection, job, "state", **ended("succeeded"), **outcome)
@@ -147,6 +149,10 @@ def _lock(connection: Connection, job: Job) -> int:
     if left is None:
         raise LeaseLostError
     return left
+
+
+def _log(connection: Connection, job: Job, line: str) -> None:
+    connection.execute(insert(job_logs).values(job=job.id, attempt=job.attempt, line=storable(line), created_at=Now()))
 
 
 def _write(connection: Connection, job: Job, event: EventType, **values: Any) -> None:

@@ -24,6 +24,10 @@ class SavedModel:
     threshold: float
     record: dict[str, Any]
 
+    @property
+    def blocking_codes(self) -> list[str]:
+        return [each["code"] for each in self.record.get("findings", ()) if each["severity"] == "blocking"]
+
 
 @dataclass(frozen=True)
 class Version(SavedModel):
@@ -116,7 +120,7 @@ def register(
     connection.execute(
         insert(versions).values(model=name, version=number, job=job_id, created_at=Now(), **origin, **asdict(saved))
     )
-    if number == 1 and not any(each["severity"] == "blocking" for each in saved.record.get("findings", ())):
+    if number == 1 and not saved.blocking_codes:
         alias = {"model": name, "alias": DEFAULT_ALIAS, "version": number}
         connection.execute(insert(aliases).values(alias))
         connection.execute(insert(alias_moves).values(**alias, action="first", created_at=Now()))
@@ -157,7 +161,7 @@ def find_model(connection: Connection, name: str, *, lock: bool = False) -> Mode
 
 def find_alias(model: ModelSummaryReply, alias: str) -> int:
     if alias not in model.aliases:
-        others = ", ".join(model.aliases) or "none. Read a version's warnings, and then promote it"
+        others = ", ".join(model.aliases) or "none. Read a version's findings, and then promote it"
         raise NotFoundError(f"model {model.name!r} has no alias {alias!r}; it has {others}")
     return model.aliases[alias]
 

@@ -73,7 +73,9 @@ async def heatmap(service: Service, ref: str, request: Request, rates: Annotated
         "Dlmsvdd-Score": result.score,
         "Dlmsvdd-Verdict": result.verdict,
     }
-    headers |= {"Dlmsvdd-Warnings": json.dumps(result.warnings)} if result.warnings else {}
+    for name, items in result.model_dump(include={"findings", "warnings"}).items():
+        if items:
+            headers[f"Dlmsvdd-{name.title()}"] = json.dumps(items)
     return file_response(picture, "image/png", {name: str(value) for name, value in headers.items()})
 
 

@@ -4,7 +4,11 @@ import signal
 
 import pytest
 
-from tests.parts import encoded, frames, plate
+from dlmsvdd.config import PRESETS
+from dlmsvdd.findings import blockers
+from dlmsvdd.service.api.job_config import checked_config
+from dlmsvdd.service.settings import Settings
+from tests.parts import defect, encoded, frames, plate
 from tests.service.harness import QUICK, Server, detail, has_ended, image, wait_for
 
 
@@ -18,6 +22,26 @@ def test_a_job_registers_a_version_that_records_its_training(server, dataset, tr
     assert model["aliases"]["production"] == model["versions"][-1]["version"] == 1
     assert "plates" in [item["name"] for item in server.http.get("/v1/models").json()["items"]]
     assert trained["id"] in [item["id"] for item in server.http.get("/v1/jobs").json()["items"]]
+
+
+def test_one_good_image_trains_a_version_that_waits_for_a_person(server):
+    client, dataset = server.client, server.upload({"good/only.png": encoded(plate(0))}).json()["id"]
+    job = client.wait(client.train("lone", dataset, QUICK).id)
+    assert (job.state, job.version) == ("succeeded", 1), job.error
+    version, model = client.version("lone", 1), client.model("lone")
+    (finding,) = blockers(version.findings)
+    assert (finding.code, version.counts["normal"]) == ("too_few_good_parts", 1)
+    assert finding.message in version.warnings and model.versions[0].findings == version.findings
+
+    assert model.aliases == {}
+    assert "findings, and then promote it" in detail(server.http.post("/v1/models/lone/score", content=image(0)), 404)
+    lines = [each.line for each in client.logs(job.id)]
+    assert f"Blocking: {finding.message} [too_few_good_parts]" in lines
+    assert lines[-1] == "Version 1 waits for a person to promote it, because it is blocked by too_few_good_parts."
+
+    client.promote("lone", 1)
+    results = client.score("lone", [plate(0), defect(0, side=30)[0]]).results
+    assert [each.verdict for each in results] == ["normal", "anomalous"]
 
 
 def test_events_replay_from_the_start_or_from_the_last_one_seen(server, trained):
@@ -61,6 +85,18 @@ def test_an_idempotency_key_makes_one_job(server, dataset):
 )
 def test_a_bad_job_is_refused_at_submit(server, dataset, change, cause):
     assert cause in detail(server.http.post("/v1/jobs", json={"model": "m", "dataset": dataset} | change), 422)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        *({"preset": preset} for preset in PRESETS),
+        {"backbone": "resnet18.a1_in1k"},
+        {"backbone": "resnet18.tv_in1k", "second_backbone": "facebook/dinov2-small"},
+    ],
+)
+def test_the_backbones_of_the_presets_and_of_earlier_releases_are_allowed(config):
+    assert checked_config(config, Settings(), stored=False) == config
 
 
 def test_a_refusal_fails_the_job_at_once_and_leaves_the_model_alone(server, trained):
@@ -132,11 +168,13 @@ def test_a_holdout_takes_whole_parts_where_pictures_repeat(server):
         client.train(
             "bursts",
             dataset,
-            {"image_size": 128, "epochs": 0, "views.patch.bank_size": 400, "turns": "none"},
+            QUICK | {"image_size": 128, "views.patch.bank_size": 400},
             holdout=0.2,
         ).id
     )
     version = client.version("bursts", job.version)
     assert (version.counts["normal"], version.parts.good) == (48, 16)
+    assert [len({name.partition("-")[0] for name in group}) for group in version.groups] == [1] * 16
+    assert sum(map(len, version.groups)) == 48
     client.change_rates("bursts", 1, false_alarm_rate=0.2)
     assert client.wait(client.compare("bursts@2", dataset).id).comparison.normal == 12

@@ -265,10 +265,10 @@ def test_an_upload_that_is_repeated_makes_one_dataset(server, tmp_path):
         server.client.upload(tmp_path, idempotency_key="night 1")
 
 
-def test_a_holdout_that_would_leave_too_few_good_images_is_refused_with_the_reason(server):
-    dataset = server.upload({f"good/{seed}.png": image(seed) for seed in range(5)}).json()["id"]
-    with pytest.raises(ServiceError, match="would leave 4 of the 5"):
-        server.client.train("few", dataset, holdout=0.2)
+def test_a_holdout_that_would_leave_no_good_image_is_refused_with_the_reason(server):
+    dataset = server.upload({f"good/{seed}.png": image(seed) for seed in range(1)}).json()["id"]
+    with pytest.raises(ServiceError, match="would leave no good image"):
+        server.client.train("few", dataset, holdout=0.5)
 
 
 def test_a_mask_among_loose_files_goes_to_its_own_image_first(server, small):

@@ -1,14 +1,17 @@
 import dataclasses
 import io
+import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import numpy as np
 import pytest
 from PIL import Image
 
 from dlmsvdd.detector import Detector
 from dlmsvdd.workers.store import Store
 from dlmsvdd.workers.store.registry import SavedModel, register
+from tests.parts import encoded
 from tests.service.harness import detail, image
 
 pytestmark = pytest.mark.usefixtures("trained")
@@ -131,6 +134,20 @@ def test_heat_maps_neighbours_and_other_rates_can_be_asked_for(server):
     assert "needs 99 good examples" in lenient["warnings"][-1]
     assert "review_rate" in detail(ask(image(100), review_rate=0.01), 422)
     assert "heatmap" in detail(ask(image(100), heatmap="true"), 422)
+
+
+def test_an_unlit_frame_has_its_finding_on_every_route(server):
+    content = encoded(np.zeros((64, 64), np.uint8))
+    (result,) = server.client.score("plates", content, record=False).results
+    assert (result.verdict, result.scorer) == ("anomalous", "conditions")
+    assert (result.findings[0].code, result.findings[0].severity) == ("wrong_exposure", "blocking")
+    findings = [each.model_dump() for each in result.findings]
+
+    headers = server.http.post("/v1/models/plates/heatmap", content=content).headers
+    assert [json.loads(headers[f"dlmsvdd-{name}"]) for name in ("findings", "warnings")] == [findings, result.warnings]
+    tensor = {"name": "image", "datatype": "UINT8", "shape": [1, 64, 64], "data": [0] * 64**2}
+    reply = server.http.post("/v2/models/plates/infer", json={"inputs": [tensor], "outputs": [{"name": "findings"}]})
+    assert json.loads(reply.json()["outputs"][0]["data"][0]) == findings
 
 
 def test_the_heat_map_route_draws_over_the_image(server):
