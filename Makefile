@@ -39,7 +39,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e '.[demo,transformers]'
+	$(BIN)/pip install -e '.[demo]'
 	touch $@
 
 .venv/.installed-dev: pyproject.toml | $(BIN)/pip

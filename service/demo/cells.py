@@ -13,8 +13,8 @@ CREDIT = (
 )
 
 SEED = 0
-TRAINING = (400, 40)  # good, defective
-HELD_OUT = (200, 100)
+TRAINING = (150, 20)  # good, defective; few enough for the default preset to take minutes on two cores
+HELD_OUT = (90, 40)
 
 
 @dataclass(frozen=True)

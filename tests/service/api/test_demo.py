@@ -23,8 +23,8 @@ def cells():
 
 def test_no_held_out_cell_is_trained_on(cells):
     groups = [{path.read_bytes() for path in group} for part in cells for group in (part.good, part.defective)]
-    assert [len(group) for group in groups] == [400, 40, 200, 100]
-    assert len(set().union(*groups)) == 740
+    assert [len(group) for group in groups] == [150, 20, 90, 40]
+    assert len(set().union(*groups)) == 300
 
 
 def test_a_missing_extra_is_named(monkeypatch):
