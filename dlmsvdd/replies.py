@@ -198,6 +198,7 @@ class CalibrationReply(Reply):
 
     normal: list[float]
     anomalous: list[float]
+    weights: list[float] = Field([], description="Of each normal score. The pictures of one part share a weight of 1.")
 
 
 class RetentionReply(Reply):

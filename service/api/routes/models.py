@@ -122,17 +122,20 @@ def comparable_datasets(service: Service, name: str, version: int, against: int)
 def get_calibration(service: Service, name: str, version: int) -> CalibrationReply:
     """Get the held-out training scores from which the threshold was set.
 
-    At a false-alarm rate r, the threshold is the k-th highest of the n normal scores: k = floor(r (n + 1)), or 1.
+    At a false-alarm rate r, the threshold is the lowest normal score that has a weight of at most r (n + 1) - 1 above
+    it, or else the highest. n is the weight of them all.
     A threshold that was given as a value or a recall may lie anywhere.
     """
     files = service.store.registry.version(name, version).files
-    weights = next(file for file in files if file.endswith(".safetensors"))
+    stored = next(file for file in files if file.endswith(".safetensors"))
     # Read without loading the version, which could push a serving one out of memory.
     with tempfile.TemporaryDirectory(prefix="dlmsvdd-") as folder:
-        service.store.blobs.fetch(files[weights], Path(folder, weights), weights)
-        with safe_open(Path(folder, weights), framework="numpy") as tensors:
+        service.store.blobs.fetch(files[stored], Path(folder, stored), stored)
+        with safe_open(Path(folder, stored), framework="numpy") as tensors:
             normal, anomalous = (sorted(tensors.get_tensor(f"scores.{part}").tolist()) for part in ("good", "defects"))
-    return CalibrationReply(normal=normal, anomalous=anomalous)
+            weighted = "scores.weights" in tensors.keys()  # noqa: SIM118 - it is no dict. Formats 1 and 2 have none
+            weights = tensors.get_tensor("scores.weights").tolist() if weighted else [1.0] * len(normal)
+    return CalibrationReply(normal=normal, anomalous=anomalous, weights=weights)
 
 
 @router.post("/{name}/versions/{version}/rates", dependencies=[TRAIN], status_code=201, max_body_size=MAX_JSON_BODY)
