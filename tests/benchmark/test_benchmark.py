@@ -17,7 +17,7 @@ from dlmsvdd.benchmark.sources import open_classified
 from tests.parts import fit, scores, write
 from tests.service.harness import Server
 
-QUICK = "--set", "image_size=32", "--set", "views.patch.weight=0"
+QUICK = "--preset", "fast", "--set", "image_size=32", "--set", "views.patch.weight=0"
 NAMES = ["good", "$a|b$ <i>", "stripes"]
 
 

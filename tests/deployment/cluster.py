@@ -7,9 +7,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tests.servers import free_port
-from tests.service.harness import ADMIN_KEY, PATIENCE_SECONDS, Command, Server, wait_for
+from tests.service.harness import ADMIN_KEY, PATIENCE_SECONDS, QUICK, Command, Server, wait_for
 
-FROZEN = {"image_size": 64, "epochs": 0, "views.patch.bank_size": 64, "turns": "none", "boundary.tol": 0.05}
+FROZEN = QUICK | {"views.patch.bank_size": 64, "boundary.tol": 0.05}
 TUNED = FROZEN | {"epochs": 3, "training.batch_size": 2}
 
 

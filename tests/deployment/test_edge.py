@@ -11,6 +11,7 @@ import venv
 import pytest
 
 from dlmsvdd import Detector
+from dlmsvdd.config import PRESETS
 from tests.compatibility.recorded import differences
 from tests.deployment.test_install import CHECKOUT, copy_checkout
 from tests.parts import COMMAND, fit
@@ -51,21 +52,26 @@ def test_it_asks_for_the_whole_products_versions():
     assert own["project"]["version"] == whole["project"]["version"]
 
 
-def check_results(edge, folder, images, tmp_path):
-    files = sorted(images.rglob("*.png"))[-8:]
-    done = edge("dlmsvdd", "score", folder, *files, "--json", "--why", 2, "--heatmaps", tmp_path / "maps")
-    expected = [each.model_dump(mode="json") for each in Detector.load(folder).score(files, heatmaps=True, why=2)]
+def check_results(edge, folder, images, tmp_path, maps=True):
+    files, options = sorted(images.rglob("*.png"))[-8:], ["--heatmaps", tmp_path / "maps"] if maps else []
+    done = edge("dlmsvdd", "score", folder, *files, "--json", "--why", 2, *options)
+    expected = [each.model_dump(mode="json") for each in Detector.load(folder).score(files, heatmaps=maps, why=2)]
     assert list(differences(expected, [json.loads(line) for line in done.stdout.splitlines()])) == []
-    assert any(each["regions"] for each in expected) and len(list((tmp_path / "maps").rglob("*.png"))) == len(files)
+    assert done.returncode == 0
+    if maps:
+        assert any(each["regions"] for each in expected) and len(list((tmp_path / "maps").rglob("*.png"))) == len(files)
 
 
 def test_it_gives_the_whole_result_in_float32(edge, saved, root, tmp_path):
     check_results(edge, saved, root / "test", tmp_path)
 
 
-def test_it_gives_the_whole_result_for_the_edge_preset(edge, root, tmp_path):
-    assert "in int8" in " ".join(fit(root, preset="edge").save(tmp_path / "model").record.choices)
-    check_results(edge, tmp_path / "model", root / "test", tmp_path)
+@pytest.mark.parametrize("preset", PRESETS)
+def test_it_gives_the_whole_result_for_each_preset(edge, preset, root, tmp_path):
+    whole_images = {"views.patch.weight": 0, "epochs": 1} if preset == "paper" else {}
+    record = fit(root, preset=preset, **whole_images).save(tmp_path / "model").record
+    assert preset != "edge" or "in int8" in " ".join(record.choices)
+    check_results(edge, tmp_path / "model", root / "test", tmp_path, maps=not whole_images)
 
 
 def test_a_released_model_is_converted_by_one_command(edge, call, release, root, tmp_path):

@@ -108,7 +108,7 @@ def test_an_installed_copy_trains_scores_and_serves_beside_the_users_modules(
     )
     assert places.splitlines() == [str(site / "dlmsvdd" / name) for name in LINKED]
     command = site / "bin" / "dlmsvdd"
-    output(command, "train", root / "train" / "good", "--out", "model", "--set", "image_size=64", "--set", "epochs=0")
+    output(command, "train", root / "train" / "good", "--out", "model", "--preset", "fast", "--set", "image_size=64")
     assert json.loads(output(command, "score", "model", root / "test/spot/600.png", "--json"))["verdict"] == "anomalous"
 
     marker = site / "dlmsvdd/service/console/only-here.js"  # proves that the installed copy is the one serving

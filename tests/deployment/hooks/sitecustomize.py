@@ -17,9 +17,9 @@ if "dlmsvdd.workers.attempt" in sys.orig_argv:
                 time.sleep(0.05)
 
         if Path(os.environ["HOLD_FOLDER"], "calibrating").exists():
-            from dlmsvdd.training import training_set
+            from dlmsvdd.training.training_set import TrainingSet
 
-            training_set.MAX_CELLS = 0  # the phase is for images that do not fit in memory
+            TrainingSet.room = 10  # the phase is for images that do not fit in memory
         return train(task, report_and_hold, send)
 
     work.train = held_train

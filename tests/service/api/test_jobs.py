@@ -177,4 +177,4 @@ def test_a_holdout_takes_whole_parts_where_pictures_repeat(server):
     assert [len({name.partition("-")[0] for name in group}) for group in version.groups] == [1] * 16
     assert sum(map(len, version.groups)) == 48
     client.change_rates("bursts", 1, false_alarm_rate=0.2)
-    assert client.wait(client.compare("bursts@2", dataset).id).comparison.normal == 12
+    assert client.wait(client.compare("bursts@2", dataset, against=1).id).comparison.normal == 12

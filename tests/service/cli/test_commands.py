@@ -11,7 +11,7 @@ from PIL import Image
 from dlmsvdd import Detector
 from tests.parts import defect, encoded, plate, run, write
 
-QUICK = "--set", "image_size=64", "--set", "views.patch.bank_size=100", "--set", "epochs=0"
+QUICK = "--preset", "fast", "--set", "image_size=64", "--set", "views.patch.bank_size=100", "--set", "epochs=0"
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,7 @@ def upload_and_correct(page, client, folder):
 
 def start_training(page):
     page.get_by_label("Model name").fill("plates")
+    page.get_by_label("Preset").select_option("fast")
     page.locator("details", has_text="More settings").evaluate("details => details.open = true")
     page.get_by_label("as JSON").fill(
         '{"image_size": 96, "epochs": 2, "training.batch_size": 2, "turns": "none", "false_alarm_rate": 0.2,'

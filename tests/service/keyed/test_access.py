@@ -131,11 +131,11 @@ def test_a_job_reads_files_only_under_the_root_and_backbones_only_from_the_list(
     files, dataset = server.home.parent / "files", server.client.upload(root).id
     mask, outside = write(files / "mask.png", plate(0)), write(files.parent / "outside.png", plate(0))
     (files / "link.png").symlink_to(outside)
-    job = server.client.train("m", dataset, {"ignore_mask": "mask.png"}, time_limit=0.01)
+    job = server.client.train("m", dataset, {"preset": "fast", "ignore_mask": "mask.png"}, time_limit=0.01)
     assert job.config["ignore_mask"] == str(mask)
     for path in "../outside.png", str(outside), "link.png", "missing.png", "a\0b":
         with pytest.raises(ServiceError, match="not a file inside"):
-            server.client.train("m", dataset, {"ignore_mask": path})
+            server.client.train("m", dataset, {"preset": "fast", "ignore_mask": path})
     for config in {"preset": "accurate"}, {"backbone": "resnet18.a/../../b"}, {"backbone": "hf-hub:resnet18.a"}:
         with pytest.raises(ServiceError, match="DLMSVDD_BACKBONES"):
             server.client.train("m", dataset, config)

@@ -110,7 +110,7 @@ def test_the_commands_go_from_a_folder_to_a_model_and_back(server, call, root, s
 
     (dataset,) = ask("datasets", "upload", root)
     assert ask("datasets", "show", dataset["id"])[0]["counts"] == {"normal": 24, "anomalous": 4, "skipped": 0}
-    (job,) = ask("jobs", "train", "line", dataset["id"], "--set", "image_size=64", "--set", "epochs=0", "--wait")
+    (job,) = ask("jobs", "train", "line", dataset["id"], "--preset", "fast", "--set", "image_size=64", "--wait")
     assert ask("models", "show", "line", job["version"])[0]["data_hash"] == labelled.record.data_hash  # masks too
     assert "The network stays frozen" in call("jobs", "logs", job["id"])[1]
     assert job["id"] in [each["id"] for each in ask("jobs", "list", "--state", "succeeded")]

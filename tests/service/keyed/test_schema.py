@@ -13,7 +13,7 @@ CHECKS = ",".join(["not_a_server_error", *(f"{each}_conformance" for each in CON
 @pytest.mark.parametrize("known", [True, False], ids=["existing names", "any names"])
 def test_schemathesis_finds_no_server_error_and_no_departure_from_the_schema(server, root, tmp_path, known):
     dataset = server.client.upload(root).id
-    job = server.client.cancel(server.client.train("m", dataset).id).id
+    job = server.client.cancel(server.client.train("m", dataset, {"preset": "fast"}).id).id
     if known:  # that run goes on to move and delete the model's aliases
         server.client.set_retention("plates", keep_images=True)
         server.client.score("plates", root / "test/spot/600.png")
