@@ -25,7 +25,7 @@ export function comparisonCard({ comparison, version, against }) {
       gain && ` That of the difference is ${span(gain)}.`,
     ),
     table(["", "AUROC", "False alarms", "Defects missed", "Sent to review"], [row(version, comparison.version), row(against, comparison.against)]),
-    warnings(comparison.warnings),
+    warnings(comparison),
   );
 }
 

@@ -9,7 +9,17 @@ const [LEFT, TOP, AXIS] = [16, 78, 228];
 const KEYS = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, PageDown: -10, PageUp: 10 };
 const [SNAP, FREE_STEP] = [5, 16]; // in units of the drawing
 
-export const scoreAt = (rate, good) => good[good.length - Math.min(good.length, Math.max(1, Math.floor(rate * (good.length + 1) + 1e-9)))];
+const sum = (values) => values.reduce((total, each) => total + each, 0);
+
+/** The false-alarm rate at a threshold, by a version's calibration. The pictures of one part share a weight of 1. */
+export const rateAt = (line, { normal, weights }) => (1 + sum(weights.filter((_, index) => normal[index] > line))) / (1 + sum(weights));
+
+/** The threshold for a false-alarm rate. */
+export function scoreAt(rate, { normal, weights }) {
+  let [index, room] = [normal.length - 1, rate * (1 + sum(weights)) - 1 + 1e-9];
+  for (; index > 0 && weights[index] <= room; index -= 1) room -= weights[index];
+  return normal[index];
+}
 
 /** `lines` is {threshold, review}, as scores that are equal for no band. Dragging changes it in place, and calls `changed`. */
 export function histogram(good, defects, lines, changed) {

@@ -1,7 +1,8 @@
 // Pictures are fetched with the key, so an <img> cannot ask for them itself.
 
-import { send } from "./api.js";
+import { get, send } from "./api.js";
 import { fill, h } from "./dom.js";
+import { baseName, count } from "./format.js";
 
 const AT_ONCE = 3; // of a browser's six connections, which leaves some for what the user does
 const waiting = [];
@@ -40,6 +41,19 @@ export async function stored(parts, query) {
 }
 
 export const figure = (frame, caption) => h("figure", frame, h("figcaption", { title: caption }, caption));
+
+/** An image that a version was trained on, by its name in the record. */
+export function trainingImage({ lacks }, { dataset, snapshot }, name, label) {
+  if (lacks("train") || !dataset) return h("small", name); // its picture is out of reach
+  const source = async () => {
+    const { items } = await get(["datasets", dataset, "images"], { snapshot, name, label }).catch((error) => {
+      throw error.status === 404 ? new Error("Its dataset was deleted") : error;
+    });
+    if (items.length !== 1) throw new Error(`${count(items.length, "image")} have this name`);
+    return stored(["datasets", dataset, "images", items[0].number], { size: 256 });
+  };
+  return figure(picture(name, source), baseName(name));
+}
 
 function queue(frame) {
   onScreen.unobserve(frame);

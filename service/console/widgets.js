@@ -33,7 +33,10 @@ export const field = (name, input, hint) => h("label.field", h("span", name), in
 export const check = (input, text) => h("label.check", input, h("span", text));
 export const stat = (value, name, hint) => h("div.stat", h("span", name), h("strong", value), hint && h("small", hint));
 export const notice = (tone, text, ...actions) => h(`div.notice.${tone}`, h("p", text), actions);
-export const warnings = (texts) => texts.map((text) => notice("doubt", text));
+export const blockers = ({ findings }) => (findings ?? []).filter((each) => each.severity === "blocking");
+/** Those of a version, a result or a comparison, each marked if it is a blocking finding. */
+export const warnings = (owner, texts = owner.warnings) => texts.map((text) =>
+  blockers(owner).some((each) => each.message === text) ? notice("bad", [h("strong", "Blocking: "), text]) : notice("doubt", text));
 export const loading = (text = "Loading…") => h("div.state", { role: "status" }, h("div.spinner"), h("p", text));
 export const empty = (title, next, ...actions) => h("div.state", h("h2", title), h("p", next), h("div.row", actions));
 export const scoreText = (result) => `${decimal(result.score)} against a threshold of ${decimal(result.threshold)}`;

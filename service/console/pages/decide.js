@@ -3,7 +3,7 @@
 import { all, change, get, version } from "../api.js";
 import { fill, h } from "../dom.js";
 import { count, datasetName, decimal, number, percent } from "../format.js";
-import { histogram, scoreAt } from "../histogram.js";
+import { histogram, rateAt, scoreAt } from "../histogram.js";
 import { action, announce, card, field, form, heading, region, select, stat, submit, warnings } from "../widgets.js";
 import { compareCard, versionPicker, versionsCard } from "./versions.js";
 
@@ -31,7 +31,7 @@ function firstAlike(model, number) {
 
 async function thresholdEditor({ model, lacks, reloadModel }, base, show) {
   const path = ["models", model.name, "versions", base];
-  const [{ config, parts, threshold: served, warnings: doubts }, held, reviewed, datasets] = await Promise.all([
+  const [{ config, parts, threshold: served, ...record }, held, reviewed, datasets] = await Promise.all([
     version(model.name, base),
     get([...path, "calibration"]),
     lacks("train") ? [] : all(["models", model.name, "scores"], { review: "done" }),
@@ -40,13 +40,13 @@ async function thresholdEditor({ model, lacks, reloadModel }, base, show) {
   const good = held.normal;
   const confirmed = reviewed.filter((each) => each.label !== "normal" && firstAlike(model, each.version) === firstAlike(model, base)).map((each) => each.score);
   const defects = [...held.anomalous, ...confirmed];
-  const saved = { threshold: served, review: config.review_rate ? Math.min(served, scoreAt(config.review_rate, good)) : served };
+  const saved = { threshold: served, review: config.review_rate ? Math.min(served, scoreAt(config.review_rate, held)) : served };
   const lines = { ...saved };
 
-  const share = (line) => (1 + good.filter((score) => score > line).length) / (good.length + 1);
+  const share = (line) => rateAt(line, held);
   // Rounded up, to a figure that reads well and still means this good score.
   const rate = (line, above = 0) => [1e3, 1e4, 1e9].map((scale) => Math.ceil(Math.max(share(line), above + 1e-6) * scale - 1e-6) / scale)
-    .find((each) => each < 1 && scoreAt(each, good) === line);
+    .find((each) => each < 1 && scoreAt(each, held) === line);
   const addVersion = async (body) => {
     const made = await change("POST", [...path, "rates"], body);
     await reloadModel();
@@ -54,7 +54,7 @@ async function thresholdEditor({ model, lacks, reloadModel }, base, show) {
     announce("good", `Saved as version ${made.version}. Promote it below to put it to use.`);
   };
   const save = action("button.primary", "Save as a new version", () => {
-    const kept = lines.threshold === scoreAt(config.false_alarm_rate, good);
+    const kept = lines.threshold === scoreAt(config.false_alarm_rate, held);
     const alarms = kept ? config.false_alarm_rate : rate(lines.threshold);
     return addVersion({
       ...(alarms ? { false_alarm_rate: alarms } : { value: lines.threshold }),
@@ -84,7 +84,7 @@ async function thresholdEditor({ model, lacks, reloadModel }, base, show) {
   };
   const sources = `Each image was scored by a fit that left it out${confirmed.length ? `, and ${number(confirmed.length)} of the defects come from reviews` : ""}.`;
   return [
-    warnings(doubts),
+    warnings(record),
     histogram(good, defects, lines, changed),
     outcome,
     h("div.row.apart", h("p.hint", `Drag a line, or focus it and use the arrow keys. ${sources}`), save),

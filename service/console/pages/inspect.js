@@ -4,10 +4,10 @@ import { get, hasHeatMaps, send, version } from "../api.js";
 import { scale, text } from "../charts.js";
 import { fill, h, svg } from "../dom.js";
 import { dropZone } from "../drop.js";
-import { baseName, count, decimal, number, percent, sentence } from "../format.js";
+import { count, decimal, number, percent, sentence } from "../format.js";
 import { scoreAt } from "../histogram.js";
-import { figure, picture, stored } from "../pictures.js";
-import { announce, badge, card, check, field, heading, keepImagesButton, notice, region, scoreText, stat, warnings } from "../widgets.js";
+import { figure, picture, trainingImage } from "../pictures.js";
+import { announce, badge, blockers, card, check, field, heading, keepImagesButton, notice, region, scoreText, stat, warnings } from "../widgets.js";
 import { PRODUCTION, versionPicker } from "./versions.js";
 
 const MOST_FILES = 200;
@@ -77,15 +77,14 @@ export function inspectPage(context) {
 
 async function evidence(context, { model, version: number }, file, result, ref) {
   const record = await version(model, number);
-  const rate = record.config.review_rate;
-  const band = rate ? Math.min(result.threshold, scoreAt(rate, (await get(["models", model, "versions", number, "calibration"])).normal)) : result.threshold;
+  const rate = result.threshold === record.threshold && record.config.review_rate; // a variant has a band of its own
+  const band = rate ? Math.min(result.threshold, scoreAt(rate, await get(["models", model, "versions", number, "calibration"]))) : result.threshold;
   const drawn = (parts, query) => async () => (await send("POST", parts, { query, body: file })).blob();
   const regions = result.regions.slice(0, 5).map(({ box: [x0, y0, x1, y1], score }) =>
     h("li", `${x1 - x0} × ${y1 - y0} pixels at (${x0}, ${y0}), score ${decimal(score)}`),
   );
-  const highest = result.p_value <= 1 / record.counts.calibration;
+  const highest = result.p_value <= 1 / (record.parts?.calibration ?? record.counts.calibration);
   const rarity = highest ? "No good training image scored this high." : `About ${percent(result.p_value)} of good images score this high.`;
-  const inBand = result.score > band;
   return [
     h("div.evidence",
       h("div.pair",
@@ -95,16 +94,16 @@ async function evidence(context, { model, version: number }, file, result, ref) 
       h("div.stack",
         h("p", h("strong", `Score ${scoreText(result)}`), h("br"), h("span.hint", `Version ${number}${ref === PRODUCTION ? ", in production when this was scored" : ""}. ${rarity}`)),
         gauge(result, band),
-        result.verdict === "review" && h("p", inBand
-          ? `The score is in the review band, from ${decimal(band)} up to the threshold, so a person should decide.`
-          : "The score is low, but not all of the file was inspected, so a person should decide."),
+        result.verdict === "review" && h("p", blockers(result).length
+          ? "The score is under the threshold, but the image has a blocking finding, so a person should decide."
+          : `The score is in the review band${rate ? `, from ${decimal(band)} up to the threshold` : ""}, so a person should decide.`),
         result.scorer === "layout" && h("p", "The layout is unusual: a piece may be missing, extra, misplaced or mismatched."),
         result.kind != null && h("p", "Kind of defect: ", h("strong", result.kind)),
         regions.length > 0 && h("div", h("h3", count(result.regions.length, "region"), result.regions.length > regions.length && `: the ${regions.length} strongest`), h("ul.regions", regions)),
-        h("div", h("h3", "Nearest good images"), h("div.nearest", result.nearest.map((each) => neighbour(context, record, each.file)))),
+        h("div", h("h3", "Nearest good images"), h("div.nearest", result.nearest.map((each) => trainingImage(context, record, each.file, "normal")))),
       ),
     ),
-    warnings(result.warnings),
+    warnings(result),
   ];
 }
 
@@ -121,16 +120,4 @@ function gauge({ score, threshold }, band) {
     text("text", 180, 42, "middle", "Threshold"),
     text("text", 360, 42, "end", "Defective"),
   );
-}
-
-function neighbour({ lacks }, { dataset, snapshot }, name) {
-  if (lacks("train") || !dataset) return h("small", name); // its picture is out of reach
-  const source = async () => {
-    const { items } = await get(["datasets", dataset, "images"], { snapshot, name, label: "normal" }).catch((error) => {
-      throw error.status === 404 ? new Error("Its dataset was deleted") : error;
-    });
-    if (items.length !== 1) throw new Error(`${count(items.length, "image")} have this name`);
-    return stored(["datasets", dataset, "images", items[0].number], { size: 256 });
-  };
-  return figure(picture(name, source), baseName(name));
 }

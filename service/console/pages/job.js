@@ -6,10 +6,12 @@ import { comparisonCard } from "../comparison.js";
 import { fill, h, link, repeat, svg } from "../dom.js";
 import { count, decimal, number, percent, promisedRate, sentence, when } from "../format.js";
 import { live, poll } from "../live.js";
-import { action, badge, card, heading, notice, stat, warnings } from "../widgets.js";
+import { trainingImage } from "../pictures.js";
+import { action, badge, blockers, card, heading, notice, pager, stat, warnings } from "../widgets.js";
 import { promoteButton } from "./versions.js";
 
 const VERBS = { train: "Train", retrain: "Retrain", compare: "Compare versions of", score: "Score with" };
+const [GROUPS_A_PAGE, MOST_PICTURES] = [4, 12];
 const underWay = (job) => ["queued", "running"].includes(job.state);
 
 export const jobTitle = (job) => `${VERBS[job.kind]} ${job.model}`;
@@ -94,7 +96,7 @@ export async function jobPage(context) {
 function curveCharts(job) {
   const epochs = job.epochs ?? [];
   if (epochs.length < 2) {
-    const why = "They come from training the network, which by default takes about 40 good images.";
+    const why = "They come from training the network, which by default takes known defects and about 50 good images.";
     return h("p.hint", `${underWay(job) ? "None so far." : "This job has none."} ${why}`);
   }
   return [["auroc", "AUROC on validation images"], ["loss", "Training loss"]].map(([name, title]) => {
@@ -130,19 +132,38 @@ async function ending(job, context) {
   const standing = `Version ${job.version} ${serving ? "is in production" : "is not in production"}`;
   if (job.kind === "compare") return [comparisonCard(job), card(null, h("div.row.apart", h("h2", standing), next))];
   const { counts, metrics, ...record } = await version(job.model, job.version);
+  const outliers = record.suspects.filter((each) => each.labelled === "normal").map((each) => each.file);
   return [
     card(null,
       h("div.row.apart", h("h2", standing), next),
+      !serving && blockers(record).length > 0 && h("p", "It has a blocking finding, so it waits for a person. Remove the cause and train again, or promote it if you accept the risk."),
       h("div.stats",
         stat(number(counts.normal + counts.anomalous), "Trained on", `${number(counts.normal)} good, ${number(counts.anomalous)} defective`),
         record.parts && stat(number(record.parts.good), "Separate parts", `They can promise a rate down to ${percent(1 / (record.parts.calibration + 1))}`),
         stat(percent(promisedRate({ counts, ...record })), "False alarms, at most", `The target was ${percent(record.config.false_alarm_rate)}`),
         metrics.recall != null && stat(percent(metrics.recall), "Defects found", `Of ${count(counts.anomalous, "defect")}, each held out`),
       ),
-      warnings(record.warnings),
+      warnings(record),
       record.suspects.length > 0 && h("p", h("a", { href: link("dataset", job.dataset) }, "Check these images"), " under “May be mislabelled”."),
       h("details", h("summary", "What training chose"), h("ul", record.choices.map((line) => h("li", line)))),
     ),
     job.comparison && comparisonCard(job),
+    outliers.length > 0 && card("Left out as outliers", h("p.hint", "These are labelled good, but score far above all the others."), thumbnails(context, record, outliers)),
+    record.groups.length > 0 && groupsCard(context, record),
   ];
+}
+
+function thumbnails(context, record, names) {
+  const more = names.length - MOST_PICTURES;
+  return h("div.thumbnails", names.slice(0, MOST_PICTURES).map((name) => trainingImage(context, record, name, "normal")), more > 0 && h("small", `and ${number(more)} more`));
+}
+
+function groupsCard(context, record) {
+  const body = h("div.stack");
+  const go = (offset) => fill(body,
+    record.groups.slice(offset, offset + GROUPS_A_PAGE).map((names) => thumbnails(context, record, names)),
+    pager({ total: record.groups.length, limit: GROUPS_A_PAGE, offset }, go),
+  );
+  go(0);
+  return card("Repeated parts", h("p.hint", "The pictures in each box seem to show one part, which counts once in the threshold."), body);
 }

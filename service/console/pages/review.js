@@ -204,7 +204,7 @@ function updateCard(context) {
     const promote = () => model.aliases.production !== made.version && promoteButton(context, made.version);
     fill(outcome,
       following(() => notice(holds ? "good" : "doubt", `Saved as version ${made.version}. ${summary}`, promote())),
-      warnings(made.warnings.filter((each) => !before.warnings.includes(each))),
+      warnings(made, made.warnings.filter((each) => !before.warnings.includes(each))),
     );
   };
   return card("Update", following(() => {

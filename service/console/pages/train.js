@@ -25,7 +25,7 @@ export function trainPage({ signal }) {
     h("time", when(each.created_at)),
   ]);
   return [
-    heading("Train", "A model learns what good looks like. Twenty good images will do, and a few defects help."),
+    heading("Train", "A model learns what good looks like. One good image is enough to try, 19 can promise 5% false alarms, and a few defects help."),
     card(null, uploader(null, open)),
     h("div.halves", card("Datasets", datasets), card("Jobs", jobs)),
   ];

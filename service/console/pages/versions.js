@@ -3,11 +3,18 @@
 import { change, get, send } from "../api.js";
 import { fill, h, link } from "../dom.js";
 import { count, datasetName, decimal, when } from "../format.js";
-import { action, announce, badge, card, field, form, region, select, submit, table } from "../widgets.js";
+import { action, announce, badge, blockers, card, field, form, region, select, submit, table } from "../widgets.js";
 
 export const PRODUCTION = "production";
-const missesMost = (each) => each.metrics.recall != null && each.metrics.recall < 0.5;
+const BLOCKS = { misses_known_defects: "misses most known defects", too_few_good_parts: "too few good parts" };
 const MOVES = { first: "began as", set: "was promoted to", rollback: "was rolled back to" };
+
+/** Why a version is not fit to serve, or "". One that an earlier release made has no findings, but has its recall. */
+function blocks(version) {
+  const codes = blockers(version).map((each) => each.code);
+  if ((version.metrics.recall ?? 1) < 0.5) codes.push("misses_known_defects");
+  return [...new Set(codes)].map((code) => BLOCKS[code] ?? code.replaceAll("_", " ")).join(", ");
+}
 
 /** The newest versions, and production's however old. With `alias`, the first choice is whichever is in production. */
 export function versionPicker({ model, onModelChange }, attributes = {}, chosen = model.aliases.production, alias = false) {
@@ -15,8 +22,8 @@ export function versionPicker({ model, onModelChange }, attributes = {}, chosen 
   const update = () => {
     const serving = model.aliases.production;
     const numbers = new Set([...model.versions.map((each) => each.version), ...(serving ? [serving] : [])]);
-    const weak = new Set(model.versions.filter(missesMost).map((each) => each.version));
-    const name = (each) => `Version ${each}${each === serving ? " (production)" : ""}${weak.has(each) ? ", misses most known defects" : ""}`;
+    const weak = new Map(model.versions.map((each) => [each.version, blocks(each)]));
+    const name = (each) => `Version ${each}${each === serving ? " (production)" : ""}${weak.get(each) ? `, ${weak.get(each)}` : ""}`;
     const options = [...(alias && serving ? [[PRODUCTION, `Production, now version ${serving}`]] : []), ...[...numbers].map((each) => [each, name(each)])];
     const wanted = picker.value || chosen;
     fill(picker, options.map(([value, text]) => h("option", { value, selected: String(value) === String(wanted) }, text)));
@@ -47,7 +54,7 @@ export function versionsCard(context) {
     h("strong", String(each.version)),
     origin(each),
     h("time", when(each.created_at)),
-    [decimal(each.threshold), missesMost(each) && [" ", badge("anomalous", "Misses most known defects")]],
+    [decimal(each.threshold), blocks(each) !== "" && h("div", badge("anomalous", "Blocking"), " ", h("small", blocks(each)))],
     each.version === model.aliases.production ? badge("normal", "In production") : promoteButton(context, each.version),
   ]);
   const to = model.rollback_to;

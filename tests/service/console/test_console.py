@@ -1,12 +1,15 @@
+import re
 from urllib.parse import quote
 
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
-from tests.parts import encoded, plate, write
-from tests.service.console.driving import open_signed_in, press, shows, sign_in, visit
+from dlmsvdd import Config
+from tests.parts import defect, encoded, frames, plate, write
+from tests.service.console.driving import figure, open_signed_in, press, shows, sign_in, visit
 from tests.service.console.loop import MARKUP, whole_loop
-from tests.service.harness import ADMIN_KEY, zipped
+from tests.service.harness import ADMIN_KEY, QUICK, zipped
 from tests.station.line import BAD, Watch
 
 
@@ -43,8 +46,8 @@ def test_a_lone_folder_that_is_added_takes_its_name_as_its_label(page, server, t
 
 
 def test_drawn_areas_reach_the_job_in_pixels_of_the_original(page, server):
-    frames = {f"good/{seed}.png": encoded(plate(seed, (100, 200)).repeat(10, 0).repeat(10, 1)) for seed in range(5)}
-    sign_in(page, at=f"/#/dataset/{server.upload(frames).json()['id']}")
+    files = {f"good/{seed}.png": encoded(plate(seed, (100, 200)).repeat(10, 0).repeat(10, 1)) for seed in range(5)}
+    sign_in(page, at=f"/#/dataset/{server.upload(files).json()['id']}")
     press(page, "Choose what to inspect")
     expect(page.locator("dialog img")).to_have_js_property("naturalWidth", 1600)
     box = page.locator(".areas").bounding_box()
@@ -66,8 +69,41 @@ def test_drawn_areas_reach_the_job_in_pixels_of_the_original(page, server):
     press(page, "Start training")
     press(page, "Cancel job")
     config = next(server.client.jobs()).config
+    assert config["preset"] == Config().preset
     assert np.abs(np.subtract(config["roi"], [600, 200, 1500, 1000])).max() <= 4
     assert config["ignore_boxes"] == [[500, 250, 700, 750]] and config["pose_image"] == "good/0.png"
+
+
+def test_a_blocked_first_version_says_why_and_shows_the_pictures_that_calibration_acted_on(page, server):
+    files = {f"good/{seed}.png": encoded(plate(seed)) for seed in range(15)}
+    files |= {f"good/0-{n}.png": encoded(each) for n, each in enumerate(frames(plate(0), 2))}
+    files["good/hidden.png"] = encoded(defect(50, side=24)[0])
+    job = server.submit("few", server.upload(files).json()["id"], QUICK | {"image_size": 96})
+    open_signed_in(page, "job", job)
+    shows(page, "Version 1 is not in production")
+    shows(page, "It has a blocking finding, so it waits for a person")
+    expect(page.locator(".notice.bad")).to_have_text(re.compile("^Blocking: A false-alarm rate of 5%"))
+    for title, names in {"Left out as outliers": ["hidden"], "Repeated parts": ["0-0", "0-1", "0"]}.items():
+        card = page.locator(".card", has=page.get_by_role("heading", name=title))
+        card.scroll_into_view_if_needed()
+        expect(card.locator("img")).to_have_count(len(names))
+        assert [each.get_attribute("alt") for each in card.locator("img").all()] == [f"good/{n}.png" for n in names]
+
+    visit(page, "Decide")
+    expect(page.get_by_role("row", name="Promote version 1")).to_contain_text("Blocking too few good parts")
+    press(page, "Promote version 1")
+    shows(page, "Version 1 is now in production")
+
+    handle = page.get_by_role("slider", name="Threshold")
+    for _ in range(12):  # past pictures of the repeated part, which weigh less than the others
+        handle.press("ArrowLeft")
+    dragged, shown = float(handle.get_attribute("aria-valuenow")), figure(page, "False alarms").inner_text()
+    held = server.client.calibration("few", 1)
+    above = [weight for score, weight in zip(held.normal, held.weights, strict=True) if score > dragged]
+    assert sum(above) < len(above) and float(shown[:-1]) == pytest.approx(100 * (1 + sum(above)) / 16, abs=0.06)
+    press(page, "Save as a new version")
+    shows(page, "Saved as version 2")
+    assert server.client.version("few", 2).threshold == dragged
 
 
 def test_refusals_say_what_to_do_next(page, server):
