@@ -125,6 +125,7 @@ class Fusion(Numbers):
     top_share: float = 0.0025  # an image's score is the mean of this share of its cells, the highest
     blind_share: float = 0.125  # a cell is not scored if alignment made up this much of it and its surroundings
     softness: float = 2.0
+    area_weight: float = 0.5
     surface: dict[int, tuple[float, ...]] = {1: (3.0,), 2: (1.0, 4.0)}  # each network's weight, by their number
     layout: float = 1.0
     drawn: float = 1.0  # shared by the scorers that know only drawn defects

@@ -31,7 +31,7 @@ def fetch(name: str, weights: str | None) -> tuple[Network, BackboneSpec]:
     elif hasattr(plain, "dynamic_img_size") and hasattr(plain, "blocks"):  # one of its relatives
         options = {"dynamic_img_size": True, "out_indices": list(range(len(plain.blocks)))}
     if weights is None and (repository := plain.pretrained_cfg.get("hf_hub_id")):
-        check_obtainable(repository, "give its model.safetensors as the setting `weights`")
+        check_obtainable(repository, "give its model.safetensors as the setting `weights`, if it is the first network")
     overlay = {} if weights is None else {"state_dict": _checked_state(plain, name, Path(weights))}
     network = _network(name, options, pretrained=True, pretrained_cfg_overlay=overlay)
     card = plain.pretrained_cfg

@@ -38,7 +38,7 @@ def load_backbones(config: Config) -> list[Backbone]:
         try:
             backbones.append(fetch_backbone(config.second_backbone, None, device, precision))
         except ConfigError as error:
-            raise ConfigError(f"second_backbone: {error}") from error
+            raise ConfigError(f"second_backbone: {error}. The preset fast needs no second network") from error
     return backbones
 
 

@@ -66,6 +66,8 @@ class Fusion(BaseModel):
     finest: int  # the scorer whose grid the anomaly map takes
     softness: float
     min_area: int  # in pixels of the original
+    area_weight: float  # past the highest good score, so that it changes no calibrated verdict, a wider defect is worse
+    highest_good: float = 0.0
 
     def __call__(self, cells: Sequence[Array], area: int, filled: Array | None, variant: Array | None) -> Fused:
         xp, scores, maps = namespace(cells[0]), [], {}
@@ -75,11 +77,14 @@ class Fusion(BaseModel):
             if term.blind_share is not None:
                 maps[number] = term.standard(each, variant)
         leads = [score + self.softness * math.log(term.weight) for score, term in zip(scores, self.terms, strict=True)]
+        score = self.join(dict(enumerate(scores)))
         if not maps:
-            return Fused(self.join(dict(enumerate(scores))), None, leads)
+            return Fused(score, None, leads)
         grid = cells[self.finest].shape
         maps = {number: xp.resize(each[None, None], grid, "bilinear")[0, 0] for number, each in maps.items()}
-        return Fused(self.join(dict(enumerate(scores))), self.join(maps), leads)
+        excess = ((anomaly_map := self.join(maps)) - self.highest_good).clip(min=0.0)
+        extent = xp.log((excess.sum() / excess.max().clip(min=1e-30)).clip(min=1.0))
+        return Fused(score + (score - self.highest_good).clip(min=0.0) * self.area_weight * extent, anomaly_map, leads)
 
     def join(self, standard: dict[int, Array]) -> Array:
         """softness * log(sum_i w_i exp(z_i / softness)), of the scores z by their scorers' numbers."""

@@ -78,7 +78,7 @@ def decision_rule(
             "skipped": len(skipped),
             "calibration": len(calibration.scores),
         },
-        parts=PartCounts(good=data.count_parts(~data.anomalous & ~data.unfit), calibration=calibration.parts),
+        parts=PartCounts(good=data.count_parts(data.good), calibration=calibration.parts),
         readings=data.readings,
         skipped=skipped,
         metrics={"auroc": _auroc(np.where(calibrates | defects, scores, np.nan), data)},

@@ -26,7 +26,10 @@ def fit_fusion(data: TrainingSet, scorers: Sequence[Scorer], variants: Sequence[
         middles, spreads = np.transpose(scales).tolist()
         terms.append(scorer.term.model_copy(update={"weight": weight, "middles": middles, "spreads": spreads}))
     finest = int(np.argmax([0 if each.name == "layout" else next(iter(each.cells.values())).size for each in scorers]))
-    return Fusion(terms=terms, finest=finest, softness=numbers.softness, min_area=data.config.min_defect_area)
+    shape = {"softness": numbers.softness, "area_weight": numbers.area_weight}
+    fusion = Fusion(terms=terms, finest=finest, min_area=data.config.min_defect_area, **shape)
+    fusion.highest_good = float(np.nanmax(fused_scores(data, scorers, fusion, variants)[data.good]))
+    return fusion
 
 
 def fused_scores(data: TrainingSet, scorers: Sequence[Scorer], fusion: Fusion, variants: Sequence[str]) -> np.ndarray:

@@ -6,7 +6,7 @@ from scipy import ndimage
 from dlmsvdd import Config
 from dlmsvdd.data.samples import Dataset, Sample
 from dlmsvdd.progress import silent
-from dlmsvdd.service.demo.cells import choose_cells
+from dlmsvdd.service.demo.cells import all_cells
 from dlmsvdd.training import pipeline
 from tests.parts import codes, defect, encoded, fit, frames, plate, scores
 
@@ -79,7 +79,7 @@ def test_many_textures_are_not_taken_for_parts():
 
 
 def test_real_solar_cells_that_only_look_alike_are_separate_parts():
-    cells, config = Dataset([Sample(file, file.name) for file in choose_cells()[0].good]), Config(preset="fast")
+    cells, config = Dataset([Sample(file, file.name) for file in all_cells().good[:400]]), Config(preset="fast")
     data = pipeline.prepare(cells, config, silent)
     assert data.count_parts(data.good) >= 0.95 * len(cells.samples)
 

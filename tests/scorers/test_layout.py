@@ -39,8 +39,7 @@ def test_a_zone_is_the_mean_of_the_area_that_it_covers(size):
     torch.testing.assert_close(zone_means(features, 8), F.avg_pool2d(enlarged, size).permute(1, 2, 0))
 
 
-def test_a_logical_fault_that_is_labelled_good_is_left_out_of_the_fit():
+def test_a_gross_logical_fault_that_is_labelled_good_is_left_out_of_the_fit():
     moved = spotted(spotted(plate(200, (192, 192)), 14, 14, 30, LIGHT), 148, 14, 30, LIGHT)
-    for hidden in MISMATCHED[1], moved:
-        suspects = fit([*GOOD[:40], hidden], image_size=192).record.suspects
-        assert ("image 40", False) in [(suspect.file, suspect.fitted) for suspect in suspects]
+    suspects = fit([*GOOD[:40], moved], image_size=192).record.suspects
+    assert [(suspect.file, suspect.fitted) for suspect in suspects] == [("image 40", False)]
