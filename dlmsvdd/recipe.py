@@ -142,6 +142,7 @@ class Conditions(Numbers):
     colour: tuple[float, float] = 0.025, 0.25  # a difference, and a share of the range
     seam: tuple[float, float] = 0.25, 0.25
     flat: tuple[float, float] = 0.15, 0.25
+    apart: float = 0.75  # of the others' range: how far outside it a training image must lie to be left out
     blank: float = 0.1  # a training image has no picture if its contrast is under this share of the usual
     other_camera: tuple[float, float] = 0.95, 1.15  # the AUROC and the factor by which the classes' conditions differ
 
@@ -164,7 +165,7 @@ class Groups(Numbers):
 class Outliers(Numbers):
     share: float = 0.1  # of the good images, at most
     factor: float = 2.5  # an outlier is this many times as far over the median as any other image
-    skew: float = 4.0  # and up to this many times more, where the other scores have a long tail
+    skew: float = 2.5  # and up to this many times more, where the other scores have a long tail
     moved_copies: int = 8  # that stand in for held-out images where there is only one part
 
 

@@ -68,6 +68,8 @@ def unfit_frames(
             rising = rest[np.argsort(measures[rest, column])]
             for order in rising, rising[::-1]:
                 for count in range(1, int(most * len(rest)) + 1):
-                    if Guard.of(measures[order[count:]], numbers).outside(measures[order[count - 1]])[column]:
+                    others, own = measures[order[count:]], measures[order[count - 1]]
+                    gap, spread = abs(own - others[0])[column], np.ptp(others[:, column])
+                    if gap > numbers.apart * spread and Guard.of(others, numbers).outside(own)[column]:
                         unfit[order[:count]] = True
     return unfit

@@ -168,6 +168,8 @@ class Crops:
         layers = torch.cat(
             parts + ([defects.cut(known, self.side, numbers.zoom, defects.weights, rng)] if defects else [])
         )
+        if self.data.config.turns == "all":
+            layers[::2] = layers[::2].transpose(2, 3).clone()
         for _ in range(2 if pairs > known else 0):  # a second defect costs the network nothing more
             layers[: pairs - known, :3], shown = draw_defects(layers[: pairs - known, :3], drawing, rng)
             layers[: pairs - known, 3:] += shown[:, None]

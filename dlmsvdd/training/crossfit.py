@@ -71,11 +71,8 @@ class Scorer:
 def fit_label_free(data: TrainingSet) -> list[Scorer]:
     """`surface` on each view, and `layout` on the first, unless areas count: a zone cannot tell a fault's area."""
     config, numbers, scorers = data.config, data.recipe.surface, []
-    pictures = [(i, data.cells[i]) for i in data.held(data.good)] + [each for each in data.turned if data.good[each[0]]]
     for branch in track(data.branches, len(data.branches), "fitting the good images", data.progress):
-        maps, folds = zip(
-            *((cells[branch], int(data.folds[i])) for i, cells in pictures if branch in cells), strict=True
-        )
+        maps, folds = _good_maps(data, branch)
         scope, size = branch.view.scope, getattr(config.views, branch.view.scope).bank_size
         if size == "auto":
             size = min(
@@ -95,7 +92,7 @@ def fit_labelled(data: TrainingSet, label_free: Sequence[Scorer]) -> list[Scorer
     config, good, defects, scorers = data.config, data.held(data.good), data.held(data.anomalous), []
     for scope in config.views.shares if config.boundary.label_free_weight != 1 else ():
         guide, numbers = guide_of(label_free, scope), data.recipe.margin
-        maps, gamma, nu = [data.cells[i][guide.branch] for i in good], numbers.gamma, numbers.nu
+        (maps, folds), gamma, nu = _good_maps(data, guide.branch), numbers.gamma, numbers.nu
         faults = [(cells_of(data.cells[i][guide.branch])[fault_of(data, guide, i)], data.folds[i]) for i in defects]
         if scope == "image":
             size = config.views.image.bank_size
@@ -109,8 +106,9 @@ def fit_labelled(data: TrainingSet, label_free: Sequence[Scorer]) -> list[Scorer
             continue
         data.progress("fitting the defects", 0, 1)
         solve = solver(settings_for(config, scope, gamma, nu, _images(maps, guide.branch)))
-        oddness, rng = [torch.from_numpy(guide.cells[i]) for i in good], np.random.default_rng(config.seed)
-        fit = fit_margin(maps, oddness, data.folds[good].tolist(), faults, solve, numbers, rng)
+        oddness = [torch.from_numpy(guide.cells[i]) for i in good]
+        oddness += [each.cpu() for each in map(guide.held_out, maps[len(good) :], folds[len(good) :])]
+        fit = fit_margin(maps, oddness, folds, faults, solve, numbers, np.random.default_rng(config.seed))
         scorers.append(_scored(data, "margin", guide.branch, fit, len({fold for _, fold in faults}) > 1))
         data.progress("fitting the defects", 1, 1)
     return scorers
@@ -129,6 +127,13 @@ def _scored(data: TrainingSet, name: str, branch: Branch, fit: Fit, holds_out_de
     scorer = Scorer(name, branch, fit, ~data.anomalous | holds_out_defects)
     images = data.held(scorer.unseen & ~data.unfit)
     return scorer.take(data, {i: scorer.held_out(data.cells[i][branch], data.folds[i]) for i in images})
+
+
+def _good_maps(data: TrainingSet, branch: Branch) -> tuple[list[Tensor], list[int]]:
+    """The cells of the good images and then of their turned copies, and the fold of each."""
+    pictures = [(i, data.cells[i]) for i in data.held(data.good)]
+    pictures += [(i, cells) for i, cells in data.turned if data.good[i] and branch in cells]
+    return [cells[branch] for _, cells in pictures], [int(data.folds[i]) for i, _ in pictures]
 
 
 def _images(maps: Sequence[Tensor], branch: Branch) -> Tensor | None:

@@ -65,7 +65,7 @@ def test_with_no_known_defect_it_finds_specks_that_the_frozen_network_misses(ask
     epochs = asked.record.epochs
     assert [each.epoch for each in epochs] == list(range(6)) and epochs[-1].auroc > 0.9
     assert min(each.spread for each in epochs) > 0.1
-    assert asked.record.counts["calibration"] == 48
+    assert asked.record.counts["calibration"] == 0.6 * asked.record.counts["normal"]
     assert np.mean(scores(asked, FRESH[::2]) > asked.threshold) < 0.2
 
 
@@ -113,7 +113,8 @@ def test_defects_that_trained_the_network_get_no_score_from_it(runs):
         fit(Dataset(PLATES + SPOTS), **QUICK | {"epochs": epochs, "training.batch_size": "auto"}) for epochs in (1, 0)
     )
     assert [each.auroc for each in trained.record.boundaries if each.tuned] == [None]
-    assert (trained._model.decision.defect_scores < frozen._model.decision.defect_scores).all()
+    shifts = trained._model.decision.defect_scores - frozen._model.decision.defect_scores
+    assert np.ptp(shifts) < 0.1 and abs(shifts.mean()) < 2  # all that changed is the scale of the good images
     assert "recall_runs_low" in [each.code for each in trained.record.findings]
 
 

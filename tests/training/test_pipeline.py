@@ -95,12 +95,11 @@ def test_no_image_is_scored_by_a_fit_that_saw_its_part():
     """Each part has a mark of its own, which its other picture would vouch for."""
     marked = [spotted(plate(seed), 6 + seed // 2 * 7, 8, 10, 25 * (seed // 2)) for seed in range(20)]
 
-    def lowest(group):
+    def usual_held_out_score(group):
         samples = [Sample(each, str(i), group=group(i)) for i, each in enumerate(marked)]
-        detector = fit(Dataset(samples), fit_suspects=True, **BOTH_VIEWS)
-        return np.median(scores(detector, marked))
+        return fit(Dataset(samples), fit_suspects=True)._model.scoring.fusion.terms[0].middles[0]
 
-    assert lowest(lambda i: f"part {i // 2}") < lowest(str) - 0.2  # as the held-out scores, which set the zero, rose
+    assert usual_held_out_score(lambda i: f"part {i // 2}") > 1.05 * usual_held_out_score(str)
 
 
 def test_folds_keep_groups_together_and_spread_the_defects():

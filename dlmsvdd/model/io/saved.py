@@ -43,7 +43,8 @@ from dlmsvdd.scorers.surface import Surface
 NO_GRAPHS = "this model has no ONNX graphs, which `dlmsvdd convert` adds. Converting it, or scoring with it as it is,"
 # Saved models name these classes, so the names never change.
 FUNCTIONS: dict[str, Callable[[Tensors], ScoreFunction]] = {
-    each.__name__: each.load for each in (Surface, Layout, Margin, Taught, BankDistance, CentreDistance, Pardons, Alarms)
+    each.__name__: each.load
+    for each in (Surface, Layout, Margin, Taught, BankDistance, CentreDistance, Pardons, Alarms)
 }
 
 
