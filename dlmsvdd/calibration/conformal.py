@@ -56,7 +56,8 @@ class Calibration:
             return None
         return (
             f"A false-alarm rate of {100 * rate:g}% needs {needed} {what} to calibrate on, and there "
-            f"{'is' if count == 1 else 'are'} {count}: add {needed - count} more. Until then the threshold promises {1 / (count + 1):.1%}."
+            f"{'is' if count == 1 else 'are'} {count}: add {needed - count} more. "
+            f"Until then the threshold promises {1 / (count + 1):.1%}."
         )
 
 

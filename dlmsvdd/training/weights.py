@@ -46,7 +46,7 @@ def fused_scores(data: TrainingSet, scorers: Sequence[Scorer], fusion: Fusion, v
     complete = data.good & ~missing.any(0)
     for lacking in np.unique(missing[:, missing.any(0) & ~missing.all(0)], axis=1).T:
         rest = fusion.join({number: each for number, each in enumerate(standard) if not lacking[number]})
-        ranked, alike = np.sort(rest[complete]), (missing.T == lacking).all(1)
+        ranked, alike = np.sort(rest[complete]), (lacking == missing.T).all(1)
         scores[alike] = rest[alike] + np.interp(rest[alike], ranked, np.sort(scores[complete]) - ranked)
     return np.asarray(scores)
 
