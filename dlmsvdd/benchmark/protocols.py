@@ -17,7 +17,8 @@ Protocol = Literal["one-vs-rest", "long-tailed"]
 # Under the user's own settings. Neither protocol has a use for what these turn off.
 DEFAULTS: dict[Protocol, dict[str, Any]] = {
     "one-vs-rest": {"recognition.enabled": False, "views.patch.weight": 0},
-    "long-tailed": {"recognition.unknown_rate": 0, "recognition.bank_size": 20_000, "views.patch.weight": 0},
+    "long-tailed": {"recognition.unknown_rate": 0, "recognition.bank_size": 20_000, "views.patch.weight": 0}
+    | {"fit_suspects": True},  # the protocol says how many images each class has
 }
 
 

@@ -83,8 +83,8 @@ class Fusion(BaseModel):
         grid = cells[self.finest].shape
         maps = {number: xp.resize(each[None, None], grid, "bilinear")[0, 0] for number, each in maps.items()}
         excess = ((anomaly_map := self.join(maps)) - self.highest_good).clip(min=0.0)
-        extent = xp.log((excess.sum() / excess.max().clip(min=1e-30)).clip(min=1.0))
-        return Fused(score + (score - self.highest_good).clip(min=0.0) * self.area_weight * extent, anomaly_map, leads)
+        gain = self.area_weight * xp.log((excess.sum() / excess.max().clip(min=1e-30)).clip(min=1.0))
+        return Fused(score + gain * (score - self.highest_good).clip(min=0.0), anomaly_map + gain * excess, leads)
 
     def join(self, standard: dict[int, Array]) -> Array:
         """softness * log(sum_i w_i exp(z_i / softness)), of the scores z by their scorers' numbers."""

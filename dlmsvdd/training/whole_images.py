@@ -61,7 +61,7 @@ class WholeImages:
         return list(map(Batch, self.order.split(self.size), labels.split(self.size)))
 
     def embed(self, inputs: Tensor) -> Tensor:
-        images, steps, found = inputs.tolist(), self.data.extractor.preprocessing, {}
+        images, steps, found = inputs.tolist(), self.data.extractor.preprocessing, dict[int, Tensor]()
         sizes = [steps.input_sizes(tuple(self.data.survey.sizes[index]))[self.branch.network] for index in images]
         for members in batches_by(sizes, self.data.extractor.batch_size):
             levels = self.backbone.run(self.branch.tail, self._frozen([images[i] for i in members]), sizes[members[0]])

@@ -68,7 +68,7 @@ def test_one_good_image_is_enough_to_train_with_a_blocking_finding(images, good,
 
 def test_pictures_that_are_all_of_one_part_train_and_promise_nothing():
     record = fit(Dataset([Sample(each, str(i), group="one") for i, each in enumerate(PLATES)])).record
-    assert record.parts.calibration == 1 and "there are 1: add 18 more" in record.warnings[0]
+    assert record.parts.calibration == 1 and "there is 1: add 18 more" in record.warnings[0]
 
 
 def test_images_that_differ_by_one_pixel_give_a_usable_model():
