@@ -35,7 +35,8 @@ def frame_measures(small: Array, lines: Sequence[Array]) -> Array:
     for opponent in small[0] - small[1], small[1] - small[2]:
         ordered = xp.descending(opponent / total)
         found += [ordered[:100].mean(), ordered[-100:].mean()]
-    for each in (line.mean(2) for line in lines):
+    ones = xp.ones_like(lines[0][0, 0])
+    for each in (line @ (ones / ones.sum()) for line in lines):  # NumPy's mean over a short axis is ten times as slow
         deviations = _deviation(each)
         flat = xp.astype(deviations < 0.1 * deviations.mean() + 1e-3, each.dtype)
         steps = abs(each - xp.roll(each, 2, 0)).mean(1) * xp.maximum(flat, xp.roll(flat, 2, 0))
