@@ -27,7 +27,7 @@ from dlmsvdd.training.network import train_network
 from dlmsvdd.training.summary import decision_rule
 from dlmsvdd.training.time_left import Estimator, plan_work
 from dlmsvdd.training.training_set import TrainingSet, indices, load
-from dlmsvdd.training.weights import fit_fusion, fused_scores
+from dlmsvdd.training.weights import fit_fusion
 
 
 def prepare(
@@ -64,12 +64,12 @@ def fit_model(data: TrainingSet, checkpoints: Checkpoints | None = None) -> Mode
     classifiers = Classifiers()
     trained = classifiers.fit_variants(data, None if trained.epochs else checkpoints) or trained
     variants = classifiers.fitted["variant"].names if classifiers.fitted else []
-    fusion, branches = fit_fusion(data, scorers, variants), list(data.projections)
+    (fusion, scores), branches = fit_fusion(data, scorers, variants), list(data.projections)
     heads = [Head(each.name, each.branch, branches.index(each.branch), each.fit.served) for each in scorers]
     scoring = Scoring(heads, list(data.projections.values()), fusion, scorers.index(guide))
     classifiers.fit_kinds(data, scoring)
 
-    decision = decision_rule(data, scorers, fusion, fused_scores(data, scorers, fusion, variants), trained, classifiers)
+    decision = decision_rule(data, scorers, fusion, scores, trained, classifiers)
     return Model(data.extractor, scoring, decision, classifiers.fitted, _neighbours(data), data.recipe)
 
 
@@ -90,7 +90,7 @@ def _without_outliers(data: TrainingSet, scorers: list[Scorer]) -> list[Scorer]:
     judged = data.held(data.good & np.isin(own, common))
     if data.config.fit_suspects or not judged:
         return scorers
-    scores = fused_scores(data, scorers, fit_fusion(data, scorers, common), common)
+    _, scores = fit_fusion(data, scorers, common)
     data.outliers[judged] = find_outliers(scores[judged], data.parts[judged].tolist(), data.recipe.outliers)
     return fit_label_free(data) if data.outliers.any() else scorers
 

@@ -12,8 +12,11 @@ NORMAL_NINETIETH = 1.28  # the 90th percentile of a normal distribution, in stan
 LABELLED = "margin", "trained"
 
 
-def fit_fusion(data: TrainingSet, scorers: Sequence[Scorer], variants: Sequence[str]) -> Fusion:
-    """`variants` are those that the model can tell apart. Each with enough parts gets a scale of its own."""
+def fit_fusion(data: TrainingSet, scorers: Sequence[Scorer], variants: Sequence[str]) -> tuple[Fusion, np.ndarray]:
+    """Also returns each image's held-out score.
+
+    `variants` are those that the model can tell apart. Each with enough parts gets a scale of its own.
+    """
     numbers, own, terms = data.recipe.fusion, np.array([each.variant for each in data.survey.samples]), []
     for scorer, weight in zip(scorers, _weights(data, scorers), strict=True):
         good, scales = data.good & np.isfinite(scorer.scores), []
@@ -28,11 +31,12 @@ def fit_fusion(data: TrainingSet, scorers: Sequence[Scorer], variants: Sequence[
     finest = int(np.argmax([0 if each.name == "layout" else next(iter(each.cells.values())).size for each in scorers]))
     shape = {"softness": numbers.softness, "area_weight": numbers.area_weight}
     fusion = Fusion(terms=terms, finest=finest, min_area=data.config.min_defect_area, **shape)
-    fusion.highest_good = float(np.nanmax(fused_scores(data, scorers, fusion, variants)[data.good]))
-    return fusion
+    scores = _fused_scores(data, scorers, fusion, variants)
+    fusion.highest_good = float(np.nanmax(scores[data.good]))
+    return fusion, scores
 
 
-def fused_scores(data: TrainingSet, scorers: Sequence[Scorer], fusion: Fusion, variants: Sequence[str]) -> np.ndarray:
+def _fused_scores(data: TrainingSet, scorers: Sequence[Scorer], fusion: Fusion, variants: Sequence[str]) -> np.ndarray:
     """The known defects train `trained`, so it has no held-out score of them.
 
     Such an image is ranked among the good ones by the other scorers, and takes the score that this rank has by all.
