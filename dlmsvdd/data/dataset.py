@@ -15,7 +15,7 @@ from dlmsvdd.data.labelling import ALL_NORMAL, LOOSE, Labelling
 from dlmsvdd.data.listing import Entry, list_files, printable, reason_to_ignore
 from dlmsvdd.data.manifest import MANIFEST_SUFFIXES, read_manifest
 from dlmsvdd.data.packed import INDEX, read_packed
-from dlmsvdd.data.samples import Dataset, Sample, Skipped
+from dlmsvdd.data.samples import Dataset, Sample, Skipped, first_causes
 from dlmsvdd.data.subsets import Split, split_named
 from dlmsvdd.data.tables import NoHeaderError
 from dlmsvdd.data.vocabulary import ends_in_a_fault, fold, listed, looks_defective, looks_like_masks
@@ -238,5 +238,5 @@ def _from_manifest_among(entries: list[Entry], tree: _Tree) -> tuple[Dataset | N
 def _nothing_usable(skipped: Sequence[Skipped]) -> str:
     if not skipped:
         return "the data holds no images"
-    examples = "; ".join(f"{item.file} ({item.reason})" for item in skipped[:3])
+    examples = first_causes(skipped)
     return f"the data holds no usable images; {len(skipped)} skipped: {examples}{'; ...' if len(skipped) > 3 else ''}"

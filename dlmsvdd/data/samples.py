@@ -35,6 +35,11 @@ class Skipped:
     reason: str
 
 
+def first_causes(skipped: Sequence[Skipped], most: int = 3) -> str:
+    """The first few files, each with its reason, for a message."""
+    return "; ".join(f"{each.file} ({each.reason})" for each in skipped[:most])
+
+
 @dataclass(frozen=True)
 class ImageClass:
     """A folder, a label or a category, and how its images are read. An option can change that by its `name`."""

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import ndimage
 
 from dlmsvdd.data.doubts import INVERTED, MARKED_GOOD, summed_up
-from dlmsvdd.data.samples import Dataset, Sample, Skipped
+from dlmsvdd.data.samples import Dataset, Sample, Skipped, first_causes
 from dlmsvdd.errors import DataError, ImageError
 from dlmsvdd.findings import Finding
 from dlmsvdd.images.decode import decode_mask, read_picture
@@ -137,6 +137,6 @@ def pixel_digest(pixels: np.ndarray) -> str:
 
 def _check_any_good(anomalous: np.ndarray, skipped: list[Skipped]) -> None:
     if anomalous.all():
-        examples = "; ".join(f"{item.file} ({item.reason})" for item in skipped[:3])
+        examples = first_causes(skipped)
         causes = f". {len(skipped)} skipped, such as: {examples}" if skipped else ""
         raise DataError(f"training needs a good image, and the data has none{causes}")

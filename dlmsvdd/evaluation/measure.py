@@ -9,7 +9,7 @@ from sklearn.metrics import average_precision_score
 
 from dlmsvdd.config import Subject
 from dlmsvdd.data.doubts import INVERTED, summed_up
-from dlmsvdd.data.samples import Dataset, Sample, Skipped
+from dlmsvdd.data.samples import Dataset, Sample, Skipped, first_causes
 from dlmsvdd.data.vocabulary import names_no_kind
 from dlmsvdd.errors import DataError, ImageError
 from dlmsvdd.evaluation.acceptance import Figure, check
@@ -47,7 +47,7 @@ def evaluate(
             counted = count_pixels(tally, sample, result.heatmap, skipped, doubts)
             unmasked += sample.anomalous and not counted
     if not outcomes:
-        causes = "; ".join(f"{item.file} ({item.reason})" for item in unscored[:3])
+        causes = first_causes(unscored)
         raise DataError(f"no image could be scored: {causes or 'the data holds none'}")
 
     scores = np.array([outcome.score for outcome in outcomes])

@@ -8,7 +8,7 @@ import numpy as np
 from dlmsvdd.calibration.baseline import baseline_of
 from dlmsvdd.calibration.conformal import calibrate, calibrate_variants
 from dlmsvdd.calibration.outliers import find_outliers, outlier_findings
-from dlmsvdd.data.samples import Dataset, Skipped
+from dlmsvdd.data.samples import Dataset, Skipped, first_causes
 from dlmsvdd.data.vocabulary import listed
 from dlmsvdd.errors import DataError
 from dlmsvdd.evaluation.outcomes import Outcome, score_labelled
@@ -27,7 +27,7 @@ def recalibrate(model: Model, dataset: Dataset, progress: Progress) -> Model:
     decision, rate = model.decision, model.decision.config.false_alarm_rate
     fresh, skipped = _fresh_images(model, dataset, progress)
     good, defects = ([each for each in fresh if each.sample.anomalous == side] for side in (False, True))
-    causes = "; ".join(f"{each.file} ({each.reason})" for each in skipped[:3])
+    causes = first_causes(skipped)
     left_out = f" {len(skipped)} left out, such as: {causes}." if skipped else ""
     if len(good) < MIN_GOOD:
         raise DataError(

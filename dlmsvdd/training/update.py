@@ -7,7 +7,7 @@ from pathlib import Path
 from dlmsvdd.backbones.extract import Extracted
 from dlmsvdd.data.dataset_limits import check_update_size
 from dlmsvdd.data.labelling import ALL_NORMAL, LOOSE
-from dlmsvdd.data.samples import Dataset, Sample, Skipped
+from dlmsvdd.data.samples import Dataset, Sample, Skipped, first_causes
 from dlmsvdd.data.vocabulary import listed, looks_like_false_alarms, may_name_defects
 from dlmsvdd.errors import DataError, ImageError, Option
 from dlmsvdd.findings import blockers, warning
@@ -73,7 +73,7 @@ def _read(model: Model, dataset: Dataset, progress: Progress) -> tuple[list[Exem
         except ImageError as error:
             skipped.append(Skipped(sample.name, str(error)))
     if not images:
-        causes = "; ".join(f"{each.file} ({each.reason})" for each in skipped[:3])
+        causes = first_causes(skipped)
         raise DataError(f"no image can be learned: {causes or 'the data holds none'}")
     return images, skipped
 
@@ -118,7 +118,7 @@ def _recorded(
     outcome = {"good": good, "defects": defects, "promise_holds": holds, "not_learned": skipped}
     record.updates.append(Update.model_validate(outcome | {"summary": summary, "readings": dataset.readings}))
     record.choices.append(summary)
-    if causes := "; ".join(f"{each.file} ({each.reason})" for each in skipped[:5]):
+    if causes := first_causes(skipped, 5):
         message = f"An update did not learn {len(skipped)} of its files, such as: {causes}."
         record.findings.append(warning("not_learned", message))
     if forgotten:
